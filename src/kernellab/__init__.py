@@ -1,0 +1,54 @@
+"""A lab for GPU kernels: is it right, how fast is it, and why?"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+# Each name loads when it is first used, so importing the package costs nothing.
+_HOMES = {
+    "Problem": "_model.problem",
+    "Impl": "_model.problem",
+    "check": "_api.measuring",
+    "bench": "_api.measuring",
+    "tune": "_api.measuring",
+    "compare": "_api.comparing",
+    "Comparison": "_api.comparing",
+    "Result": "_api.result",
+    "Interrupted": "_api.result",
+    "load": "_api.result",
+    "Run": "_model.run",
+    "Interval": "_model.run",
+    "close": "_check.comparisons",
+    "same_choice": "_check.comparisons",
+    "UsageError": "_model.errors",
+    "Unsupported": "_model.errors",
+}
+__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from kernellab._api.comparing import Comparison as Comparison
+    from kernellab._api.comparing import compare as compare
+    from kernellab._api.measuring import bench as bench
+    from kernellab._api.measuring import check as check
+    from kernellab._api.measuring import tune as tune
+    from kernellab._api.result import Interrupted as Interrupted
+    from kernellab._api.result import Result as Result
+    from kernellab._api.result import load as load
+    from kernellab._check.comparisons import close as close
+    from kernellab._check.comparisons import same_choice as same_choice
+    from kernellab._model.errors import Unsupported as Unsupported
+    from kernellab._model.errors import UsageError as UsageError
+    from kernellab._model.problem import Impl as Impl
+    from kernellab._model.problem import Problem as Problem
+    from kernellab._model.run import Interval as Interval
+    from kernellab._model.run import Run as Run
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'kernellab' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"kernellab.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*_HOMES, "__version__"]

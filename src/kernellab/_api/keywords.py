@@ -1,0 +1,82 @@
+"""The keywords of `check`, `bench` and `tune`, and their reading into Options."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypedDict, get_args
+
+import msgspec
+
+from kernellab._model.cases import Cases, Layout, expand_cases
+from kernellab._model.dtypes import dtype_name
+from kernellab._model.errors import UsageError, suggest
+from kernellab._model.files import StrPath
+from kernellab._model.options import Options, share
+from kernellab._model.problem import Implementation
+from kernellab._runtimes import device_kind
+
+
+class CheckKeywords(TypedDict, total=False):
+    cases: Cases | None
+    dtype: object
+    device: object
+    backward: bool
+    layout: str | Sequence[str]
+    huge: bool
+    sanitize: bool
+    tuned: bool
+    timeout: float
+    seed: int
+    json: StrPath | None
+    csv: StrPath | None
+
+
+class BenchKeywords(CheckKeywords, total=False):
+    baseline: str | Implementation | None
+    cache: Literal["cold", "warm"]
+    timer: Literal["auto", "events"]
+    precision: float | str
+    band: float | str
+    budget: float
+    warmup: int
+    rounds: int | None
+    sustained: bool
+
+
+def _listed(value: object) -> list[Any]:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [word.strip() for item in items for word in str(item).split(",")]
+
+
+def _choice(value: object, name: str, choices: Sequence[str]) -> str:
+    word = str(value).lower()
+    if word not in choices:
+        raise UsageError(f"There is no {name} '{value}'. {suggest(word, choices)}")
+    return word
+
+
+def read_options(keywords: dict[str, Any], known: type) -> Options:
+    names = list(known.__annotations__)
+    for name in keywords:
+        if name not in names:
+            raise UsageError(f"There is no option '{name}'. {suggest(name, names)}")
+    fields = Options.__struct_fields__
+    given = {k: v for k, v in keywords.items() if k in fields and v is not None}
+    readers: dict[str, Callable[[Any], object]] = {
+        "cases": expand_cases,
+        "dtype": lambda value: [dtype_name(word) for word in _listed(value)],
+        "layout": lambda value: [_choice(w, "layout", get_args(Layout)) for w in _listed(value)],
+        "device": lambda value: str(value).strip().lower(),
+        "cache": lambda value: _choice(value, "cache state", ("cold", "warm")),
+        "timer": lambda value: _choice(value, "timer", ("auto", "events")),
+        "precision": lambda value: share(value, "precision"),
+        "band": lambda value: share(value, "band"),
+    }
+    given |= {name: read(given[name]) for name, read in readers.items() if name in given}
+    if "cases" in given and not given["cases"]:
+        raise UsageError("`cases` is empty. Give a case, or leave it out.")
+    try:
+        options = msgspec.convert(given, Options)
+    except msgspec.ValidationError as error:
+        raise UsageError(str(error).replace("`$.", "`")) from None
+    if options.device:
+        device_kind(options.device)
+    return options

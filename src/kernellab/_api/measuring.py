@@ -1,0 +1,85 @@
+"""check, bench and tune."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from kernellab._api.keywords import BenchKeywords, CheckKeywords, read_options
+from kernellab._api.result import Interrupted, Result
+from kernellab._api.session import Session
+from kernellab._model.files import require_writable, write_atomically
+from kernellab._model.problem import Implementation, Problem, as_impl
+from kernellab._workers.jobs import Command
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Given = str | Implementation
+Several = Given | Sequence[Given] | Mapping[str, Implementation]
+
+
+def check(problem: Problem | str, *impls: Several, **options: Unpack[CheckKeywords]) -> Result:
+    """Is it right? With no `cases`, awkward sizes are chosen.
+
+    Args:
+        problem: A Problem, a bundled name such as "gemm", or "file.py:name".
+        impls: Callables, Impls, names or "file.py:name". Left out, all that the problem has.
+        options: The command's options: `cases`, `dtype`, `device`, `backward`, `layout`,
+            `huge`, `sanitize`, `tuned`, `timeout`, `seed`, `json` and `csv`.
+    """
+    return _run("check", problem, impls, dict(options), CheckKeywords)
+
+
+def bench(problem: Problem | str, *impls: Several, **options: Unpack[BenchKeywords]) -> Result:
+    """Checks, then times what is right against the baseline and the card's limits.
+
+    It takes the arguments of `check`, and `baseline`, `cache`, `timer`, `precision`, `band`,
+    `budget`, `warmup`, `rounds` and `sustained`.
+    """
+    return _run("bench", problem, impls, dict(options), BenchKeywords)
+
+
+def tune(problem: Problem | str, impl: Given, **options: Unpack[BenchKeywords]) -> Result:
+    """Finds the fastest right configuration for each case, and keeps it for `bench`.
+
+    The configurations are those of `Impl(tune=...)`, or else of its `@triton.autotune`. The
+    winner's run has `best` set. It takes the options of `bench`.
+    """
+    return _run("tune", problem, [impl], dict(options), BenchKeywords)
+
+
+def _run(
+    command: Command,
+    problem: object,
+    impls: Sequence[Several],
+    keywords: dict[str, Any],
+    known: type,
+) -> Result:
+    options = read_options(keywords, known)
+    writers = {"json": Result._as_json, "csv": Result._as_csv}
+    files = [(keywords[name], encode) for name, encode in writers.items() if keywords.get(name)]
+    for path, _ in files:
+        require_writable(path)
+
+    def save(result: Result) -> Result:
+        for path, encode in files:
+            write_atomically(path, encode(result))
+        return result
+
+    try:
+        return save(Session(command, options).run(problem, _flat(impls), keywords.get("baseline")))
+    except Interrupted as interrupted:
+        if interrupted.result.runs:
+            save(interrupted.result)
+        raise
+
+
+def _flat(impls: Sequence[Several]) -> list[object]:
+    flat: list[object] = []
+    for given in impls:
+        if isinstance(given, Mapping):
+            flat += [as_impl(impl, name) for name, impl in given.items()]
+        else:
+            flat += given if isinstance(given, list | tuple) else [given]
+    return flat

@@ -1,0 +1,110 @@
+"""The Result, and its file."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from kernellab._model.errors import UsageError
+from kernellab._model.files import StrPath, write_atomically
+from kernellab._model.run import Run, exit_status
+from kernellab._report import terminal
+from kernellab._report.spreadsheet import as_csv
+
+SCHEMA = 1
+MAX_FILE_BYTES = 1 << 30
+
+
+class _File(msgspec.Struct):
+    schema: int
+    environment: dict[str, str | None]
+    runs: list[Run]
+    interrupted: bool = False
+
+
+class _Version(msgspec.Struct):
+    schema: int
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """What a call found. It prints as a table.
+
+    Attributes:
+        runs: One for each implementation at each case.
+        environment: The versions that it ran with.
+        interrupted: Whether it holds only what was finished before Ctrl-C.
+    """
+
+    runs: list[Run]
+    environment: dict[str, str | None] = field(default_factory=dict)
+    interrupted: bool = False
+
+    @property
+    def status(self) -> int:
+        """The command's exit status: 0, 1 or 3, or 130 if it was interrupted."""
+        return 130 if self.interrupted else exit_status(self.runs)
+
+    @property
+    def ok(self) -> bool:
+        """Whether all that ran holds, and all that was asked for ran."""
+        return self.status == 0
+
+    def __bool__(self) -> bool:
+        """So that `assert kl.check(...)` cannot pass for a wrong kernel."""
+        return self.ok
+
+    def save(self, path: StrPath) -> None:
+        """Writes JSON that `kl.load` reads, or CSV if the name ends in .csv."""
+        is_csv = Path(path).suffix.lower() == ".csv"
+        write_atomically(path, self._as_csv() if is_csv else self._as_json())
+
+    def _as_json(self) -> bytes:
+        stored = _File(SCHEMA, self.environment, self.runs, self.interrupted)
+        return msgspec.json.encode(stored) + b"\n"
+
+    def _as_csv(self) -> bytes:
+        return as_csv(self.runs).encode()
+
+    def __rich__(self) -> RenderableType:
+        table = terminal.render(self.runs)
+        if self.interrupted:
+            return Group(table, Text("\nInterrupted: these are the runs that were finished."))
+        return table
+
+    def __repr__(self) -> str:
+        return terminal.as_text(self.__rich__())
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the `result` of what was finished."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__()
+        self.result = result
+
+
+def load(path: StrPath) -> Result:
+    """Reads a file that `Result.save` or `--json` wrote."""
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise UsageError(f"{path} is larger than {MAX_FILE_BYTES >> 30} GiB. Split the sweep.")
+    try:
+        text = content.decode(json.detect_encoding(content))
+        if (schema := msgspec.json.decode(text, type=_Version).schema) != SCHEMA:
+            raise UsageError(
+                f"{path} has schema {schema}, and this kernellab reads {SCHEMA}. Upgrade kernellab."
+            )
+        stored = msgspec.json.decode(text, type=_File)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UsageError(
+            f"{path} is not a whole kernellab result: {error}. Write it again with --json."
+        ) from None
+    return Result(stored.runs, stored.environment, stored.interrupted)

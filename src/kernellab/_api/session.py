@@ -1,0 +1,125 @@
+"""One call of check, bench or tune: arguments to jobs, jobs to a worker, runs to a Result."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from kernellab._api.result import Interrupted, Result
+from kernellab._bench.winners import save_winner
+from kernellab._model.errors import UsageError
+from kernellab._model.options import Options
+from kernellab._model.run import Run
+from kernellab._report.progress import progress_bar
+from kernellab._runtimes import device_kind
+from kernellab._toolchains.sanitizer import find_sanitizer
+from kernellab._workers.jobs import CaseJob, Command, Entrant, FollowUp, PlanJob, Planned, Subject
+from kernellab._workers.local import InProcess, LocalWorker, Worker
+from kernellab._workers.nursery import IN_WORKER
+from kernellab._workers.parcel import NotPortable, Parcel, pack
+from kernellab._workers.sanitizing import sanitized
+from kernellab._workers.supervisor import Supervisor
+from kernellab._workers.warming import warmed
+
+
+class Session:
+    def __init__(self, command: Command, options: Options) -> None:
+        if os.environ.get(IN_WORKER):
+            raise UsageError(
+                f"The file calls kl.{command} while the lab imports it. "
+                'Put that call under `if __name__ == "__main__":`.'
+            )
+        self._command, self._options = command, options
+        self._entrants: list[list[Entrant]] = []
+        self._environment: dict[str, str | None] = {}
+        self._in_process: str | None = None
+
+    def run(self, problem: object, impls: Sequence[object], baseline: object) -> Result:
+        problem, baseline, *impls = map(_path_as_text, (problem, baseline, *impls))
+        subject = Subject(_name(problem), [_name(impl) for impl in impls], _name(baseline))
+        kind = device_kind(self._options.device) if self._options.device else "auto"
+        try:
+            if all(isinstance(given, str) for given in (problem, *impls, baseline or "")):
+                self._see_through(subject, partial(LocalWorker, kind))
+                return self._result()
+            from kernellab._check.settings import TorchSettings
+
+            parcel = Parcel(problem, list(impls), baseline, TorchSettings.current())
+            try:
+                self._see_through(
+                    replace(subject, pickled=pack(parcel)), partial(LocalWorker, kind)
+                )
+            except NotPortable as why:
+                self._in_process = (
+                    "It ran in the calling process, with no time limit and no unmapped pages, "
+                    f"since it cannot be sent to a worker ({why}). Name it as 'file.py:name'."
+                )
+                self._see_through(subject, partial(InProcess, parcel))
+            return self._result()
+        except KeyboardInterrupt:
+            raise Interrupted(self._result(interrupted=True)) from None
+
+    def _see_through(self, subject: Subject, new_worker: Callable[[], Worker]) -> None:
+        with progress_bar() as progress, Supervisor(new_worker) as supervisor:
+            bar = progress.add_task("loading", total=None)
+            planned = supervisor.plan(PlanJob(self._command, subject, self._options))
+            self._environment = dict(planned.environment)
+            self._require_sanitizer(planned)
+            jobs, seen = deque(planned.jobs), {_key(j, e) for j in planned.jobs for e in j.entrants}
+            while jobs:
+                job, done = jobs.popleft(), len(self._entrants)
+                progress.update(
+                    bar, completed=done, total=done + 1 + len(jobs), description=str(job.case)
+                )
+                if self._options.sanitize:
+                    job = sanitized(job)
+                if job.action == "tune" and not self._in_process:
+                    job = warmed(job, new_worker, planned.free_bytes)
+                self._entrants.append(entrants := list(job.entrants))
+                for event in supervisor.run(job):
+                    if not isinstance(event, FollowUp):
+                        entrants[event.index] = _keep_winner(event.entrant)
+                    elif (key := _key(event.job, event.job.entrants[0])) not in seen:
+                        seen.add(key)
+                        jobs.append(event.job)
+
+    def _require_sanitizer(self, planned: Planned) -> None:
+        if not self._options.sanitize:
+            return
+        if planned.card.kind != "cuda":
+            raise UsageError("--sanitize needs a CUDA card. Leave it out on this machine.")
+        if self._in_process:
+            raise UsageError("sanitize needs its own process. Name the kernel as 'file.py:name'.")
+        find_sanitizer()
+
+    def _result(self, interrupted: bool = False) -> Result:
+        """After Ctrl-C, what was checked and not yet timed keeps its verdict."""
+        runs: list[Run] = [e.run for group in self._entrants for e in group if e.state != "waiting"]
+        if self._in_process:
+            runs = [replace(run, notes=[*run.notes, self._in_process]) for run in runs]
+        return Result(runs, self._environment, interrupted)
+
+
+def _path_as_text(given: object) -> object:
+    return os.fspath(given) if isinstance(given, os.PathLike) else given
+
+
+def _name(given: object) -> str | None:
+    return given if isinstance(given, str) else None
+
+
+def _key(job: CaseJob, entrant: Entrant) -> tuple[object, ...]:
+    return (entrant.impl, str(job.case), job.case.dtype, job.case.layout)
+
+
+def _keep_winner(entrant: Entrant) -> Entrant:
+    run = entrant.run
+    if entrant.winner_key and run.best and run.config:
+        try:
+            save_winner(entrant.winner_key, run)
+        except UsageError as error:
+            warning = f"The winner was not kept. {error} KERNELLAB_CACHE names the folder."
+            return replace(entrant, run=replace(run, warnings=[*run.warnings, warning]))
+    return entrant

@@ -1,0 +1,1 @@
+"""How fast is it? Rounds, stopping, tuning and comparing."""

@@ -1,0 +1,1 @@
+"""Is it right? Inputs, the allowance, memory guards and the diagnosis."""

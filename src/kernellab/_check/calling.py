@@ -1,0 +1,121 @@
+"""Fitting a signature to a function's parameters, and taking its results back."""
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from kernellab._check.tensors import Tensors
+from kernellab._model.errors import UsageError
+from kernellab._model.problem import Impl
+from kernellab._model.signature import Signature
+from kernellab._model.task import Task
+
+_Parameter = inspect.Parameter
+_POSITIONAL = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
+
+
+@dataclass(frozen=True)
+class Convention:
+    """Which of the signature's names go by position, and which by keyword."""
+
+    positional: tuple[str, ...]
+    keywords: tuple[str, ...]
+    fills: bool
+    needs: tuple[str, ...] = ()
+    """The tuned parameters that have no default."""
+
+    def arguments(self, values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        return [values[n] for n in self.positional], {n: values[n] for n in self.keywords}
+
+
+def convention_of(impl: Impl, signature: Signature) -> Convention:
+    inputs = [p.name for p in signature.inputs]
+    outputs = [p.name for p in signature.outputs]
+    tuned = {name for config in impl.configs() for name in config}
+    try:
+        target = impl.fn.forward if isinstance(impl.fn, torch.nn.Module) else impl.fn
+        parameters = list(inspect.signature(target).parameters.values())
+    except (TypeError, ValueError):
+        fills = impl.outputs == "filled"
+        return Convention((*inputs, *(outputs if fills else ())), (), fills, tuple(tuned))
+
+    by_name = {p.name: p for p in parameters}
+    takes_any = any(p.kind == _Parameter.VAR_KEYWORD for p in parameters)
+    if not takes_any and (unknown := tuned - set(by_name)):
+        raise UsageError(f"{impl.name} has no parameter '{min(unknown)}', which `tune` names.")
+    needs = tuple(n for n in tuned if n not in by_name or by_name[n].default is _Parameter.empty)
+    parameters = [p for p in parameters if p.name not in tuned]
+    # Where both would fit, the outputs' parameters are optional, and so it can do without them.
+    for fills in {None: (False, True), "returned": (False,), "filled": (True,)}[impl.outputs]:
+        names = [*inputs, *(outputs if fills else ())]
+        if bound := _bind(names, signature.scalars, parameters):
+            return Convention(*bound, fills, needs)
+    wanted = {"returned": [inputs], "filled": [inputs + outputs]}
+    forms = wanted.get(str(impl.outputs), [inputs, inputs + outputs])
+    raise UsageError(
+        f"{impl.name} takes ({', '.join(by_name)}), but the problem passes "
+        f"{' or '.join(dict.fromkeys('(' + ', '.join(form) + ')' for form in forms))}. "
+        "Wrap it in a function that takes those."
+    )
+
+
+def _bind(
+    names: list[str], scalars: Collection[str], parameters: list[_Parameter]
+) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
+    """A scalar goes to the parameter of its name; everything else goes in order."""
+    named = {p.name for p in parameters if p.name in scalars}
+    queue = [name for name in names if name not in named]
+    positional: list[str] = []
+    keywords: list[str] = []
+    skipped = False
+    for parameter in parameters:
+        if parameter.name in named:
+            by_position = parameter.kind in _POSITIONAL and not skipped
+            (positional if by_position else keywords).append(parameter.name)
+        elif parameter.kind == _Parameter.VAR_POSITIONAL:
+            positional, queue = positional + queue, []
+        elif parameter.kind in _POSITIONAL and queue:
+            positional.append(queue.pop(0))
+        elif parameter.kind != _Parameter.VAR_KEYWORD:
+            if parameter.default is _Parameter.empty:
+                return None
+            skipped = True
+    return None if queue else (tuple(positional), tuple(keywords))
+
+
+def as_outputs(returned: object, task: Task) -> list[Any]:
+    """What a function returned, as a list. It is for the caller to see that they are tensors."""
+    names = [t.name for t in task.outputs]
+    if not names:
+        return []
+    if isinstance(returned, dict) and set(returned) == set(names):
+        return [returned[name] for name in names]
+    return list(returned) if isinstance(returned, list | tuple) else [returned]
+
+
+def stage_backward(
+    forward: Callable[[Tensors], Sequence[torch.Tensor]], tensors: Tensors, task: Task, again: bool
+) -> Callable[[], list[torch.Tensor]]:
+    """Runs the forward pass now. The call that it returns gives outputs, then gradients.
+
+    With `again`, that call may be made more than once.
+    """
+    leaves = {t.name: tensors[t.name].detach().requires_grad_() for t in task.differentiated}
+    with torch.enable_grad():
+        outputs = list(forward({**tensors, **leaves}))
+    pairs = [
+        (output, tensors[name])
+        for output, type_ in zip(outputs, task.outputs, strict=True)
+        if (name := f"gradient of {type_.name}") in tensors and output.requires_grad
+    ]
+    if not pairs:
+        raise NotImplementedError("Its outputs have no gradient: it is no autograd function.")
+    roots, gradients = zip(*pairs, strict=True)
+    wanted = list(leaves.values())
+    return lambda: [
+        *outputs,
+        *torch.autograd.grad(roots, wanted, gradients, retain_graph=again, materialize_grads=True),
+    ]

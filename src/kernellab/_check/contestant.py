@@ -1,0 +1,113 @@
+"""One implementation in one configuration, ready to be called at one case."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import torch
+
+from kernellab._check.calling import as_outputs, convention_of, stage_backward
+from kernellab._check.failures import Refused, Wrong
+from kernellab._check.inputs import mismatch_of
+from kernellab._check.settings import TorchSettings
+from kernellab._check.tensors import Tensors
+from kernellab._frontends.triton.autotune import Forcing
+from kernellab._frontends.triton.pretence import cpu_as_cuda
+from kernellab._model.problem import Config, Impl, plain_config
+from kernellab._model.task import Task
+
+
+class Contestant:
+    """
+    Attributes:
+        entrant: Its place in the job.
+        interpreted: Whether Triton's interpreter ran it, so that it cannot be timed.
+        needs_pretence: Whether its host function only accepts CUDA tensors.
+    """
+
+    def __init__(
+        self, entrant: int, impl: Impl, config: Config, settings: TorchSettings, task: Task
+    ) -> None:
+        self.entrant, self.impl, self.task = entrant, impl, task
+        self.interpreted = self.needs_pretence = False
+        self._settings = settings.at_precision(task.precision)
+        self._convention = convention_of(impl, task.problem._parsed)
+        self.fills = self._convention.fills
+        self._forcing = Forcing(config) if config and not impl.tune else None
+        self._keywords: Config = {}
+        if impl.tune and config:
+            found = (c for c in impl.configs() if plain_config(c) == config)
+            self._keywords = next(found, {})
+            if not self._keywords:
+                raise Refused(f"Its `tune` does not offer {config}. Tune it again.")
+        elif impl.tune:
+            first = impl.configs()[0]
+            self._keywords = {name: first[name] for name in self._convention.needs if name in first}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """What must hold around its calls, set up outside the time that is measured."""
+        with ExitStack() as stack:
+            stack.enter_context(self._settings.applied())
+            if self.impl.env:
+                variables = {name: str(value) for name, value in self.impl.env.items()}
+                stack.enter_context(mock.patch.dict(os.environ, variables))
+            if self._forcing:
+                stack.enter_context(self._forcing.applied())
+            if self.needs_pretence:
+                stack.enter_context(cpu_as_cuda())
+            yield
+            self._settings = TorchSettings.current()
+
+    def stage(self, tensors: Tensors, again: bool = False) -> Callable[[], object]:
+        """The call with its arguments bound. For a backward pass, the forward one runs now."""
+        if not self.task.backward:
+            return self._bound(tensors)
+        if self.fills:
+            raise Refused("It fills its outputs, so it has no gradient.")
+        return stage_backward(
+            lambda given: self._outputs(self._bound(given)()), tensors, self.task, again
+        )
+
+    def results(self, returned: Any, tensors: Tensors) -> list[torch.Tensor]:
+        """The values of the task's `judged` tensors."""
+        if self.task.backward:
+            values = returned
+        elif self.fills:
+            values = [tensors[t.name] for t in self.task.outputs]
+        else:
+            values = self._outputs(returned)
+        values = [*values, *(tensors[t.name] for t in self.task.mutated)]
+        device = next(iter(tensors.values()), values[0]).device
+        for type_, value in zip(self.task.judged, values, strict=True):
+            if type(value) not in (torch.Tensor, torch.nn.Parameter):
+                raise Wrong(
+                    f"'{type_.name}' is a {type(value).__name__}, which could compute its values "
+                    "after the call. Return a plain tensor."
+                )
+            if value.device != device or value.layout != torch.strided:
+                raise Wrong(f"'{type_.name}' is not a dense tensor on {device}, as the inputs are.")
+            if mismatch := mismatch_of(value, type_):
+                raise Wrong(mismatch)
+        return [value.detach() for value in values]
+
+    def _bound(self, tensors: Tensors) -> Callable[[], object]:
+        args, kwargs = self._convention.arguments({**self.task.scalars, **tensors})
+        return partial(self.impl.fn, *args, **kwargs, **self._keywords)
+
+    def _outputs(self, returned: object) -> list[Any]:
+        if returned is None and self.task.outputs:
+            raise Wrong(
+                "It returns None. If it fills outputs that are passed after the inputs, "
+                'say so: kl.Impl(fn, outputs="filled").'
+            )
+        values = as_outputs(returned, self.task)
+        if len(values) != len(self.task.outputs):
+            raise Wrong(f"It returns {len(values)} outputs for {len(self.task.outputs)}.")
+        for type_, value in zip(self.task.outputs, values, strict=True):
+            if mismatch := mismatch_of(value, type_):
+                raise Wrong(mismatch)
+        return values

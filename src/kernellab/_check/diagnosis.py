@@ -1,0 +1,164 @@
+"""Says how many elements are off, where they are, and what kind of mistake that suggests."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from kernellab._check.allowance import Expected, ExpectedFloats
+from kernellab._check.roundings import narrow_error, relative_error
+from kernellab._check.tensors import bits, pattern, pieces
+from kernellab._model.task import Task, TensorType
+
+_SAMPLE = 1 << 16
+_TILES = (1024, 512, 256, 128, 64, 32, 16, 8, 4)
+_WIDESPREAD = 0.002
+
+
+@dataclass(frozen=True)
+class _Hits:
+    """The true places of a flat mask. `some` has the first of them."""
+
+    count: int
+    last: int
+    some: torch.Tensor
+
+    @classmethod
+    def of(cls, mask: torch.Tensor) -> "_Hits":
+        count, last, some = 0, 0, []
+        for piece in pieces(len(mask)):
+            found = mask[piece].nonzero()[:, 0] + piece.start
+            if len(found):
+                some.append(found[: max(0, _SAMPLE - count)].clone())
+                count, last = count + len(found), int(found[-1])
+        return cls(count, last, torch.cat(some))
+
+
+def diagnose(
+    task: Task,
+    type_: TensorType,
+    expected: Expected,
+    got: torch.Tensor,
+    off: torch.Tensor,
+    poison: int,
+) -> str:
+    hits = _Hits.of(off.reshape(-1))
+    values, wanted = (_take(tensor, hits.some) for tensor in (got, expected.truth))
+    of_which = f" of '{type_.name}'" if len(task.judged) > 1 else ""
+    verb = "is" if hits.count == 1 else "are"
+    first = ", ".join(str(int(i)) for i in _unravel(hits.some[0], got.shape))
+    lines = [
+        f"{hits.count:,} of {got.numel():,} elements{of_which} {verb} off{_where(off, hits)}.",
+        f"At [{first}] it gives {_number(values[0])} for {_number(wanted[0])}.",
+        _kind(values, wanted, poison) or _precision(task, type_, expected, got, hits.count),
+    ]
+    return "\n".join(line for line in lines if line)
+
+
+def _unravel(flat: torch.Tensor, shape: tuple[int, ...]) -> tuple[torch.Tensor, ...]:
+    """As `torch.unravel_index`, which takes a second to import sympy."""
+    return tuple(flat // math.prod(shape[i + 1 :]) % length for i, length in enumerate(shape))
+
+
+def _take(tensor: torch.Tensor, flat_indices: torch.Tensor) -> torch.Tensor:
+    if not tensor.ndim:
+        return tensor.reshape(1).cpu()
+    return bits(tensor)[_unravel(flat_indices, tensor.shape)].cpu().view(tensor.dtype)
+
+
+def _number(value: torch.Tensor) -> str:
+    return f"{value.double().item():.8g}" if value.is_floating_point() else str(value.item())
+
+
+def _where(off: torch.Tensor, hits: _Hits) -> str:
+    if hits.count == off.numel():
+        return ""
+    nouns = {off.ndim - 1: "column", off.ndim - 2: "row"} if off.ndim > 1 else {0: "element"}
+    places, tails = [], []
+    for axis, length in enumerate(off.shape):
+        others = [other for other in range(off.ndim) if other != axis]
+        along = _Hits.of(off.any(dim=others)) if others else hits
+        if along.count < length and (place := _pattern(along, length, nouns.get(axis), axis)):
+            places.append(place)
+    if not places and off.ndim > 1:
+        for tile in _TILES:
+            rows, columns = (length // tile * tile for length in off.shape[-2:])
+            if rows and columns and not off[..., :rows, :columns].any():
+                tails.append(f"the last, partial tiles of {tile} rows or columns")
+    return f", all in {' and in '.join(places or tails[:1])}" if places or tails else ""
+
+
+def _pattern(hits: _Hits, length: int, noun: str | None, axis: int) -> str | None:
+    first = int(hits.some[0])
+    noun, of_axis = (noun, "") if noun else ("slice", f" of axis {axis}")
+    tile = next((t for t in _TILES if t < length and first == length // t * t), None)
+    tail = f": the last, partial tile of {tile} {noun}s" if tile and hits.last == length - 1 else ""
+    if hits.count == 1:
+        last = ": the last" if first == length - 1 else ""
+        return f"{noun} {first}{of_axis}{tail or last}"
+    if hits.count > 0.9 * (hits.last - first + 1):
+        if first >= 2**31 and first - 2**31 < 4096:
+            tail = ": beyond what a 32-bit offset reaches"
+        return f"{noun}s {first} to {hits.last}{of_axis}{tail}"
+    for period in (*range(2, 17), 32, 64, 128, 256, 512, 1024):
+        residues = (hits.some % period).unique().tolist()
+        by_chance = math.comb(period, len(residues)) * (len(residues) / period) ** len(hits.some)
+        if 2 * len(residues) <= period <= length / 3 and by_chance < 1e-4:
+            which = residues[0] if len(residues) == 1 else f"{residues[0]} to {residues[-1]}"
+            return f"{noun}s {which} of every {period}{of_axis}"
+    return None
+
+
+def _kind(values: torch.Tensor, wanted: torch.Tensor, poison: int) -> str | None:
+    if (bits(values) == pattern(poison, values.itemsize)).all():
+        return (
+            "They still hold the fill pattern: the kernel never wrote them, "
+            "or computed them from memory that nothing wrote."
+        )
+    is_float = values.is_floating_point()
+    values, wanted = values.double(), wanted.double()
+    if is_float and values.isnan().all():
+        return "They are NaN: look for an overflow, 0/0, or a read of memory that nothing wrote."
+    if is_float and values.isinf().all():
+        return "They are infinite: look for an overflow."
+    if not wanted.isfinite().any():
+        return "The reference has NaN or infinity there."
+    if (values == 0).all():
+        return "They are zero."
+    if not is_float:
+        return (
+            "If ties make several answers right, as in an argmax, state "
+            "compare=kl.same_choice('x'), where x is the input that they index."
+        )
+    if values.abs().min() > 1e4 * wanted.abs().max().clamp_min(1):
+        return "They are huge: it may add to its output without clearing it."
+    ratios = values / wanted
+    factor = ratios.median().item()
+    if len(values) >= 8 and ((ratios - factor).abs() < abs(factor - 1) / 4).double().mean() > 0.9:
+        return f"They are about {factor:.5g} times what they should be."
+    return None
+
+
+def _precision(
+    task: Task, type_: TensorType, expected: Expected, got: torch.Tensor, count: int
+) -> str | None:
+    """Names the precision whose allowance would hold errors that are spread all over."""
+    if not isinstance(expected, ExpectedFloats) or count < _WIDESPREAD * got.numel():
+        return None
+    excess = ((got.double() - expected.truth).abs() / expected.allowance).nan_to_num(0).max().item()
+    name = type_.dtype.name
+    if type_.dtype.itemsize == 2:
+        if task.precision or excess > relative_error(task, type_, name) / expected.relative:
+            return None
+        return f'The errors are as if sums were kept in {name}. If meant, state precision="{name}".'
+    if name == "f64" and excess * expected.relative < 2.0**-16:
+        return "The errors are as if it computed in float32."
+    has_product = task.contracted_length > 1 and not torch.equal(got, got.half().to(got.dtype))
+    for precision in ("tf32" if has_product else "f16", "bf16"):
+        if excess * expected.relative <= narrow_error(precision):
+            label = "TF32" if precision == "tf32" else precision
+            return (
+                f"The errors are as if it computed in {label}. "
+                f'If that is meant, state precision="{precision}" in the problem.'
+            )
+    return None

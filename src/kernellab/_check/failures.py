@@ -1,0 +1,68 @@
+"""How an implementation fails, and which verdict an exception earns."""
+
+import re
+from typing import ClassVar
+
+from kernellab._model.cases import Case
+from kernellab._model.errors import Unsupported
+from kernellab._model.places import describe_error, users_frame
+from kernellab._model.run import Verdict
+
+_REFUSAL = re.compile(
+    r"divisible|multiple of|power of (2|two)|not support|unsupported|only support"
+    r"|must be (contiguous|aligned)|byte aligned|Expected .* to be true",
+    re.IGNORECASE,
+)
+_BEYOND_THE_CARD = ("OutOfResources", "CompileTimeAssertionFailure")
+_OTHER_CARD = re.compile(r"no kernel image is available|not supported in this architecture")
+
+
+class Failure(Exception):
+    verdict: ClassVar[Verdict]
+    spoils_worker: ClassVar[bool] = False
+
+
+class Wrong(Failure):
+    verdict = "wrong"
+
+
+class Overrun(Wrong):
+    """It touched memory that is not its own, so nothing else in the worker can be trusted."""
+
+    spoils_worker = True
+
+
+class Crashed(Failure):
+    verdict = "crashed"
+    spoils_worker = True
+
+
+class Refused(Failure):
+    verdict = "unsupported"
+
+
+def failure_of(error: BaseException, case: Case) -> Failure:
+    """The verdict for an exception that an implementation's call raised."""
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, Unsupported):
+        return Refused(str(error))
+    text = describe_error(error)
+    if type(error).__name__ in _BEYOND_THE_CARD or _OTHER_CARD.search(str(error)):
+        return Refused(text)
+    if _is_refusal(error, case):
+        return Refused(f"It refuses this case. {text}")
+    return Crashed(text)
+
+
+def _is_refusal(error: BaseException, case: Case) -> bool:
+    """A size that the user asked for is given less benefit of the doubt than one of the lab's."""
+    if isinstance(error, AssertionError | NotImplementedError):
+        return True
+    if not isinstance(error, Exception) or "CUDA error" in str(error):
+        return False
+    if not case.chosen_by_lab and case.layout == "contiguous":
+        return False
+    frame = users_frame(error)
+    on_purpose = frame is not None and (frame.line or "").startswith("raise ")
+    return (on_purpose and isinstance(error, ValueError)) or bool(_REFUSAL.search(str(error)))

@@ -1,0 +1,237 @@
+"""Families of inputs, each of which exposes a kind of bug."""
+
+import hashlib
+import inspect
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from kernellab._check.tensors import Tensors, pieces, torch_dtype
+from kernellab._model.errors import UsageError, suggest
+from kernellab._model.places import describe_error
+from kernellab._model.task import Task, TensorType
+
+LARGE = 32.0
+SMALL = 2.0**-7
+_MOST_LOPSIDED = 4
+_EDGE = 8.0
+_SPIKE, _SPIKE_SHARE, _BETWEEN_SPIKES = 4.0, 1 / 32, 2.0**-5
+_LARGE_INTEGERS = {1: 2**8, 2: 2**15, 4: 2**26, 8: 2**40}
+
+
+@dataclass(frozen=True)
+class Family:
+    """Values of one `kind` times `scale`, or times an input's own entry in `scales`."""
+
+    name: str
+    kind: str = "normal"
+    scale: float = 1.0
+    scales: Mapping[str, float] = field(default_factory=dict)
+
+
+NORMAL = Family("normal")
+
+
+def families(task: Task) -> list[Family]:
+    if task.problem.inputs:
+        return [Family("the problem's own")] * 6
+    free = [t.name for t in task.inputs if t.dtype.is_float and not t.domain]
+    unit = [NORMAL, NORMAL, Family("exactly representable", "exact")]
+    # In a gradient, one-signed inputs leave only the small difference of large sums, which
+    # right kernels such as flash attention form in another order than the reference.
+    if not task.backward:
+        unit += [Family("positive", "positive"), Family("negative", "negative")]
+    if task.problem.compare:  # A fixed tolerance is meant for inputs near 1.
+        return unit
+    scaled = [
+        Family("large", scale=LARGE),
+        Family("small", scale=SMALL),
+        Family("spiky", "spiky"),
+        Family("heavy-edged", "edges"),
+    ]
+    if len(free) == 1 and not task.backward:
+        return [*unit, *scaled, Family("large negative", "offset", LARGE)]
+    for turn in range(min(len(free), _MOST_LOPSIDED) if len(free) > 1 else 0):
+        large = free[turn::_MOST_LOPSIDED]
+        name = f"large {' and '.join(large)}, otherwise small"
+        scaled.append(Family(name, scale=SMALL, scales=dict.fromkeys(large, LARGE)))
+    return [*unit, *scaled]
+
+
+def derived_seed(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:7], "little")
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    for generator in default_generators(device):
+        generator.manual_seed(seed)
+
+
+def default_generators(device: torch.device) -> list[torch.Generator]:
+    on_card = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
+    return [torch.default_generator, *on_card]
+
+
+def draw(task: Task, family: Family, seed: int, device: torch.device) -> Tensors:
+    given = _users_inputs(task, seed, device) if task.problem.inputs else {}
+    # Zeros tie with one another and sit on kinks, where several answers are right.
+    zeros = not task.backward and all(
+        t.dtype.is_float or t.dtype.name == "bool" for t in task.judged
+    )
+    generator = torch.Generator(device).manual_seed(seed)
+    return {
+        t.name: given[t.name] if t.name in given else _draw(t, family, generator, zeros)
+        for t in task.drawn
+    }
+
+
+def _draw(
+    type_: TensorType, family: Family, generator: torch.Generator, zeros: bool
+) -> torch.Tensor:
+    dtype = torch_dtype(type_.dtype)
+    flat = torch.empty(type_.numel, dtype=dtype, device=generator.device)
+    for piece in pieces(type_.numel):
+        count = len(flat[piece])
+        if not type_.dtype.is_float:
+            flat[piece] = _integers(type_, family, count, generator)
+        elif type_.domain:
+            flat[piece] = _within(type_, family, count, generator)
+        else:
+            values = _floats(family.kind, count, generator, zeros, dtype)
+            scale = family.scales.get(type_.name, family.scale)
+            flat[piece] = values.mul_(scale).clamp_(torch.finfo(dtype).min, torch.finfo(dtype).max)
+    tensor = flat.view(type_.shape)
+    if family.kind == "edges" and type_.dtype.is_float and not type_.domain and type_.numel:
+        for axis in range(max(0, tensor.ndim - 2), tensor.ndim):
+            for end in {0, tensor.size(axis) - 1} if tensor.size(axis) > 2 else ():
+                edge = tensor.select(axis, end)
+                edge.copy_((edge.double() * _EDGE).clamp(-LARGE, LARGE))
+    return tensor
+
+
+def _floats(
+    kind: str, count: int, generator: torch.Generator, zeros: bool, dtype: torch.dtype
+) -> torch.Tensor:
+    working = torch.float64 if dtype == torch.float64 else torch.float32
+    values = torch.empty(count, dtype=working, device=generator.device)
+    if kind in ("positive", "negative", "offset"):
+        low, high = {"positive": (0, 1), "negative": (-1, 0), "offset": (-5, -3)}[kind]
+        return values.uniform_(low, high, generator=generator)
+    if kind == "exact":
+        values.random_(-4, 5, generator=generator).div_(2)
+        return values if zeros else values.masked_fill_(values == 0, 0.25)
+    values.normal_(generator=generator)
+    if kind == "spiky":
+        spikes = torch.empty_like(values).uniform_(generator=generator) < _SPIKE_SHARE
+        values.mul_(torch.where(spikes, _SPIKE, _BETWEEN_SPIKES))
+    return values
+
+
+def _within(
+    type_: TensorType, family: Family, count: int, generator: torch.Generator
+) -> torch.Tensor:
+    assert type_.domain
+    low, high = type_.domain
+    share = torch.rand(count, dtype=torch.float64, generator=generator, device=generator.device)
+    if family.kind == "exact":
+        share = (share * 16).floor() / 16
+    elif family.kind in ("positive", "negative"):
+        share = (share + (family.kind == "positive")) / 2
+    dtype = torch_dtype(type_.dtype)
+    values = (low + (high - low) * share).to(dtype).double()
+    middle = torch.tensor((low + high) / 2, dtype=torch.float64).to(dtype).item()
+    if not low <= middle < high:
+        raise UsageError(f"The domain of '{type_.name}' is too narrow or too wide for {type_}.")
+    # Rounding may have carried a value over an end.
+    return values.where((values >= low) & (values < high), middle)
+
+
+def _integers(
+    type_: TensorType, family: Family, count: int, generator: torch.Generator
+) -> torch.Tensor:
+    dtype = torch_dtype(type_.dtype)
+    if dtype == torch.bool and not type_.domain:
+        density = {"positive": 0.9, "negative": 0.1}.get(family.kind, 0.5)
+        return torch.rand(count, generator=generator, device=generator.device) < density
+    if type_.domain:
+        low, high = map(math.ceil, type_.domain)
+    else:
+        reach = 4 if family.kind == "exact" or family.scale < 1 else 100
+        reach = _LARGE_INTEGERS[dtype.itemsize] if family.scale > 1 else reach
+        low, high = {"positive": (1, reach), "negative": (-reach, 0)}.get(
+            family.kind, (-reach, reach)
+        )
+    least, most = (
+        (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    )
+    if type_.domain and not least <= low < high <= most + 1:
+        raise UsageError(f"The domain of '{type_.name}' does not fit in {type_.dtype.name}.")
+    low, high = max(low, least), min(max(high, least + 2), most + 1, 2**63 - 1)
+    values = torch.randint(low, high, (count,), generator=generator, device=generator.device)
+    if family.kind == "edges":
+        values[0], values[-1] = low, high - 1
+    return values
+
+
+def _users_inputs(task: Task, seed: int, device: torch.device) -> Tensors:
+    make = task.problem.inputs
+    assert make is not None
+    generic = "f32" if task.case.dtype in (None, "tf32") else task.case.dtype
+    typed = next((t for t in task.inputs if t.dtype.name == generic), task.inputs[0])
+    offered: dict[str, Any] = {
+        "case": dict(task.case.values),
+        "device": device,
+        "dtype": torch_dtype(typed.dtype),
+        "seed": seed,
+        **task.case.values,
+    }
+    arguments = {}
+    for name, parameter in inspect.signature(make).parameters.items():
+        if parameter.kind == parameter.VAR_KEYWORD:
+            arguments.update(task.case.values)
+        elif name in offered:
+            arguments[name] = offered[name]
+        elif parameter.default is parameter.empty:
+            raise UsageError(
+                f"`inputs` takes '{name}', which has no value. {suggest(name, offered)}"
+            )
+    seed_torch(seed, device)
+    try:
+        made = make(**arguments)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        raise UsageError(f"`inputs` failed at {task.case}. {describe_error(error)}") from None
+    return {name: tensor.detach().to(device) for name, tensor in _by_name(task, made).items()}
+
+
+def _by_name(task: Task, made: Any) -> Tensors:
+    types = {t.name: t for t in task.inputs}
+    if not isinstance(made, Mapping):
+        values = list(made) if isinstance(made, list | tuple) else [made]
+        tensors = [value for value in values if isinstance(value, torch.Tensor)]
+        if len(tensors) != len(types):
+            raise UsageError(
+                f"`inputs` gave {len(tensors)} tensors for {', '.join(types)}. "
+                "Return them all in order, or some of them in a dict."
+            )
+        made = dict(zip(types, tensors, strict=True))
+    for name, tensor in made.items():
+        if name not in types:
+            raise UsageError(f"`inputs` gave '{name}', which is no input. {suggest(name, types)}")
+        if mismatch := mismatch_of(tensor, types[name]):
+            raise UsageError(f"`inputs` and the signature disagree: {mismatch}")
+    return dict(made)
+
+
+def mismatch_of(value: object, type_: TensorType) -> str | None:
+    """Says how a value is not a tensor of the type."""
+    if not isinstance(value, torch.Tensor):
+        return f"'{type_.name}' is {type(value).__name__}, not a tensor."
+    if value.dtype == torch_dtype(type_.dtype) and value.shape == type_.shape:
+        return None
+    found = f"{str(value.dtype).removeprefix('torch.')}[{','.join(map(str, value.shape))}]"
+    return f"'{type_.name}' is {found}, and the signature says {type_}."

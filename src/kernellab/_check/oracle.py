@@ -1,0 +1,323 @@
+"""Makes a task's trials: draws inputs, and asks the reference what they should give."""
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+
+from kernellab._check.allowance import Expected, ExpectedFloats, ExpectedInPieces, ExpectedIntegers
+from kernellab._check.failures import Refused
+from kernellab._check.inputs import (
+    NORMAL,
+    Family,
+    default_generators,
+    derived_seed,
+    draw,
+    families,
+    mismatch_of,
+    seed_torch,
+)
+from kernellab._check.reference import Reference
+from kernellab._check.roundings import relative_error
+from kernellab._check.tensors import Tensors, torch_dtype
+from kernellab._check.trial import Trial
+from kernellab._model.dtypes import DTYPES
+from kernellab._model.errors import UsageError
+from kernellab._model.places import describe_error
+from kernellab._model.steps import Announce, Step
+from kernellab._model.task import Task
+from kernellab._runtimes.protocols import Runtime
+
+_LATER_SHAKES = (4, 28)
+_FEW_ELEMENTS = 256
+_POOLED_DRAWS = 16
+_CANCELLATION_ROUNDINGS = 16
+_HEADROOM = 16
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Where the right answers come from."""
+
+    name: str
+    wide: torch.dtype | None = None
+    in_pieces: bool = False
+
+
+_FLOAT64 = Truth("the reference in float64", torch.float64)
+_FLOAT32 = Truth("the reference in float32", torch.float32)
+_OWN = Truth("the reference in its own types")
+_IN_PIECES = Truth("the reference in its own types, in pieces", in_pieces=True)
+_COMPARE = Truth("the problem's compare", in_pieces=True)
+
+
+class _Unusable(Exception):
+    """A way of finding the truth does not work for this reference."""
+
+
+class _ReferenceFailed(Exception):
+    pass
+
+
+class Oracle:
+    def __init__(self, task: Task, runtime: Runtime, seed: int, announce: Announce) -> None:
+        self.task, self._runtime, self._seed, self._announce = task, runtime, seed, announce
+        self.families = families(task)
+        self.note: str | None = None
+        self._reference = Reference(task, runtime.device)
+        self._trials: dict[int, Trial | None] = {}
+        self._extents: dict[int, list[tuple[float, float, float] | None]] = {}
+        self._failure: str | None = None
+        self._why: str | None = None
+
+        free = runtime.free_bytes()
+        if 2 * task.nbytes > free:
+            raise Refused(
+                f"Checking needs twice the case's {task.nbytes / 2**30:,.1f} GiB, and "
+                f"{free / 2**30:,.1f} GiB are free. Choose a smaller case."
+            )
+        drawn, judged = (sum(t.numel for t in group) for group in (task.drawn, task.judged))
+        self._ways = [_FLOAT64, _OWN, _IN_PIECES]
+        if all(t.dtype.itemsize < 4 for t in task.judged if t.dtype.is_float):
+            self._ways.insert(1, _FLOAT32)
+        if task.problem.compare:
+            self._ways = [_COMPARE]
+        elif 2 * task.nbytes + 32 * drawn + 96 * judged > free:
+            self._step_down("it does not fit in memory", to=_IN_PIECES)
+        each = task.nbytes + (0 if self.truth.in_pieces else 28 * judged)
+        self._room = free // 4 // max(each, 1)
+
+    @property
+    def truth(self) -> Truth:
+        return self._ways[0]
+
+    @property
+    def has_room(self) -> bool:
+        """Whether two trials and copies of their results can be kept at once."""
+        return self._room >= 2
+
+    def trial(self, index: int) -> Trial | None:
+        """None where these inputs prove nothing: the reference fails, or gives only NaN."""
+        if index in self._trials:
+            return self._trials[index]
+        trial = self._make(index)
+        if trial is None or len(self._trials) < self._room:
+            self._trials[index] = trial
+        return trial
+
+    def no_valid_trial(self) -> Exception:
+        case = self.task.case
+        if self._failure and not case.chosen_by_lab:
+            return UsageError(f"The reference failed at {case}. {self._failure}")
+        if self._failure:
+            return Refused(f"The reference refuses this case. {self._failure}")
+        return Refused(
+            "No valid trial: the reference gave no finite value on any inputs. "
+            "Give the inputs a domain, such as 'x:f32[n] in 0.5..2'."
+        )
+
+    def is_constant(self) -> bool:
+        """Whether the results were the same, within their allowance, in all trials so far."""
+        for column in zip(*self._extents.values(), strict=True):
+            extents = [extent for extent in column if extent]
+            for (low, _, slack), (_, high, more) in itertools.product(extents, repeat=2):
+                if high - low > slack + more:
+                    return False
+        return True
+
+    def _make(self, index: int) -> Trial | None:
+        family, seed = self.families[index], derived_seed(self._seed, index)
+        while True:
+            try:
+                trial = self._attempt(family, seed)
+                # Partial sums must not overflow merely because the lab chose large inputs.
+                while self._nears_overflow(trial):
+                    scales = {name: scale / 4 for name, scale in trial.family.scales.items()}
+                    scale = family.scale if scales else trial.family.scale / 4
+                    del trial
+                    trial = self._attempt(replace(family, scale=scale, scales=scales), seed)
+                extents = [expected.extent() for expected in trial.expected]
+            except _ReferenceFailed as failure:
+                self._failure = self._failure or str(failure)
+                return None
+            except torch.OutOfMemoryError:
+                if self.truth.in_pieces:
+                    raise Refused("The reference does not fit in memory at this case.") from None
+                self._step_down("it does not fit in memory")
+            except _Unusable as why:
+                self._step_down(str(why))
+            else:
+                self._extents[index] = extents
+                return trial if any(extents) else None
+
+    def _step_down(self, why: str, to: Truth | None = None) -> None:
+        self._ways = [to] if to else self._ways[1:]
+        self._why = self._why or why
+        self.note = f"Checked against {self.truth.name}. In float64, {self._why}."
+
+    def _attempt(self, family: Family, seed: int) -> Trial:
+        self._announce(Step("running the reference"))
+        inputs = draw(self.task, family, seed, self._runtime.device)
+        own = self._own(inputs, seed)
+        expected = self._expect(inputs, seed, own)
+        trial = Trial(self.task, family, seed, inputs, expected)
+        if self.truth.in_pieces or not any(t.dtype.is_float for t in self.task.drawn):
+            return trial
+        self._shake(trial, self.truth, range(1))
+        first, second = _LATER_SHAKES
+        trial.refinements = [
+            partial(self._shake, truth=self.truth, turns=range(1, 1 + first)),
+            partial(self._add_floors, truth=self.truth),
+            partial(self._shake, truth=self.truth, turns=range(1 + first, 1 + first + second)),
+        ]
+        # A large error of the reference may be a jump, which more shakes account for in place.
+        floats = [e for e in expected if isinstance(e, ExpectedFloats) and e.extent()]
+        if any(e.own_factor > 2 for e in floats):
+            trial.refinements.pop(0)(trial)
+        return trial
+
+    def _own(self, inputs: Tensors, seed: int) -> list[torch.Tensor]:
+        generators = default_generators(self._runtime.device)
+        seed_torch(seed, self._runtime.device)
+        states = [generator.get_state() for generator in generators]
+        try:
+            own = self._reference(inputs, seed)
+            self._runtime.synchronize()
+        except (UsageError, torch.OutOfMemoryError):
+            raise
+        except (Exception, SystemExit) as error:
+            if "CUDA error" in str(error):
+                raise UsageError(
+                    f"The reference broke the card's context at {self.task.case}. If an input "
+                    "holds indices, give it a domain: 'ids:i64[n] in 0..v'. "
+                    + describe_error(error)
+                ) from None
+            raise _ReferenceFailed(describe_error(error)) from None
+        for type_, value in zip(self.task.judged, own, strict=True):
+            if mismatch := mismatch_of(value, type_):
+                raise _ReferenceFailed(f"Its result {mismatch}")
+        if self.truth.wide and not all(
+            torch.equal(state, generator.get_state())
+            for state, generator in zip(states, generators, strict=True)
+        ):
+            raise _Unusable("it would draw other random numbers")
+        return [value.to(self._runtime.device) for value in own]
+
+    def _expect(self, inputs: Tensors, seed: int, own: list[torch.Tensor]) -> list[Expected]:
+        task, wide = self.task, self.truth.wide
+        try:
+            truths = self._reference(inputs, seed, wide) if wide else own
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            raise _Unusable(f"it fails: {describe_error(error).splitlines()[0]}") from None
+        expected: list[Expected] = []
+        for type_, truth, value in zip(task.judged, truths, own, strict=True):
+            if not isinstance(truth, torch.Tensor) or truth.shape != value.shape:
+                raise _Unusable("it gives another shape")
+            # A truth that is not widened has errors of its own, as large as the kernel's.
+            relative = relative_error(task, type_, task.precision) * (1 if wide else 2)
+            truth = truth.to(value.device)
+            if self.truth.in_pieces or not value.numel():
+                expected.append(ExpectedInPieces(relative, value))
+            elif type_.dtype.is_float:
+                expected.append(ExpectedFloats(type_, relative, truth, value))
+            else:
+                expected.append(ExpectedIntegers(relative, truth, value))
+            if wide and not self._extents and _disagree(truth, value):
+                raise _Unusable("it computes something else")
+        return expected
+
+    def _shaken(
+        self, inputs: Tensors, seed: int, turn: int, size: float, truth: Truth
+    ) -> list[torch.Tensor] | None:
+        """The results for inputs that are each off by about `size` of their value."""
+        device = self._runtime.device
+        # Turns come in opposite pairs, so that a one-sided response is not missed.
+        generator = torch.Generator(device).manual_seed(derived_seed(seed, "shake", turn // 2))
+        shaken = dict(inputs)
+        for type_ in self.task.drawn:
+            if type_.dtype.is_float:
+                exact = inputs[type_.name].double()
+                noise = torch.empty_like(exact).normal_(generator=generator)
+                moved = noise.mul_(size if turn % 2 else -size).add_(1).mul_(exact)
+                moved = moved.to(truth.wide or torch_dtype(type_.dtype))
+                if type_.domain:
+                    inside = (moved.double() >= type_.domain[0]) & (
+                        moved.double() < type_.domain[1]
+                    )
+                    moved = moved.double().where(inside, exact).to(moved.dtype)
+                shaken[type_.name] = moved
+        self._announce(Step("running the reference"))
+        try:
+            results = self._reference(shaken, seed, truth.wide)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception:  # The shake broke a property that the problem's own inputs have.
+            return None
+        shapes = [type_.shape for type_ in self.task.judged]
+        return [r.to(device) for r in results] if [r.shape for r in results] == shapes else None
+
+    def _shake(self, trial: Trial, truth: Truth, turns: range) -> None:
+        shakeable = {
+            index: expected
+            for index, expected in enumerate(trial.expected)
+            if isinstance(expected, ExpectedFloats | ExpectedIntegers)
+            # On exact inputs a tie in a comparison has one answer: > is not >=.
+            and not (trial.family.kind == "exact" and expected.truth.dtype == torch.bool)
+        }
+        for relative, turn in itertools.product({e.relative for e in shakeable.values()}, turns):
+            if results := self._shaken(trial.inputs, trial.seed, turn, relative / 2, truth):
+                for index, expected in shakeable.items():
+                    if expected.relative == relative:
+                        expected.add_shaken(results[index])
+
+    def _add_floors(self, trial: Trial, truth: Truth) -> None:
+        """Takes from other inputs the scale that this trial's results cannot show.
+
+        A result of few elements has no neighbours, and one of small inputs hides that a formula
+        such as exp(x) - 1 passes through values near 1.
+        """
+        for index, expected in enumerate(trial.expected):
+            if not isinstance(expected, ExpectedFloats):
+                continue
+            few = expected.type.numel < _FEW_ELEMENTS and self.task.largest_numel < _FEW_ELEMENTS**2
+            working = min(expected.type.dtype.rounding, DTYPES["f32"].rounding)
+            weights = [(NORMAL, 2 * _CANCELLATION_ROUNDINGS * working / expected.relative)]
+            for family, weight in [*weights, *([(trial.family, 1.0)] if few else [])]:
+                movements = []
+                for turn in range(_POOLED_DRAWS if few else 1):
+                    seed = derived_seed(trial.seed, "floor", turn)
+                    inputs = draw(self.task, family, seed, self._runtime.device)
+                    still = self._shaken(inputs, seed, 0, 0.0, truth)
+                    shaken = self._shaken(inputs, seed, 0, expected.relative / 2, truth)
+                    if still and shaken:
+                        other = ExpectedFloats(expected.type, 0.0, still[index], None)
+                        movements.append(other.movement(shaken[index]).mean().item())
+                if movements:  # The upper quartile: a mean would follow one freak draw.
+                    expected.add_floor(weight * sorted(movements)[3 * len(movements) // 4])
+
+    def _nears_overflow(self, trial: Trial) -> bool:
+        if max([trial.family.scale, *trial.family.scales.values()]) <= 2:
+            return False
+        for type_, expected in zip(self.task.judged, trial.expected, strict=True):
+            if type_.dtype.is_float and type_.dtype.itemsize > 1:
+                dtype = torch.float16 if self.task.precision == "f16" else torch_dtype(type_.dtype)
+                extent = expected.extent()
+                if not extent or max(-extent[0], extent[1]) > torch.finfo(dtype).max / _HEADROOM:
+                    return True
+        return False
+
+
+def _disagree(truth: torch.Tensor, own: torch.Tensor) -> bool:
+    """Whether widening changed the meaning, as it does for a binary that assumes its type."""
+    if own.numel() < _FEW_ELEMENTS or not own.is_floating_point() or own.itemsize == 1:
+        return False
+    own, truth = own.double(), truth.double()
+    if (own.isfinite() & ~truth.isfinite()).double().mean() > 0.5:
+        return True
+    size = own.abs().nan_to_num(0, 0, 0).mean()
+    difference = (own - truth).abs().nan_to_num(0, 0, 0).mean()
+    # Where the results are only rounding noise, the two have no reason to agree.
+    return bool(difference > size / 2 and truth.abs().nan_to_num(0, 0, 0).mean() > 1e-9 * size)

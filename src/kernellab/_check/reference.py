@@ -1,0 +1,108 @@
+"""Running the reference: as it is, and with every floating-point value widened."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map
+
+from kernellab._check.calling import as_outputs, convention_of, stage_backward
+from kernellab._check.inputs import seed_torch
+from kernellab._check.settings import FULL_PRECISION
+from kernellab._check.tensors import Tensors, torch_dtype
+from kernellab._model.errors import UsageError
+from kernellab._model.problem import Impl
+from kernellab._model.task import Task
+
+_CASTS = {
+    torch.Tensor.float: torch.float32,
+    torch.Tensor.half: torch.float16,
+    torch.Tensor.bfloat16: torch.bfloat16,
+}
+
+
+class _Widened(TorchFunctionMode):
+    """Keeps a `.float()` or a captured weight inside the reference from narrowing its values.
+
+    A cast to a narrow type that the signature does not have is part of the problem's meaning,
+    as in a fake quantiser, so it still rounds.
+    """
+
+    def __init__(self, wide: torch.dtype, working: set[torch.dtype]) -> None:
+        super().__init__()
+        self._wide, self._working = wide, {*working, torch.float32, torch.float64}
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        dtypes = [v for v in (*args, *kwargs.values()) if isinstance(v, torch.dtype)]
+        if func is torch.Tensor.view and dtypes and args[0].is_floating_point():
+            raise NotImplementedError("it reads the bits of floating-point values")
+        if func in _CASTS or (func is torch.Tensor.to and dtypes and dtypes[0].is_floating_point):
+            narrow = _CASTS.get(func) or dtypes[0]
+            if narrow not in self._working:
+                return func(*args, **kwargs).to(self._wide)
+            if func in _CASTS:
+                return args[0].to(self._wide)
+        name = getattr(func, "__name__", "")
+        in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+        kept = args[:1] if in_place else ()
+        rest, kwargs = tree_map(self._widen, (args[len(kept) :], kwargs))
+        return func(*kept, *rest, **kwargs)
+
+    def _widen(self, value: object) -> object:
+        if isinstance(value, torch.dtype) and value.is_floating_point:
+            return self._wide
+        if isinstance(value, torch.Tensor) and value.is_floating_point():
+            return value.to(self._wide)
+        return value
+
+
+class Reference:
+    def __init__(self, task: Task, device: torch.device) -> None:
+        self._task, self._device = task, device
+        as_impl = Impl(task.problem.reference, name="The reference", outputs="returned")
+        self._convention = convention_of(as_impl, task.problem._parsed)
+        self._working = {torch_dtype(t.dtype) for t in (*task.inputs, *task.outputs)}
+
+    def __call__(self, inputs: Tensors, seed: int, wide: torch.dtype | None = None) -> list[Any]:
+        """The values of the task's `judged` tensors. `inputs` stay as they are."""
+        task = self._task
+        tensors = {
+            name: tensor.to(
+                wide if wide and tensor.is_floating_point() else tensor.dtype,
+                copy=name in task.problem.mutates,
+            )
+            for name, tensor in inputs.items()
+        }
+        versions = {name: tensor._version for name, tensor in tensors.items()}
+        seed_torch(seed, self._device)
+        with replace(FULL_PRECISION, default_dtype=wide or torch.float32).applied():
+            if task.backward:
+                results = stage_backward(
+                    lambda given: self._forward(given, wide), tensors, task, again=False
+                )()
+            else:
+                results = self._forward(tensors, wide)
+        for name, version in versions.items():
+            if tensors[name]._version != version and name not in task.problem.mutates:
+                raise UsageError(
+                    f"The reference changes its input '{name}'. If that is meant, "
+                    f"say so: Problem(..., mutates=['{name}'])."
+                )
+        results += [tensors[t.name] for t in task.mutated]
+        return [r.detach() if isinstance(r, torch.Tensor) else r for r in results]
+
+    def _forward(self, tensors: Tensors, wide: torch.dtype | None) -> list[Any]:
+        args, kwargs = self._convention.arguments({**self._task.scalars, **tensors})
+        with _Widened(wide, self._working) if wide else nullcontext():
+            outputs = as_outputs(self._task.problem.reference(*args, **kwargs), self._task)
+        if len(outputs) != len(self._task.outputs):
+            raise UsageError(
+                f"The reference returns {len(outputs)} outputs, and the signature has "
+                f"{len(self._task.outputs)}. Make them agree."
+            )
+        return outputs

@@ -1,0 +1,115 @@
+"""The buffers that a case's contestants are called on, and the steps of one guarded call."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import torch
+
+from kernellab._check.buffers import POISONS, Buffer, Shape
+from kernellab._check.contestant import Contestant
+from kernellab._check.failures import Overrun, Wrong, failure_of
+from kernellab._check.inputs import seed_torch
+from kernellab._check.tensors import Tensors, bits, pattern, same_bits
+from kernellab._check.trial import Trial
+from kernellab._model.errors import UsageError
+from kernellab._model.steps import Announce, Step
+from kernellab._model.task import Task
+from kernellab._runtimes.protocols import Runtime, TimerLost
+
+
+@dataclass(frozen=True)
+class Call:
+    """A contestant and a trial whose inputs are in `tensors`, beside poisoned outputs."""
+
+    contestant: Contestant
+    trial: Trial
+    tensors: Tensors
+    poison: int
+
+    def stage(self, again: bool = False) -> Callable[[], object]:
+        return self.contestant.stage(self.tensors, again)
+
+
+class Rig:
+    """Every contestant gets the same addresses in every trial, so none is luckier than another,
+    and an answer that was kept by address comes back for the wrong inputs."""
+
+    def __init__(self, task: Task, runtime: Runtime, announce: Announce) -> None:
+        self.task, self.runtime, self._announce = task, runtime, announce
+        self.shapes = {t.name: Shape.in_task(task, t) for t in (*task.drawn, *task.outputs)}
+        self.buffers: dict[str, Buffer] = {}
+        self._passed: WeakKeyDictionary[Trial, dict[int, list[torch.Tensor]]] = WeakKeyDictionary()
+        self._room_bytes = runtime.free_bytes() // 8
+
+    def load(
+        self, contestant: Contestant, trial: Trial, poison: int = POISONS[0], margins: bool = False
+    ) -> Call:
+        outputs = [t.name for t in self.task.outputs]
+        if not contestant.fills and self.task.nbytes > self._room_bytes:
+            for name in outputs:
+                self.buffers.pop(name, None)
+        tensors = {}
+        for name in [*trial.inputs, *(outputs if contestant.fills else ())]:
+            if is_new := name not in self.buffers:
+                self.buffers[name] = Buffer.with_margins(self.shapes[name], self.runtime.device)
+            if margins or is_new or name in outputs:
+                self.buffers[name].raw.fill_(poison)
+            tensors[name] = self.buffers[name].tensor
+            if name in trial.inputs:
+                tensors[name].copy_(trial.inputs[name])
+        seed_torch(trial.seed, self.runtime.device)
+        # It may use a stream of its own without waiting for the lab's.
+        self.runtime.synchronize()
+        return Call(contestant, trial, tensors, poison)
+
+    @contextmanager
+    def blaming(
+        self, contestant: Contestant, doing: str, fault: str | None = None
+    ) -> Iterator[None]:
+        """What goes wrong inside is the contestant's. A memory fault means `fault`, if given."""
+        self._announce(Step(doing, contestant.entrant, fault))
+        try:
+            with contestant.active():
+                yield
+                self.runtime.synchronize()
+        except (KeyboardInterrupt, UsageError, TimerLost):
+            raise
+        except BaseException as error:
+            if fault and "illegal memory access" in str(error):
+                raise Overrun(fault) from error
+            failure = failure_of(error, self.task.case)
+            raise failure from (None if failure is error else error)
+
+    def require_untouched(self, call: Call) -> None:
+        """Needs the call to have been loaded with `margins`."""
+        for name in call.tensors:
+            self.buffers[name].require_margins(call.poison, f"'{name}'")
+        for name, before in call.trial.inputs.items():
+            after = self.buffers[name].tensor
+            if name not in self.task.problem.mutates and not same_bits(after, before):
+                raise Wrong(
+                    f"It changed its input '{name}'. If that is meant, "
+                    f"say so: Problem(..., mutates=['{name}'])."
+                )
+
+    def confirm(self, call: Call, returned: object) -> None:
+        """Judges a call, at the price of one comparison if it gave what it gave before."""
+        results = call.contestant.results(returned, call.tensors)
+        passed = self._passed.setdefault(call.trial, {})
+        before = passed.get(call.contestant.entrant)
+        if before is None or not all(map(same_bits, results, before)):
+            call.trial.judge(results, call.poison)
+            nbytes = sum(result.nbytes for result in results)
+            if before is None and nbytes <= self._room_bytes:
+                self._room_bytes -= nbytes
+                passed[call.contestant.entrant] = [result.clone() for result in results]
+        self.spoil(call, results)
+
+    def spoil(self, call: Call, results: list[torch.Tensor]) -> None:
+        """The allocator will hand returned memory out again, and a kernel may have kept it."""
+        if not call.contestant.fills:
+            with torch.inference_mode():
+                for result in results:
+                    bits(result).fill_(pattern(call.poison, result.itemsize))

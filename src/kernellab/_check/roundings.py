@@ -1,0 +1,64 @@
+"""How many roundings an honest kernel may add up: the relative size of the allowance."""
+
+import math
+
+from kernellab._model.dtypes import DTYPES, TF32
+from kernellab._model.task import Task, TensorType
+
+_NARROW_ROUNDINGS = 4
+"""In 16-bit types, a few intermediate results are rounded, and sums are kept in f32."""
+
+_WIDE_ROUNDINGS = 128
+"""In f32 and f64, approximate instructions and long chains of operations add up."""
+
+_LONGEST_ASSUMED_SUM = 65_536
+_F32 = DTYPES["f32"].rounding
+_FP8_ACCUMULATOR = 2.0**-13
+
+
+def rounding_of(precision: str) -> float:
+    return DTYPES["f16" if precision == TF32 else precision].rounding
+
+
+def narrow_error(precision: str) -> float:
+    """The relative error of a kernel that rounds its operands to a 16-bit precision."""
+    return _NARROW_ROUNDINGS * rounding_of(precision)
+
+
+def relative_error(task: Task, result: TensorType, precision: str | None) -> float:
+    """The error that is allowed on the scale of a result, if `precision` is what is meant."""
+    floats = [t.dtype for t in task.inputs if t.dtype.is_float]
+    working = result.dtype
+    if not working.is_float or working.itemsize == 1:
+        working = min(floats, key=lambda dtype: dtype.significand_bits, default=DTYPES["f32"])
+    if working.itemsize == 1:
+        working = DTYPES["bf16"]
+
+    depth = _depth(task, result)
+    # The errors of a running sum grow with the root of its length.
+    error = (_WIDE_ROUNDINGS + 2 * math.sqrt(depth)) * min(working.rounding, _F32)
+    if working.itemsize == 2:
+        error += narrow_error(working.name)
+    if precision:
+        error = max(error, narrow_error(precision))
+    if precision and precision != TF32:  # Sums may be kept in that type too.
+        terms = max(task.contracted_length, _reduction(task, result))
+        error += math.sqrt(terms) / 2 * rounding_of(precision)
+
+    # Tensor cores cut off their accumulator's last bits, so there errors grow with the length.
+    narrowest = min((dtype.itemsize for dtype in floats), default=4)
+    if task.contracted_length > 1 and narrowest == 1:
+        error += (2 + task.contracted_length / 64) * _FP8_ACCUMULATOR
+    elif task.contracted_length > 1 and (narrowest == 2 or precision):
+        error += task.contracted_length / 8 * _F32
+    return 2 * error if task.backward else error
+
+
+def _reduction(task: Task, result: TensorType) -> int:
+    return max((t.numel // max(result.numel, 1) for t in task.drawn), default=1)
+
+
+def _depth(task: Task, result: TensorType) -> int:
+    """The longest sum that may lie behind one element."""
+    longest_axis = max((length for t in task.inputs for length in t.shape), default=1)
+    return max(min(longest_axis, _LONGEST_ASSUMED_SUM), _reduction(task, result))

@@ -1,0 +1,31 @@
+"""The command compare."""
+
+import argparse
+
+import kernellab as kl
+from kernellab._cli.command import Command, show
+
+
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("old", metavar="OLD.json", help="a file that --json wrote")
+    add("new", metavar="NEW.json")
+    add("--threshold", default="2%", metavar="SHARE", help="the slowdown that is let pass (2%%)")
+    add("--markdown", action="store_true", help="print a table for a pull request")
+
+
+def _run(parsed: argparse.Namespace) -> int:
+    comparison = kl.compare(parsed.old, parsed.new, threshold=parsed.threshold)
+    if parsed.markdown:
+        print(comparison.markdown(), end="")
+    else:
+        show(comparison)
+    return comparison.status
+
+
+COMPARE = Command(
+    "Did anything regress?",
+    "kernellab compare main.json branch.json --threshold 3%",
+    _add_arguments,
+    _run,
+)

@@ -1,0 +1,1 @@
+"""Triton: its interpreter, its autotuner, and sending its kernels to a worker."""

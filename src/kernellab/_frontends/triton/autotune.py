@@ -1,0 +1,107 @@
+"""Listing the configurations of `@triton.autotune`, and forcing one, from outside the kernel."""
+
+import itertools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from kernellab._model.errors import Unsupported
+from kernellab._model.problem import MAX_CONFIGS, Config, plain_config
+
+_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+
+
+def describe(config: Any) -> Config:
+    """A `triton.Config` as plain data."""
+    values = {**config.kwargs, **{name: getattr(config, name, None) for name in _OPTIONS}}
+    if values["num_ctas"] == 1:
+        del values["num_ctas"]
+    return plain_config({name: value for name, value in values.items() if value is not None})
+
+
+def config_line(config: Config) -> str:
+    """The source of the `triton.Config` that `describe` gave this for."""
+    constants = {name: value for name, value in config.items() if name not in _OPTIONS}
+    options = "".join(f", {name}={config[name]!r}" for name in _OPTIONS if name in config)
+    return f"triton.Config({constants!r}{options})"
+
+
+@contextmanager
+def _choosing(
+    choose: Callable[[Any, Callable[[], list[Any]]], Any], launch: bool
+) -> Iterator[None]:
+    """Inside, each autotuner launches only what `choose(tuner, candidates)` gives."""
+    module = sys.modules.get("triton.runtime.autotuner")
+    if module is None:
+        yield
+        return
+    run = module.Autotuner.run
+
+    def run_one(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        def candidates() -> list[Any]:
+            tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+            return list(tuner.prune_configs(kwargs))
+
+        configs = tuner.configs
+        if len(configs) == 1:
+            return run(tuner, *args, **kwargs)
+        tuner.configs = [choose(tuner, candidates)]
+        try:
+            return run(tuner, *args, **kwargs) if launch else None
+        finally:
+            tuner.configs = configs
+
+    module.Autotuner.run = run_one
+    try:
+        yield
+    finally:
+        module.Autotuner.run = run
+
+
+def list_configs(call: Callable[[], object]) -> list[Config]:
+    """What the autotuners that `call` reaches would try, without launching their kernels.
+
+    With several autotuned kernels, names read `kernel.NAME` and every combination is listed.
+    """
+    found: dict[str, list[Config]] = {}
+
+    def first(tuner: Any, candidates: Callable[[], list[Any]]) -> Any:
+        configs = candidates()
+        found.setdefault(tuner.base_fn.__name__, [describe(config) for config in configs])
+        return configs[0]
+
+    with _choosing(first, launch=False):
+        call()
+    if len(found) <= 1:
+        return next(iter(found.values()), [])
+    spaces = [
+        [{f"{kernel}.{name}": value for name, value in config.items()} for config in configs]
+        for kernel, configs in found.items()
+    ]
+    rows = itertools.islice(itertools.product(*spaces), MAX_CONFIGS + 1)
+    return [{name: value for part in row for name, value in part.items()} for row in rows]
+
+
+class Forcing:
+    """Makes autotuners launch one of the configurations of `list_configs`, and not search."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._found: dict[int, Any] = {}
+
+    def applied(self) -> AbstractContextManager[None]:
+        return _choosing(self._choose, launch=True)
+
+    def _choose(self, tuner: Any, candidates: Callable[[], list[Any]]) -> Any:
+        if id(tuner) not in self._found:
+            prefix = f"{tuner.base_fn.__name__}."
+            own = {
+                k.removeprefix(prefix): v for k, v in self._config.items() if k.startswith(prefix)
+            }
+            wanted = own or self._config
+            matches = [config for config in candidates() if describe(config) == wanted]
+            if not matches:
+                raise Unsupported(f"The autotuner does not offer {wanted}. Tune it again.")
+            self._found[id(tuner)] = matches[0]
+        return self._found[id(tuner)]

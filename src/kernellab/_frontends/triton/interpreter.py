@@ -1,0 +1,148 @@
+"""Triton's interpreter, made safe to take a verdict from.
+
+It computes bf16 and fp8 wrongly without a word, and ignores TF32. The first two are refused
+here and the last is imitated, so that a verdict on the CPU is the one a card would give.
+"""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from kernellab._model.errors import Unsupported
+
+LARGEST_NUMEL = 2**19 + 2**16
+"""The largest tensor worth interpreting: a program takes about a millisecond."""
+
+_MISCOMPUTED = {"bf16": "bf16", "fp8e4nv": "fp8", "fp8e5": "fp8", "fp8e4b8": "fp8"}
+_MISCOMPUTED |= {"fp8e4b15": "fp8", "fp8e5b16": "fp8"}
+
+
+class TooLargeToInterpret(Unsupported):
+    pass
+
+
+@dataclass
+class Launches:
+    """How many kernels were interpreted, and whether the next may be."""
+
+    count: int = 0
+    allowed: bool = True
+
+
+launches = Launches()
+
+
+@contextmanager
+def interpreting(numel: int) -> Iterator[None]:
+    """Inside, a launch is refused if the case's largest tensor has too many elements."""
+    launches.allowed = numel <= LARGEST_NUMEL
+    try:
+        yield
+    finally:
+        launches.allowed = True
+
+
+@functools.cache
+def switch_on() -> None:
+    """Triton decides between compiler and interpreter as it is imported, so this comes first."""
+    if "triton" in sys.modules and os.environ.get("TRITON_INTERPRET") != "1":
+        return
+    os.environ["TRITON_INTERPRET"] = "1"
+    try:
+        from triton.runtime import autotuner, driver, interpreter
+    except ImportError:
+        return
+
+    driver.set_active(_Driver())
+    _wrap(interpreter.GridExecutor, "__call__", _launch)
+    _wrap(interpreter.TensorHandle, "__init__", _new_value)
+    _wrap(interpreter.InterpreterBuilder, "create_dot", _dot)
+    _wrap(interpreter, "_patch_lang_tensor", _patch_tensor)
+    _wrap(interpreter.InterpreterBuilder, "create_extern_elementwise", _refuse("libdevice"))
+    _wrap(interpreter.InterpreterBuilder, "create_inline_asm", _refuse("inline assembly"))
+    # Nothing can be timed, so an autotuner takes its first configuration.
+    autotuner.Autotuner._bench = lambda *_, **__: [1.0, 1.0, 1.0]
+
+
+def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
+    inner = getattr(owner, name, None)
+    if inner is not None:
+        setattr(owner, name, lambda *args, **kwargs: around(inner, *args, **kwargs))
+
+
+def _refuse(what: str) -> Callable[..., Any]:
+    def refuse(*_: object, **__: object) -> None:
+        raise Unsupported(f"Triton's interpreter cannot run {what}. Check it on a GPU.")
+
+    return refuse
+
+
+def _launch(inner: Callable[..., Any], executor: Any, *args: Any, **kwargs: Any) -> Any:
+    launches.count += 1
+    if not launches.allowed:
+        raise TooLargeToInterpret("Too large for Triton's interpreter. It needs a GPU.")
+    if not callable(executor.grid):
+        executor.grid = tuple(executor.grid)
+    try:
+        with np.errstate(all="ignore"):
+            return inner(executor, *args, **kwargs)
+    except Exception as error:
+        cause: BaseException = error
+        while type(cause).__name__ == "InterpreterError" and cause.__cause__:
+            cause = cause.__cause__
+        if {"libdevice", "extra"} & set(executor.fn.__code__.co_names):
+            _refuse("libdevice")()  # Its functions return None here, and fail later.
+        raise cause from None
+
+
+def _new_value(inner: Callable[..., Any], handle: Any, *args: Any, **kwargs: Any) -> None:
+    inner(handle, *args, **kwargs)
+    if kind := _MISCOMPUTED.get(getattr(handle.dtype, "name", "")):
+        raise Unsupported(
+            f"Triton's interpreter computes {kind} wrongly. Check it on a GPU, or in f16 or f32."
+        )
+
+
+def _dot(inner: Callable[..., Any], builder: Any, a: Any, b: Any, *rest: Any) -> Any:
+    if a.data.dtype == np.float32 and rest[1].name == "TF32":
+        keep = np.uint32(0xFFFFE000)
+        a, b = (type(x)((x.data.view(np.uint32) & keep).view(np.float32), x.dtype) for x in (a, b))
+    return inner(builder, a, b, *rest)
+
+
+def _patch_tensor(inner: Callable[..., Any], tensor: Any, *rest: Any) -> None:
+    inner(tensor, *rest)
+    # Triton 3.6 calls int() on a one-element array, which numpy 2.4 refuses.
+    tensor.__index__ = lambda self: int(self.handle.data.item())
+
+
+class _Driver:
+    """Answers what host functions commonly ask of Triton's driver."""
+
+    utils = SimpleNamespace(
+        get_device_properties=lambda _: {
+            "max_shared_mem": 166_912,
+            "max_num_regs": 65_536,
+            "multiprocessor_count": 4,
+            "warpSize": 32,
+        }
+    )
+
+    def get_active_torch_device(self) -> torch.device:
+        return torch.device("cpu")
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def get_current_target(self) -> Any:
+        from triton.backends.compiler import GPUTarget
+
+        return GPUTarget("cuda", 80, 32)

@@ -1,0 +1,23 @@
+"""The errors that users meet."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """The call or an input file is bad. The message says what, where and what to do."""
+
+
+class Unsupported(Exception):
+    """An implementation cannot run this case on this machine. Kernels may raise it too."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Names the nearest of the `known` words, and lists them."""
+    choices = list(known)
+    if not choices:
+        return "There are none."
+    by_lower = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    guess = f"Did you mean '{by_lower[near[0]]}'? " if near else ""
+    return f"{guess}Choose from: {', '.join(choices[:30])}."

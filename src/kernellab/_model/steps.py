@@ -1,0 +1,21 @@
+"""What a worker is doing, so that a crash or a hang is laid at the right door."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+
+class Step(Struct, frozen=True):
+    """
+    Attributes:
+        doing: Completes "while ...".
+        entrant: The implementation that runs, by its place in the job; None for other work.
+        fault_means: Set where a memory fault would prove the implementation wrong: how.
+    """
+
+    doing: str
+    entrant: int | None = None
+    fault_means: str | None = None
+
+
+Announce = Callable[[Step], None]

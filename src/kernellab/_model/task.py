@@ -1,0 +1,142 @@
+"""A problem at one case: every shape and type is known."""
+
+import math
+from dataclasses import dataclass
+
+from kernellab._model.cases import Case
+from kernellab._model.dtypes import DTYPES, TF32, DType
+from kernellab._model.errors import UsageError
+from kernellab._model.formula import Formula, Value
+from kernellab._model.problem import Problem
+from kernellab._model.signature import TYPE_VARIABLE, TensorParameter
+
+
+@dataclass(frozen=True)
+class TensorType:
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    transposed: bool = False
+    domain: tuple[float, float] | None = None
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}[{','.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Task:
+    problem: Problem
+    case: Case
+    inputs: tuple[TensorType, ...]
+    outputs: tuple[TensorType, ...]
+    backward: bool = False
+
+    @classmethod
+    def of(cls, problem: Problem, case: Case, *, backward: bool = False) -> "Task":
+        signature = problem._parsed
+        inputs = [_resolve(p, case) for p in signature.inputs if isinstance(p, TensorParameter)]
+        outputs = [_resolve(p, case) for p in signature.outputs]
+        task = cls(problem, case, tuple(inputs), tuple(outputs), backward)
+        if backward and (problem.mutates or not task.differentiated or not task.output_gradients):
+            raise UsageError(
+                "--backward needs a problem with floating-point inputs and outputs, "
+                "and with no update in place."
+            )
+        return task
+
+    @property
+    def scalars(self) -> dict[str, Value]:
+        return {name: self.case.values[name] for name in self.problem._parsed.scalars}
+
+    @property
+    def mutated(self) -> list[TensorType]:
+        return [t for t in self.inputs if t.name in self.problem.mutates]
+
+    @property
+    def differentiated(self) -> list[TensorType]:
+        return [t for t in self.inputs if self.backward and _has_gradient(t)]
+
+    @property
+    def output_gradients(self) -> list[TensorType]:
+        return [_gradient(t) for t in self.outputs if self.backward and _has_gradient(t)]
+
+    @property
+    def drawn(self) -> list[TensorType]:
+        """The tensors that a trial fills with values."""
+        return [*self.inputs, *self.output_gradients]
+
+    @property
+    def judged(self) -> list[TensorType]:
+        """The tensors that a call's verdict rests on."""
+        return [*self.outputs, *self.mutated, *map(_gradient, self.differentiated)]
+
+    @property
+    def precision(self) -> str | None:
+        return self.problem.precision or (TF32 if self.case.dtype == TF32 else None)
+
+    @property
+    def nbytes(self) -> int:
+        """The least traffic: each input read once, and each result written once."""
+        return sum(t.nbytes for t in (*self.drawn, *self.judged))
+
+    @property
+    def flops(self) -> float | None:
+        if self.problem.flops is None or self.backward:
+            return None
+        return float(Formula(str(self.problem.flops))(self.case.values))
+
+    @property
+    def largest_numel(self) -> int:
+        return max(t.numel for t in (*self.inputs, *self.outputs))
+
+    @property
+    def contracted_length(self) -> int:
+        """The length of a matrix product's sums: axes shared by inputs and absent from outputs."""
+        signature = self.problem._parsed
+        kept = {name for p in signature.outputs for axis in p.axes for name in axis.names}
+        tensors = [p for p in signature.inputs if isinstance(p, TensorParameter)]
+        axes = [axis for p in tensors for axis in dict.fromkeys(p.axes)]
+        shared = {a for a in axes if axes.count(a) > 1 and not kept.intersection(a.names)}
+        return math.prod(int(axis(self.case.values)) for axis in shared)
+
+    def in_order(self, tensors: dict[str, object]) -> list[object]:
+        """The tensors and the scalars, as the signature lists them."""
+        values = {**self.scalars, **tensors}
+        return [values[p.name] for p in self.problem._parsed.inputs]
+
+
+def _has_gradient(tensor: TensorType) -> bool:
+    return tensor.dtype.is_float and tensor.dtype.itemsize > 1
+
+
+def _gradient(tensor: TensorType) -> TensorType:
+    return TensorType(f"gradient of {tensor.name}", tensor.dtype, tensor.shape)
+
+
+def _resolve(parameter: TensorParameter, case: Case) -> TensorType:
+    where = f"In the case \"{case}\", '{parameter.name}'"
+    name = str(case.dtype) if parameter.dtype == TYPE_VARIABLE else parameter.dtype
+    dtype = DTYPES["f32" if name == TF32 else name]
+    shape = []
+    for axis in parameter.axes:
+        length = axis(case.values)
+        if not isinstance(length, int | float) or not 0 <= length < 2**63 or length % 1:
+            raise UsageError(f"{where} has an axis {axis} = {length}. Choose other sizes.")
+        shape.append(int(length))
+    if parameter.transposed:
+        shape[-2:] = shape[-1], shape[-2]
+    domain = None
+    if parameter.domain:
+        domain = low, high = parameter.domain[0](case.values), parameter.domain[1](case.values)
+        numbers = all(isinstance(end, int | float) and math.isfinite(end) for end in domain)
+        if not numbers or not (low if dtype.is_float else math.ceil(low)) < high:
+            raise UsageError(f"{where} has the empty domain {low}..{high}. Its end is left out.")
+    return TensorType(parameter.name, dtype, tuple(shape), parameter.transposed, domain)

@@ -1,0 +1,46 @@
+"""A comparison of two results, for the terminal and as Markdown."""
+
+import re
+from collections.abc import Sequence
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from kernellab._bench.regressions import Change
+from kernellab._model.run import Run
+from kernellab._report import words
+from kernellab._report.terminal import table_of
+
+_HEADERS = ("problem", "case", "impl", "old", "new", "speed-up", "outcome", "why")
+
+
+def _time(run: Run | None) -> str:
+    return words.duration(run.time_us.value) if run and run.time_us else ""
+
+
+def _row(change: Change) -> list[str]:
+    run = change.run
+    return [
+        *(run.problem, words.case_label(run, with_dtype=True), run.impl),
+        *(_time(change.old), _time(change.new)),
+        *(words.ratio(change.speedup) if change.speedup else "", change.outcome, change.why),
+    ]
+
+
+def render_changes(changes: Sequence[Change], summary: str, notes: Sequence[str]) -> RenderableType:
+    lines = [Text(words.printable(line)) for line in ("", *notes, summary)]
+    return Group(table_of(_HEADERS, [_row(change) for change in changes]), *lines)
+
+
+def escape_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~#@$])", r"\\\1", " ".join(words.printable(text).split()))
+
+
+def markdown_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [map(escape_markdown, row) for row in (headers, ["---"] * len(headers), *rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def changes_as_markdown(changes: Sequence[Change], summary: str, notes: Sequence[str]) -> str:
+    table = markdown_table(_HEADERS, [_row(change) for change in changes])
+    return "\n\n".join([f"**{summary}**", table, *map(escape_markdown, notes)]) + "\n"

@@ -1,0 +1,184 @@
+"""The table of a result, and the messages under it."""
+
+import io
+import itertools
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from kernellab._model.run import FAILURES, Run, config_text
+from kernellab._report import words
+
+UNLIMITED_WIDTH = 1000
+_MESSAGES_EACH = 2
+_SHOWN_PARTS = 4
+_STYLES = {"right": "green", "unsupported": "yellow", "faster": "green", "slower": "yellow"}
+_STYLES |= dict.fromkeys((*FAILURES, "regressed", "lost"), "bold red") | {"improved": "green"}
+_TIMERS = {"cupti": "device time by CUPTI", "events": "CUDA events", "wall": "wall clock"}
+_CACHES = {"cold": "cold cache", "warm": "warm cache", "sustained": "sustained load"}
+
+
+def _speedup(run: Run) -> str:
+    if run.speedup and run.baseline == run.impl and not run.reading:
+        return "baseline"
+    return f"{words.ratio(run.speedup)} {run.reading}" if run.speedup else ""
+
+
+_COLUMNS: dict[str, Callable[[Run], str]] = {
+    "impl": lambda run: run.impl + (" *" if run.best else ""),
+    "verdict": lambda run: run.verdict + (" (interpreted)" if run.interpreted else ""),
+    "time": lambda run: words.duration(run.time_us.value) if run.time_us else "",
+    "±": lambda run: f"{run.time_us.relative_width:.1%}" if run.time_us else "",
+    "wall": lambda run: words.duration(run.wall_us) if run.timer != "wall" else "",
+    "rate": words.rate,
+    "of limit": lambda run: f"{run.limit.share:.0%}" if run.limit else "",
+    "energy": lambda run: f"{words.figure(run.joules * 1e3)} mJ" if run.joules else "",
+    "speed-up": _speedup,
+}
+_RIGHT_ALIGNED = ("time", "±", "wall", "rate", "of limit", "energy", "old", "new")
+
+
+def as_text(renderable: RenderableType) -> str:
+    file = io.StringIO()
+    Console(file=file, width=UNLIMITED_WIDTH, color_system=None, force_jupyter=False).print(
+        renderable
+    )
+    return "\n".join(line.rstrip() for line in file.getvalue().rstrip().splitlines())
+
+
+def table_of(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    """Columns that are empty throughout are left out."""
+    shown = [index for index in range(len(headers)) if any(row[index] for row in rows)]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    for header in (headers[index] for index in shown):
+        table.add_column(
+            header, justify="right" if header in _RIGHT_ALIGNED else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(_cell(row[index]) for index in shown))
+    return table
+
+
+def _cell(text: str) -> Text:
+    first, last = text.partition(" ")[0], text.rpartition(" ")[2]
+    return Text(words.printable(text), style=_STYLES.get(first) or _STYLES.get(last, ""))
+
+
+def render(runs: Sequence[Run]) -> RenderableType:
+    groups: dict[object, list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[run.problem, run.device].append(run)
+    parts: list[RenderableType] = []
+    for group in groups.values():
+        parts += [Text(words.printable(_heading(group)), style="bold"), _table(group)]
+        for message in itertools.chain(_legend(group), _remarks(group), _failures(group)):
+            parts += [Text(), Text(words.printable(message))]
+        parts.append(Text())
+    return Group(*parts[:-1]) if parts else Text("Nothing was run.")
+
+
+def _heading(runs: list[Run]) -> str:
+    dtypes = {run.dtype or "" for run in runs}
+    methods = dict.fromkeys(
+        f"{_TIMERS.get(run.timer, run.timer)}, {_CACHES.get(run.cache or '', run.cache)}"
+        for run in runs
+        if run.timer
+    )
+    typed = f" {dtypes.pop()}" if len(dtypes) == 1 else ""
+    return f"{runs[0].problem}{typed} on {runs[0].device}" + "".join(f"; {m}" for m in methods)
+
+
+def _lost_tuning(run: Run) -> bool:
+    return bool(run.config) and run.verdict == "right" and not (run.time_us or run.interpreted)
+
+
+def _table(runs: list[Run]) -> Table:
+    with_dtype = len({run.dtype for run in runs}) > 1
+    tuned = {(words.case_label(run), run.dtype) for run in runs if run.best and run.config}
+    rows, previous = [], None
+    for run in runs:
+        if _lost_tuning(run) and (words.case_label(run), run.dtype) in tuned:
+            continue
+        label = words.case_label(run, with_dtype=with_dtype)
+        cells = [column(run) for column in _COLUMNS.values()]
+        rows.append(["" if label == previous else label, *cells, config_text(run.config)])
+        previous = label
+    return table_of(["case", *_COLUMNS, "config"], rows)
+
+
+def _legend(runs: list[Run]) -> Iterator[str]:
+    lines = []
+    if any(run.best for run in runs):
+        lines.append("* The fastest beside the baseline, measured again after it was picked.")
+    if any(run.interpreted for run in runs):
+        lines.append("Interpreted: checked in Triton's interpreter, whose time is no kernel's.")
+    limits = {(run.limit.bound, run.dtype): run.limit for run in runs if run.limit}
+    for (bound, dtype), limit in limits.items():
+        lines.append(
+            f"Limit: compute, where the vendor's {dtype} matmul reaches "
+            f"{limit.matrix_tflops:,.0f} TFLOP/s."
+            if bound == "compute"
+            else f"Limit: memory, where a copy reaches {limit.bandwidth_gbs:,.0f} GB/s."
+        )
+    if conditions := [run.conditions for run in runs if run.conditions]:
+        low, high = min(c.clock_mhz[0] for c in conditions), max(c.clock_mhz[1] for c in conditions)
+        causes = sorted({cause for c in conditions for cause in c.throttled_by})
+        lines.append(
+            f"Clock: {low:,}{f' to {high:,}' if high > low else ''} of "
+            f"{conditions[0].max_clock_mhz:,} MHz"
+            + (f", throttled by {' and '.join(causes)}." if causes else ".")
+        )
+    if lines:
+        yield "\n".join(dict.fromkeys(lines))
+
+
+def _remarks(runs: list[Run]) -> Iterator[str]:
+    """Warnings and notes, each said once however many runs it concerns."""
+    said: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    for run in runs:
+        notes = [] if _lost_tuning(run) else [*run.notes, *_breakdown(run)]
+        for remark in [*(("warning", w) for w in run.warnings), *(("note", n) for n in notes)]:
+            said[remark].append(run)
+        if run.verdict == "unsupported":
+            said["unsupported", run.reason or ""].append(run)
+    for (kind, text), concerned in sorted(said.items(), key=lambda item: item[0][0] != "warning"):
+        yield f"{kind}  {_whom(concerned)}\n{textwrap.indent(text, '  ')}"
+
+
+def _breakdown(run: Run) -> Iterator[str]:
+    if sum(part.launches for part in run.parts) > 1:
+        listed = ", ".join(
+            f"{words.kernel_name(part.name)}{f' ×{part.launches:g}' if part.launches != 1 else ''} "
+            f"{words.duration(part.time_us)}"
+            for part in run.parts[:_SHOWN_PARTS]
+        )
+        more = (
+            f", and {len(run.parts) - _SHOWN_PARTS} more" if len(run.parts) > _SHOWN_PARTS else ""
+        )
+        peak = f" Peak memory: {words.size(run.peak_bytes)}." if run.peak_bytes else ""
+        yield f"Its launches: {listed}{more}.{peak}"
+
+
+def _whom(runs: Iterable[Run]) -> str:
+    impls = dict.fromkeys(run.impl for run in runs)
+    cases = dict.fromkeys(words.case_label(run) for run in runs)
+    return f"{', '.join(impls)}  {next(iter(cases)) if len(cases) == 1 else f'{len(cases)} cases'}"
+
+
+def _failures(runs: list[Run]) -> Iterator[str]:
+    failed: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        if run.verdict in FAILURES:
+            failed[run.impl].append(run)
+    for impl, own in failed.items():
+        for run in own[:_MESSAGES_EACH]:
+            config = f"  {config_text(run.config)}" if run.config else ""
+            body = "\n".join([run.reason or "", *([f"Again: {run.again}"] if run.again else [])])
+            yield f"{run.verdict}  {_whom([run])}{config}\n{textwrap.indent(body, '  ')}"
+        if len(own) > _MESSAGES_EACH:
+            yield f"{impl} fails {len(own) - _MESSAGES_EACH} more; --json keeps every reason."

@@ -1,0 +1,5 @@
+"""NVIDIA cards."""
+
+from kernellab._runtimes.cuda.device import open_device
+
+__all__ = ["open_device"]

@@ -1,0 +1,82 @@
+"""One NVIDIA card as a runtime."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+
+import torch
+from cuda.bindings import driver as cu
+
+from kernellab._model.card import Card
+from kernellab._model.errors import UsageError
+from kernellab._runtimes.cuda import driver, memory
+from kernellab._runtimes.cuda.activity import ActivityTimer
+from kernellab._runtimes.cuda.events import EventTimer
+from kernellab._runtimes.cuda.gauges import CudaGauges, driver_version
+from kernellab._runtimes.protocols import Gauges, Timer
+
+_BALLAST_CACHES = 2.5
+
+
+class Cuda:
+    alignment = 256
+
+    def __init__(self, index: int) -> None:
+        torch.cuda.set_device(index)
+        torch.cuda.synchronize()  # Creates the context that the driver's calls need.
+        properties = torch.cuda.get_device_properties(index)
+        sm = 10 * properties.major + properties.minor
+        self.card = Card("cuda", properties.name, sm, properties.multi_processor_count)
+        self.device = torch.device("cuda", index)
+        self.gauges: Gauges | None = CudaGauges(index, sm, self.card.sms)
+        self._index = index
+
+    def versions(self) -> dict[str, str]:
+        return {"driver": driver_version()}
+
+    def synchronize(self) -> None:
+        driver.synchronize()
+
+    def free_bytes(self) -> int:
+        cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        return torch.cuda.mem_get_info()[0] + cached
+
+    @contextmanager
+    def poisoned_allocator(self, byte: int) -> Iterator[None]:
+        memory.poison_free_blocks(byte, self._index)
+        yield
+
+    def fenced(self, nbytes: int) -> AbstractContextManager[torch.Tensor]:
+        return memory.fenced(nbytes, self._index)
+
+    def chill(self) -> None:
+        # Lines of a persisting window would survive. Cards without the feature refuse the call.
+        driver.synchronize()
+        cu.cuCtxResetPersistingL2Cache()
+        # Reading leaves clean lines. After a memset the kernel would pay for the write-backs.
+        self._ballast.sum()
+
+    def timer(self, choice: str) -> Timer:
+        return self._activity_timer if choice == "auto" else EventTimer("CUPTI was not used")
+
+    @cached_property
+    def _activity_timer(self) -> Timer:
+        try:
+            return ActivityTimer()
+        except ImportError:
+            return EventTimer("cupti-python is missing (pip install cupti-python)")
+        except Exception as error:  # cupti-python's errors share no class.
+            return EventTimer(f"CUPTI is unavailable ({error})")
+
+    @cached_property
+    def _ballast(self) -> torch.Tensor:
+        nbytes = _BALLAST_CACHES * driver.attribute("L2_CACHE_SIZE", self._index)
+        return torch.ones(int(nbytes) // 4, dtype=torch.float32, device=self.device)
+
+
+def open_device(index: int) -> Cuda:
+    if not (torch.version.cuda and torch.cuda.is_available()):
+        raise UsageError("torch sees no CUDA card. Use --device cpu, or run `kernellab doctor`.")
+    if index >= (count := torch.cuda.device_count()):
+        raise UsageError(f"There is no cuda:{index}. The last card here is cuda:{count - 1}.")
+    return Cuda(index)

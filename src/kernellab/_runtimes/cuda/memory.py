@@ -1,0 +1,57 @@
+"""Device memory that exposes mistakes: fenced by unmapped pages, or poisoned while free."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+
+import torch
+from cuda.bindings import driver as cu
+
+from kernellab._runtimes.cuda.driver import ok, synchronize
+
+_FENCE_PAGES = 32
+
+
+@contextmanager
+def fenced(nbytes: int, index: int) -> Iterator[torch.Tensor]:
+    properties = cu.CUmemAllocationProp()
+    properties.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = index
+    smallest = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
+    page = int(ok(cu.cuMemGetAllocationGranularity(properties, smallest)))
+    size, fence = -(-max(nbytes, 1) // page) * page, _FENCE_PAGES * page
+    access = cu.CUmemAccessDesc()
+    access.location = properties.location
+    access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    if torch.cuda.mem_get_info()[0] < 2 * size:
+        torch.cuda.empty_cache()
+
+    # After a fault every call fails, so the statuses of the clean-up are not looked at.
+    with ExitStack() as stack:
+        reserved = ok(cu.cuMemAddressReserve(size + 2 * fence, 0, 0, 0))
+        stack.callback(cu.cuMemAddressFree, reserved, size + 2 * fence)
+        memory = ok(cu.cuMemCreate(size, properties, 0))
+        stack.callback(cu.cuMemRelease, memory)
+        address = int(reserved) + fence
+        ok(cu.cuMemMap(address, size, 0, memory, 0))
+        stack.callback(cu.cuMemUnmap, address, size)
+        stack.callback(cu.cuCtxSynchronize)
+        ok(cu.cuMemSetAccess(address, size, [access], 1))
+        array = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 3}
+        yield torch.as_tensor(SimpleNamespace(__cuda_array_interface__=array), device="cuda")
+
+
+def poison_free_blocks(byte: int, index: int) -> None:
+    """Fills all that torch's caching allocator could hand out next."""
+    if torch.cuda.get_allocator_backend() != "native":
+        return
+    synchronize()
+    for segment in torch.cuda.memory_snapshot():
+        # Pools other than the default belong to CUDA graphs, which still use their free blocks.
+        if segment["device"] != index or any(segment["segment_pool_id"]):
+            continue
+        for block in segment["blocks"]:
+            if block["state"] == "inactive":
+                ok(cu.cuMemsetD8(block["address"], byte, block["size"]))
+    synchronize()

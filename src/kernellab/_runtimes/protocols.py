@@ -1,0 +1,92 @@
+"""What the check and the bench need of a device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from kernellab._model.card import Card
+from kernellab._model.run import Conditions
+
+if TYPE_CHECKING:
+    import torch
+
+
+class TimerLost(Exception):
+    """The timer's records are incomplete, so its times cannot be used."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One timed call. `host_us` ends when it returns, `wall_us` when the device is idle too."""
+
+    busy_us: float
+    span_us: float
+    host_us: float
+    wall_us: float
+    parts: Sequence[tuple[str, float]] = ()
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """Bytes a second and operations a second. The latter is None where it is not known."""
+
+    bandwidth: float
+    matrix_rate: float | None
+
+
+class Timer(Protocol):
+    name: str
+    resolution_us: float
+    warning: str | None
+
+    def sample(self, call: Callable[[], object], inspect: Callable[[object], None]) -> Sample:
+        """Times `call`, then hands what it returned to `inspect`, whose work is not counted."""
+
+
+class Gauges(Protocol):
+    """A card's sensors and limits. They only ever read."""
+
+    def read(self) -> None:
+        """Notes the card's state now."""
+
+    def conditions(self) -> Conditions | None:
+        """Sums up what was noted since the last time."""
+
+    def watts_during(self, work: Callable[[], object]) -> float | None: ...
+
+    def peak_bytes(self, work: Callable[[], object]) -> int: ...
+
+    def measured(self, dtype: str) -> Ceilings | None:
+        """What a copy and the vendor's matrix product reach."""
+
+    def physical(self, dtype: str) -> Ceilings:
+        """What no kernel can exceed."""
+
+
+class Runtime(Protocol):
+    card: Card
+    device: torch.device
+    alignment: int
+    """What a kernel may assume of a tensor's address."""
+    gauges: Gauges | None
+
+    def versions(self) -> dict[str, str]:
+        """Of the driver, for the result file."""
+
+    def synchronize(self) -> None: ...
+
+    def free_bytes(self) -> int: ...
+
+    def poisoned_allocator(self, byte: int) -> AbstractContextManager[None]:
+        """Memory that is allocated inside holds this byte, not an earlier result."""
+
+    def fenced(self, nbytes: int) -> AbstractContextManager[torch.Tensor]:
+        """At least so many bytes, with an unmapped page directly before and after them."""
+
+    def chill(self) -> None:
+        """Leaves the cache cold and clean."""
+
+    def timer(self, choice: str) -> Timer: ...

@@ -1,0 +1,1 @@
+"""Where a job runs, and the entry point that runs it."""

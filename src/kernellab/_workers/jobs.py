@@ -1,0 +1,99 @@
+"""Jobs and the events that they give rise to. All are plain data."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from kernellab._model.card import Card
+from kernellab._model.cases import Case
+from kernellab._model.options import Options
+from kernellab._model.run import Run
+
+Command = Literal["check", "bench", "tune"]
+
+
+class Subject(Struct, frozen=True):
+    """The problem and the implementations, as the user named them.
+
+    None stands for a Python object, which is at the same place in `pickled`.
+    """
+
+    problem: str | None
+    impls: list[str | None]
+    baseline: str | None = None
+    pickled: bytes | None = None
+
+
+class Entrant(Struct, frozen=True):
+    """
+    Attributes:
+        impl: Its place in the subject's lineup.
+        run: All that is known of it so far.
+        baseline: Its rank as a baseline. The first that is right serves.
+        in_reserve: It runs only if no baseline ranked before it can.
+        winner_key: Where its configuration is kept if it wins a tuning.
+    """
+
+    impl: int
+    run: Run
+    state: Literal["waiting", "checked", "done"] = "waiting"
+    baseline: int | None = None
+    in_reserve: bool = False
+    winner_key: str | None = None
+
+
+class PlanJob(Struct, frozen=True, tag=True):
+    """Loads the subject, and says which jobs the command needs."""
+
+    command: Command
+    subject: Subject
+    options: Options
+
+
+class CaseJob(Struct, frozen=True, tag=True):
+    """All the contestants of one case. "warm" only calls them once, to fill compilers' caches."""
+
+    action: Command | Literal["warm"]
+    subject: Subject
+    options: Options
+    case: Case
+    entrants: list[Entrant]
+
+
+Job = PlanJob | CaseJob
+
+
+class Planned(Struct, frozen=True, tag=True):
+    """Its jobs come without their subject, which may be large."""
+
+    jobs: list[CaseJob]
+    card: Card
+    free_bytes: int
+    environment: dict[str, str]
+
+
+class Update(Struct, frozen=True, tag=True):
+    index: int
+    entrant: Entrant
+
+
+class FollowUp(Struct, frozen=True, tag=True):
+    """One more job turned out to be needed."""
+
+    job: CaseJob
+
+
+class Ended(Struct, frozen=True, tag=True):
+    """The last event of a job.
+
+    "spoiled" and "timer lost" ask for a fresh worker to go on; "bad" is a UsageError; "not
+    portable" says that the pickled objects did not load.
+    """
+
+    how: Literal["done", "spoiled", "timer lost", "bad", "not portable"]
+    message: str = ""
+
+
+Event = Planned | Update | FollowUp | Ended
+
+NO_SUBJECT = Subject(None, [])

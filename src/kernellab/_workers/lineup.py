@@ -1,0 +1,157 @@
+"""Turns a subject into a Problem and its implementations."""
+
+import importlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernellab._check.calling import convention_of
+from kernellab._check.settings import FULL_PRECISION, TorchSettings
+from kernellab._frontends.triton.pickling import kernel_function
+from kernellab._model.card import CARD_VARIABLES
+from kernellab._model.errors import UsageError, suggest
+from kernellab._model.formula import Formula
+from kernellab._model.problem import Impl, Problem, as_impl, name_of
+from kernellab._model.steps import Announce
+from kernellab._workers.importing import Importer
+from kernellab._workers.jobs import Subject
+from kernellab._workers.parcel import Parcel
+
+_BUNDLED = Path(__file__).parents[1] / "kernels"
+
+
+@dataclass
+class Entry:
+    """
+    Attributes:
+        argument: How the command line names it, if it can.
+        competes: False for what is there only as a baseline.
+    """
+
+    impl: Impl
+    settings: TorchSettings
+    argument: str | None = None
+    named: bool = False
+    competes: bool = False
+    baseline: int | None = None
+
+
+@dataclass(frozen=True)
+class Lineup:
+    problem: Problem
+    name: str
+    argument: str | None
+    entries: list[Entry]
+
+
+def bundled_problems() -> list[str]:
+    return sorted(path.parent.name for path in _BUNDLED.glob("*/__init__.py"))
+
+
+def load_lineup(subject: Subject, parcel: Parcel | None, announce: Announce) -> Lineup:
+    settings = parcel.settings if parcel else TorchSettings()
+    with settings.applied():
+        return _Loader(Importer(announce), settings).load(subject, parcel)
+
+
+def _is_file_reference(text: str) -> bool:
+    return ":" in text or text.lower().endswith(".py")
+
+
+class _Loader:
+    def __init__(self, importer: Importer, settings: TorchSettings) -> None:
+        self._importer = importer
+        self._settings = self._problem_settings = settings
+        self._entries: list[tuple[object, Entry]] = []
+
+    def load(self, subject: Subject, parcel: Parcel | None) -> Lineup:
+        given = parcel.problem if parcel else subject.problem
+        self._problem = problem = self._load_problem(given)
+        named = parcel.impls if parcel else subject.impls
+        for impl in named or problem._impls:
+            entry = self._entry(impl, again=True)
+            entry.named, entry.competes = bool(named), True
+
+        if (chosen := parcel.baseline if parcel else subject.baseline) is not None:
+            entry = self._entry(chosen)
+            entry.named, entry.baseline = True, 0
+        else:
+            if problem.baseline is not None:
+                self._entry(problem.baseline).baseline = 0
+            reference = self._reference()
+            reference.baseline = 1 if reference.baseline is None else 0
+
+        stem = given.rpartition(":")[2].removesuffix(".py") if isinstance(given, str) else None
+        name = problem.name or stem or name_of(problem.reference)
+        return Lineup(problem, name, subject.problem, [entry for _, entry in self._entries])
+
+    def _load_problem(self, given: object) -> Problem:
+        found = given
+        if isinstance(given, str) and _is_file_reference(given):
+            found, self._problem_settings = self._importer.find(given, Problem)
+        elif isinstance(given, str):
+            if given not in bundled_problems():
+                hint = suggest(given, bundled_problems())
+                raise UsageError(
+                    f"There is no problem '{given}'. {hint} Or name yours: file.py:name."
+                )
+            found = importlib.import_module(f"kernellab.kernels.{given}").PROBLEM
+        if not isinstance(found, Problem):
+            label = given if isinstance(given, str) else name_of(given)
+            raise UsageError(
+                f"{label} is a {type(found).__name__}, "
+                "not a Problem. Write: kl.Problem(reference, 'x:f32[n] -> f32[n]')."
+            )
+        return found
+
+    def _reference(self) -> Entry:
+        """An implementation that is the reference itself stands in for it."""
+        problem = self._problem
+        for name, impl in problem._impls.items():
+            if impl.fn is problem.reference:
+                return self._entry(name)
+        impl = Impl(problem.reference, name="reference", outputs="returned")
+        return self._add("reference", Entry(impl, FULL_PRECISION, "reference"), again=False)
+
+    def _entry(self, given: object, again: bool = False) -> Entry:
+        """With `again`, what is already there is entered once more."""
+        impls, settings = self._problem._impls, self._settings
+        found, name = given, None
+        if isinstance(given, str) and given in impls:
+            found, settings = impls[given], self._problem_settings
+        elif given == "reference" and not again:
+            return self._reference()
+        elif given == "reference":
+            found = Impl(self._problem.reference, name="reference", outputs="returned")
+            settings = FULL_PRECISION
+        elif isinstance(given, str) and _is_file_reference(given):
+            found, settings = self._importer.find(given)
+            name = found.name if isinstance(found, Impl) and found.name else given
+        elif isinstance(given, str):
+            raise UsageError(
+                f"The problem has no implementation '{given}'. "
+                f"{suggest(given, [*impls, 'reference'])} Or name yours: file.py:name."
+            )
+        elif given is self._problem.baseline:
+            settings = self._problem_settings
+        label = given if isinstance(given, str) else name_of(given)
+        if kernel_function(found):
+            raise UsageError(f"{label} is a Triton kernel. Name the function that launches it.")
+        if not callable(found):
+            raise UsageError(f"{label} is a {type(found).__name__}, not a function.")
+        entry = Entry(as_impl(found, name), settings, given if isinstance(given, str) else None)
+        return self._add(given if given == "reference" else found, entry, again)
+
+    def _add(self, source: object, entry: Entry, again: bool) -> Entry:
+        known = [e for s, e in self._entries if s is source or s == source == "reference"]
+        if known and not again:
+            return known[0]
+        signature = self._problem._parsed
+        convention_of(entry.impl, signature)
+        if entry.impl.requires:
+            Formula(entry.impl.requires).require_names([*signature.variables, *CARD_VARIABLES])
+        taken, stem, count = {e.impl.name for _, e in self._entries}, entry.impl.name, 1
+        while entry.impl.name in taken:
+            count += 1
+            entry.impl = replace(entry.impl, name=f"{stem}#{count}")
+        self._entries.append((source, entry))
+        return entry

@@ -1,0 +1,80 @@
+"""Python objects on their way to a worker: lambdas, scripts' functions and notebook cells."""
+
+import io
+import linecache
+import pickle
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+
+from kernellab._frontends.triton.pickling import kernel_function, reduce_kernel
+from kernellab._model.places import is_users_file
+
+if TYPE_CHECKING:
+    from kernellab._check.settings import TorchSettings
+
+
+class NotPortable(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Parcel:
+    problem: object
+    impls: list[object]
+    baseline: object
+    settings: "TorchSettings"
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.sources: dict[str, list[str]] = {}
+
+    def reducer_override(self, obj: Any) -> Any:
+        if fn := kernel_function(obj):
+            # Triton reads a kernel's source, and a notebook's cell is in no file.
+            filename = fn.__code__.co_filename
+            self.sources[filename] = linecache.getlines(filename, fn.__globals__)
+        return reduce_kernel(obj) or super().reducer_override(obj)
+
+
+def _users_modules() -> Iterator[ModuleType]:
+    for name, module in list(sys.modules.items()):
+        if type(module) is ModuleType and module.__name__ == name != "__main__":
+            filename = str(vars(module).get("__file__"))
+            if filename.endswith(".py") and is_users_file(filename):
+                yield module
+
+
+def pack(parcel: Parcel) -> bytes:
+    """The user's own modules travel by value, with what the program has changed in them."""
+    registered = cloudpickle.list_registry_pickle_by_value()
+    modules = [module for module in _users_modules() if module.__name__ not in registered]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        file = io.BytesIO()
+        pickler = _Pickler(file)
+        pickler.dump(parcel)
+    except Exception as error:
+        raise NotPortable(str(error)) from error
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+    return pickle.dumps((pickler.sources, file.getvalue()))
+
+
+def unpack(pickled: bytes) -> Parcel:
+    sources, content = pickle.loads(pickled)
+    for filename, lines in sources.items():
+        linecache.cache[filename] = (sum(map(len, lines)), None, lines, filename)
+    try:
+        parcel: Parcel = pickle.loads(content)
+    except Exception as error:
+        raise NotPortable(str(error)) from error
+    return parcel

@@ -1,0 +1,178 @@
+"""Makes the jobs of a command: one for each case, with the implementations that enter it."""
+
+import functools
+import importlib.metadata
+import math
+import platform
+import shlex
+
+import torch
+from msgspec.structs import replace
+
+from kernellab._bench.fingerprint import fingerprint
+from kernellab._bench.winners import load_winner, winner_key
+from kernellab._check.contestant import Contestant
+from kernellab._check.failures import Failure
+from kernellab._check.plain import call_plainly
+from kernellab._frontends.triton.autotune import list_configs
+from kernellab._model.cases import Case
+from kernellab._model.errors import UsageError
+from kernellab._model.problem import MAX_CONFIGS, Config, plain_config
+from kernellab._model.run import Run
+from kernellab._model.sizes import Sizes, is_allowed
+from kernellab._model.steps import Announce, Step
+from kernellab._model.task import Task
+from kernellab._runtimes.protocols import Runtime
+from kernellab._workers import coverage
+from kernellab._workers.jobs import NO_SUBJECT, CaseJob, Entrant, PlanJob, Planned
+from kernellab._workers.lineup import Entry, Lineup
+
+_PACKAGES = ("kernellab", "triton", "cupti-python", "cuda-bindings")
+
+
+@functools.cache
+def environment() -> dict[str, str]:
+    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    for package in _PACKAGES:
+        found = next(iter(importlib.metadata.distributions(name=package)), None)
+        versions |= {package: found.version} if found else {}
+    return versions | ({"cuda": torch.version.cuda} if torch.version.cuda else {})
+
+
+class Planner:
+    def __init__(self, job: PlanJob, lineup: Lineup, runtime: Runtime, announce: Announce) -> None:
+        self._command, self._options = job.command, job.options
+        self._lineup, self._runtime, self._announce = lineup, runtime, announce
+        self._problem, self._card = lineup.problem, runtime.card
+        self._sources = [fingerprint(entry.impl) for entry in lineup.entries]
+
+    def plan(self) -> Planned:
+        entries = self._lineup.entries
+        rivals = [index for index, entry in enumerate(entries) if entry.competes]
+        if not rivals and self._command != "bench":
+            raise UsageError(
+                f"'{self._lineup.name}' has no implementations. Name one: file.py:name."
+            )
+        if self._command == "tune" and (len(rivals) != 1 or not entries[rivals[0]].named):
+            raise UsageError("tune takes one implementation. Name it after the problem.")
+        jobs = [self.job(case, impls) for case, impls in self._cases(rivals)]
+        versions = environment() | self._runtime.versions()
+        return Planned(jobs, self._card, self._runtime.free_bytes(), versions)
+
+    def _cases(self, rivals: list[int]) -> list[tuple[Case, list[int]]]:
+        problem, options, card = self._problem, self._options, self._card
+        entries = self._lineup.entries
+        impls = rivals if self._command == "check" else list(range(len(entries)))
+        stated = coverage.stated_cases(problem, options, card)
+        picks_sizes = self._command == "check" and not options.cases and problem._parsed.axes
+        if not stated and not picks_sizes:
+            example = " ".join(f"{axis}=1024" for axis in problem._parsed.axes)
+            raise UsageError(
+                f"'{self._lineup.name}' has no cases of its own. Add --case \"{example}\"."
+            )
+        groups: dict[object, tuple[Case, list[int]]] = {}
+        for index in impls:
+            requires = entries[index].impl.requires
+            cases = (
+                coverage.awkward_cases(problem, options, card, requires) if picks_sizes else stated
+            )
+            for model in coverage.model_cases(problem, options) if options.huge else ():
+                huge = Sizes(problem, model, requires, card).huge()
+                if not (huge := huge or Sizes(problem, model, None, card).huge()):
+                    raise UsageError("--huge: no axis of this problem makes a tensor that large.")
+                cases = [*cases, huge]
+            for case in cases:
+                members = groups.setdefault(coverage.case_key(case), (case, []))[1]
+                members += [index] if index not in members else []
+        return list(groups.values())
+
+    def job(self, case: Case, impls: list[int]) -> CaseJob:
+        task = Task.of(self._problem, case, backward=self._options.backward)
+        entrants = [entrant for index in impls for entrant in self._entrants(index, task)]
+        return CaseJob(self._command, NO_SUBJECT, self._options, case, entrants)
+
+    def _entrants(self, index: int, task: Task) -> list[Entrant]:
+        entry, run = self._lineup.entries[index], self._blank_run(index, task)
+        in_reserve = not entry.competes and entry.baseline != 0
+        is_tuned = self._command == "tune" and entry.competes
+        entrant = Entrant(
+            index, run, baseline=None if is_tuned else entry.baseline, in_reserve=in_reserve
+        )
+        if not is_allowed(entry.impl.requires, task.case, self._card):
+            reason = f"It requires {entry.impl.requires}."
+            return [replace(entrant, run=replace(run, reason=reason), state="done")]
+        key = winner_key(run, self._problem.signature, self._sources[index], environment())
+        if is_tuned:
+            runs = [replace(run, config=config) for config in self._configs(entry, task)]
+            return [replace(entrant, run=run, winner_key=key) for run in runs]
+        config = load_winner(key) if self._options.tuned else None
+        return [replace(entrant, run=replace(run, config=config or {}))]
+
+    def _configs(self, entry: Entry, task: Task) -> list[Config]:
+        name = entry.impl.name
+        configs = [plain_config(config) for config in entry.impl.configs()]
+        if not configs:
+            self._announce(Step(f"listing the configurations of {name}"))
+            contestant = Contestant(0, entry.impl, {}, entry.settings, task)
+            contestant.needs_pretence = self._card.kind == "cpu"
+            try:
+                configs = list_configs(lambda: call_plainly(contestant, self._runtime))
+            except Failure:  # The check will give this its verdict.
+                return [{}]
+        if not configs:
+            raise UsageError(
+                f"{name} has nothing to tune. Give it @triton.autotune, "
+                "or wrap it: kl.Impl(fn, tune={'block': [128, 256]})."
+            )
+        if len(configs) > MAX_CONFIGS:
+            raise UsageError(f"{name} has more than {MAX_CONFIGS} configurations. Offer fewer.")
+        return list({repr(config): config for config in configs}.values())
+
+    def _blank_run(self, index: int, task: Task) -> Run:
+        case, entry = task.case, self._lineup.entries[index]
+        dtypes = [t.dtype.name for t in (*task.inputs, *task.outputs)]
+        return Run(
+            problem=self._lineup.name,
+            # JSON has no infinity.
+            case={
+                k: str(v) if isinstance(v, float) and not math.isfinite(v) else v
+                for k, v in case.values.items()
+            },
+            impl=str(entry.impl.name),
+            verdict="unsupported",
+            dtype=case.dtype or dtypes[0],
+            device=self._card.name,
+            layout=case.layout,
+            backward=task.backward,
+            named=entry.named,
+            seed=self._options.seed,
+            again=self._again(entry, case),
+            flops=task.flops,
+            bytes=task.nbytes,
+        )
+
+    def _again(self, entry: Entry, case: Case) -> str:
+        options = self._options
+        command = "tune" if self._command == "tune" and entry.competes else "check"
+        settings = {
+            "dtype": case.dtype,
+            "layout": case.layout if case.layout != "contiguous" else None,
+            "device": options.device,
+            "backward": options.backward,
+            "sanitize": options.sanitize,
+        }
+        given = {name: value for name, value in settings.items() if value}
+        if self._lineup.argument and entry.argument:
+            words = [
+                "kernellab",
+                command,
+                *map(shlex.quote, (self._lineup.argument, entry.argument)),
+            ]
+            words += [f'--case "{case}"'] if case.values else []
+            words += [f"--{k}" if v is True else f"--{k} {v}" for k, v in given.items()]
+            return " ".join([*words, f"--seed {options.seed}"])
+        problem = repr(self._lineup.argument) if self._lineup.argument else "problem"
+        impl = repr(entry.argument) if entry.argument else entry.impl.name
+        keywords = {"cases": case.values, **given, "seed": options.seed}
+        listed = ", ".join(f"{name}={value!r}" for name, value in keywords.items())
+        return f"kl.{command}({problem}, {impl}, {listed})"

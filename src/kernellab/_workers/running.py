@@ -1,0 +1,180 @@
+"""Runs the job of one case: checks each entrant, then times those that are right."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from msgspec.structs import replace
+
+from kernellab._bench.contest import Contest, Runs
+from kernellab._bench.sampling import Dropped
+from kernellab._check.contestant import Contestant
+from kernellab._check.examiner import Examiner
+from kernellab._check.failures import Failure, Refused
+from kernellab._check.plain import call_plainly
+from kernellab._frontends.triton.interpreter import TooLargeToInterpret
+from kernellab._model.run import Run
+from kernellab._model.steps import Announce, Step
+from kernellab._model.task import Task
+from kernellab._runtimes.protocols import Runtime
+from kernellab._workers.coverage import small_case
+from kernellab._workers.jobs import NO_SUBJECT, CaseJob, Entrant, Event, FollowUp, PlanJob, Update
+from kernellab._workers.lineup import Lineup
+from kernellab._workers.planning import Planner
+
+_CONSTANT = (
+    "The reference gives the same value everywhere, on all inputs, so this problem proves "
+    "nothing. Check the reference."
+)
+
+
+class Spoiled(Exception):
+    """The worker can no longer be trusted."""
+
+
+@dataclass
+class CaseRunner:
+    """`isolated` says that a fault would cost only a worker, not the user's own process."""
+
+    job: CaseJob
+    lineup: Lineup
+    runtime: Runtime
+    announce: Announce
+    emit: Callable[[Event], None]
+    isolated: bool
+    _entrants: list[Entrant] = field(init=False)
+    _right: Runs = field(default_factory=dict)
+    _examiner: Examiner | None = None
+
+    def __post_init__(self) -> None:
+        self._entrants = list(self.job.entrants)
+        self._task = Task.of(self.lineup.problem, self.job.case, backward=self.job.options.backward)
+
+    def run(self) -> None:
+        if self.job.action == "warm":
+            self._warm()
+            return
+        # torch.compile would turn to kernels for any size, and at last to eager code.
+        if self.isolated and (dynamo := sys.modules.get("torch._dynamo")):
+            dynamo.reset()
+        for index, entrant in enumerate(self.job.entrants):
+            if not entrant.in_reserve:
+                self._admit(index)
+        for index, entrant in enumerate(self.job.entrants):
+            if entrant.in_reserve and self._needs_reserve():
+                self._admit(index)
+        while self._right:
+            self._time()
+
+    def _contestant(self, index: int) -> Contestant:
+        entrant = self._entrants[index]
+        entry = self.lineup.entries[entrant.impl]
+        return Contestant(index, entry.impl, entrant.run.config, entry.settings, self._task)
+
+    def _examining(self) -> Examiner:
+        if self._examiner is None:
+            self._examiner = Examiner(
+                self._task, self.runtime, self.job.options.seed, self.announce
+            )
+        return self._examiner
+
+    def _warm(self) -> None:
+        for index in range(len(self._entrants)):
+            self.announce(Step("compiling", index))
+            try:
+                call_plainly(self._contestant(index), self.runtime)
+            except torch.OutOfMemoryError:
+                continue
+            except Failure as failure:  # The check will find it again, and say more.
+                if failure.spoils_worker:
+                    raise Spoiled from None
+
+    def _needs_reserve(self) -> bool:
+        """There is something to time, and no baseline beside it."""
+        only_reserves = all(entrant.in_reserve for entrant in self._entrants)
+        return self._baseline() is None and (bool(self._right) or only_reserves)
+
+    def _baseline(self) -> Contestant | None:
+        ranks = {c: self._entrants[c.entrant].baseline for c in self._right}
+        ranked = {c: rank for c, rank in ranks.items() if rank is not None}
+        return min(ranked, key=ranked.__getitem__, default=None)
+
+    def _admit(self, index: int) -> None:
+        entrant = self._entrants[index]
+        if entrant.state == "done":
+            return
+        contestant, run = None, entrant.run
+        try:
+            contestant = self._contestant(index)
+            if entrant.state == "waiting":
+                run = self._checked(contestant, run)
+        except torch.OutOfMemoryError:
+            self._fail(index, Refused("The lab's own buffers do not fit in memory at this case."))
+        except Failure as failure:
+            self._fail(index, failure, interpreted=bool(contestant and contestant.interpreted))
+        else:
+            to_time = self.job.action != "check" and not run.interpreted
+            self._record(index, run, "checked" if to_time else "done")
+            if to_time:
+                self._right[contestant] = run
+
+    def _checked(self, contestant: Contestant, run: Run) -> Run:
+        examiner = self._examining()
+        notes = examiner.check(contestant, may_fault=self.isolated)
+        oracle, case = examiner.oracle, self.job.case
+        degenerate = case.chosen_by_lab and 1 in (case.values[a] for a in self._axes())
+        return replace(
+            run,
+            verdict="right",
+            interpreted=contestant.interpreted,
+            checked_against=oracle.truth.name,
+            notes=[*run.notes, *notes, *filter(None, [oracle.note])],
+            warnings=[
+                *run.warnings,
+                *([_CONSTANT] if oracle.is_constant() and not degenerate else []),
+            ],
+        )
+
+    def _axes(self) -> list[str]:
+        return self.lineup.problem._parsed.axes
+
+    def _time(self) -> None:
+        self.announce(Step("preparing to time"))
+        options = self.job.options
+        try:
+            contest = Contest(self._examining(), self.runtime.timer(options.timer), options)
+            measure = contest.tune if self.job.action == "tune" else contest.bench
+            timed = measure(self._right, self._baseline())
+        except Dropped as dropped:
+            del self._right[dropped.contestant]
+            self._fail(dropped.contestant.entrant, dropped.failure)
+            return
+        except (torch.OutOfMemoryError, Refused):
+            note = "It was not timed: the lab's own buffers do not fit in memory."
+            timed = {c: replace(r, warnings=[*r.warnings, note]) for c, r in self._right.items()}
+        for contestant, run in timed.items():
+            self._record(contestant.entrant, run, "done")
+        self._right = {}
+
+    def _fail(self, index: int, failure: Failure, interpreted: bool = False) -> None:
+        run = self._entrants[index].run
+        ran = interpreted and not isinstance(failure, Refused)
+        run = replace(run, verdict=failure.verdict, reason=str(failure), interpreted=ran)
+        self._record(index, run, "done")
+        if isinstance(failure.__cause__, TooLargeToInterpret):
+            self._follow_up_smaller(self._entrants[index])
+        if failure.spoils_worker:
+            raise Spoiled
+
+    def _follow_up_smaller(self, entrant: Entrant) -> None:
+        requires = self.lineup.entries[entrant.impl].impl.requires
+        small = small_case(self.lineup.problem, self.job.case, requires, self.runtime.card)
+        if small and not entrant.winner_key:
+            check = PlanJob("check", NO_SUBJECT, self.job.options)
+            planner = Planner(check, self.lineup, self.runtime, self.announce)
+            self.emit(FollowUp(planner.job(small, [entrant.impl])))
+
+    def _record(self, index: int, run: Run, state: str) -> None:
+        self._entrants[index] = replace(self._entrants[index], run=run, state=state)
+        self.emit(Update(index, self._entrants[index]))

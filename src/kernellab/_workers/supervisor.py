@@ -1,0 +1,98 @@
+"""Sees jobs through: a fault costs one verdict, and the rest goes on in a fresh worker."""
+
+from collections.abc import Callable, Iterator
+from types import TracebackType
+
+from msgspec.structs import replace
+
+from kernellab._model.errors import UsageError
+from kernellab._workers.jobs import (
+    CaseJob,
+    Ended,
+    Entrant,
+    Event,
+    FollowUp,
+    Job,
+    PlanJob,
+    Planned,
+    Update,
+)
+from kernellab._workers.local import Fault, Worker
+from kernellab._workers.parcel import NotPortable
+
+
+class Supervisor:
+    def __init__(self, new_worker: Callable[[], Worker]) -> None:
+        self._new_worker = new_worker
+        self._worker: Worker | None = None
+
+    def __enter__(self) -> "Supervisor":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.retire()
+
+    def retire(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.close()
+
+    def plan(self, job: PlanJob) -> Planned:
+        try:
+            events = list(self._events(job))
+        except Fault as fault:
+            raise UsageError(fault.reason) from None
+        planned = next(event for event in events if isinstance(event, Planned))
+        return replace(planned, jobs=[replace(each, subject=job.subject) for each in planned.jobs])
+
+    def run(self, job: CaseJob) -> Iterator[Update | FollowUp]:
+        """Each restart has settled an entrant or changed the timer, so this comes to an end."""
+        entrants, options = list(job.entrants), job.options
+        while any(e.state != "done" for e in entrants):
+            try:
+                for event in self._events(replace(job, entrants=entrants, options=options)):
+                    if isinstance(event, Update):
+                        entrants[event.index] = event.entrant
+                        yield event
+                    elif isinstance(event, FollowUp):
+                        yield FollowUp(replace(event.job, subject=job.subject))
+                    elif isinstance(event, Ended) and event.how == "timer lost":
+                        options = replace(options, timer="events")
+                    elif isinstance(event, Ended) and (event.how == "done" or job.action == "warm"):
+                        return
+            except Fault as fault:
+                for update in _blamed(fault, entrants):
+                    entrants[update.index] = update.entrant
+                    yield update
+
+    def _events(self, job: Job) -> Iterator[Event]:
+        self._worker = self._worker or self._new_worker()
+        try:
+            for event in self._worker.run(job):
+                if isinstance(event, Ended) and event.how != "done":
+                    self.retire()
+                    if event.how == "bad":
+                        raise UsageError(event.message)
+                    if event.how == "not portable":
+                        raise NotPortable(event.message)
+                yield event
+        except Fault:
+            self.retire()
+            raise
+
+
+def _blamed(fault: Fault, entrants: list[Entrant]) -> list[Update]:
+    """A fault in the reference, or in the lab's own work, ends the case for all who are left."""
+    culprit = fault.step.entrant
+    if culprit is not None and entrants[culprit].state != "done":
+        indices, reason = [culprit], fault.reason
+    else:
+        indices = [i for i, e in enumerate(entrants) if e.state != "done"]
+        reason = f"The case could not be finished, through no fault that it showed. {fault.reason}"
+    updates = []
+    for index in indices:
+        run = replace(entrants[index].run, verdict=fault.verdict, reason=reason)
+        updates.append(Update(index, replace(entrants[index], run=run, state="done")))
+    return updates

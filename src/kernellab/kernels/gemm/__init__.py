@@ -1,0 +1,26 @@
+"""The matrix product: the kernel that is bound by the tensor cores."""
+
+import torch
+
+import kernellab as kl
+from kernellab.kernels.gemm import with_cublas, with_triton
+
+_FLOATS = "dtype in ('f16', 'bf16', 'tf32', 'f32', 'f64')"
+
+PROBLEM = kl.Problem(
+    torch.matmul,
+    "a:T[m,k] b:T[k,n] -> T[m,n]",
+    name="gemm",
+    flops="2*m*n*k",
+    cases={"m=n=k": [1024, 2048, 4096, 8192], "dtype": "f16"},
+    impls={
+        "torch": kl.Impl(torch.matmul),
+        "cublas": kl.Impl(with_cublas.matmul, requires=f"device == 'cuda' and {_FLOATS}"),
+        "triton": kl.Impl(
+            with_triton.matmul,
+            requires="dtype in ('f16', 'bf16', 'tf32', 'f32')",
+            tune=with_triton.SPACE,
+        ),
+    },
+    baseline="cublas",
+)

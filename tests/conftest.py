@@ -1,0 +1,76 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import torch
+
+HAS_GPU = torch.cuda.is_available()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not HAS_GPU and item.get_closest_marker("gpu"):
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA card"))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELLAB_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def require():
+    """`require(found, "nvcc")` skips without a toolchain, and in CI fails."""
+
+    def require(found, what):
+        if not found and os.environ.get("KERNELLAB_REQUIRE_TOOLCHAINS"):
+            pytest.fail(f"{what} is missing")
+        if not found:
+            pytest.skip(f"needs {what}")
+        return found
+
+    return require
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Writes a file into a fresh current folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(name, text):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process, which shares one fork server among all tests."""
+    from kernellab._cli.main import main
+
+    def cli(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return subprocess.CompletedProcess(arguments, status, *capsys.readouterr())
+
+    return cli
+
+
+@pytest.fixture
+def python():
+    """Runs Python in a process of its own."""
+
+    def python(*arguments, **options):
+        command = [sys.executable, *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, **options)
+
+    return python
