@@ -87,6 +87,7 @@ class Contest:
 
     def _with_time(self, run: Run, contestant: Contestant, series: Series[Contestant]) -> Run:
         samples, joules = series.samples[contestant], self._sampler.joules[contestant]
+        cost = self._sampler.host_cost(contestant)
         warnings = [*run.warnings, *filter(None, [self._timer.warning])]
         if not any(sample.busy_us for sample in samples):
             warnings.append("It starts no work on the card, so its time is only the timer's tick.")
@@ -97,12 +98,12 @@ class Contest:
             samples_us=series.times_us(contestant),
             time_us=series.time(contestant),
             span_us=central([sample.span_us for sample in samples]),
-            wall_us=central([sample.wall_us for sample in samples]),
-            host_us=central([sample.host_us for sample in samples]),
+            wall_us=cost.wall_us,
+            host_us=cost.host_us,
             resolution_us=series.resolution_us,
             looks=series.look,
             parts=parts_of(samples),
-            peak_bytes=self._sampler.peak_bytes(contestant),
+            peak_bytes=cost.peak_bytes,
             joules=central(joules) if joules else None,
             warnings=warnings,
         )

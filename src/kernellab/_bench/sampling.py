@@ -2,19 +2,33 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from kernellab._check.contestant import Contestant
 from kernellab._check.examiner import Examiner
 from kernellab._check.failures import Failure, Wrong
 from kernellab._check.rig import Call
+from kernellab._check.trial import Trial
 from kernellab._model.options import Options
 from kernellab._runtimes.protocols import Sample, Timer
+from kernellab._stats.estimates import central
 
 _STEADY_SECONDS = 0.6
 _STEADY_CALLS = 20
 _QUEUED_SECONDS = 0.02
+_HOST_CALLS = 8
+_HOST_US = 20_000
+
+
+@dataclass(frozen=True)
+class HostCost:
+    """`host_us` ends when a call returns, and `wall_us` when the device is idle too."""
+
+    host_us: float
+    wall_us: float
+    peak_bytes: int | None
 
 
 class Dropped(Exception):
@@ -33,32 +47,46 @@ class Sampler:
 
     def __call__(self, contestant: Contestant, turn: int) -> Sample:
         trial = self._trials[turn % len(self._trials)]
+        with self._loaded(contestant, trial) as call:
+            if self._options.sustained:
+                return self._steady(call)
+            if self._options.cache == "warm":
+                self._rig.confirm(call, self._finished(call.stage()))
+                call = self._rig.load(contestant, trial)
+            staged = call.stage()
+            if self._options.cache == "cold":
+                self._runtime.chill()
+            return self.timer.sample(staged, lambda returned: self._rig.confirm(call, returned))
+
+    def host_cost(self, contestant: Contestant) -> HostCost:
+        """Taken from calls of their own, since a timer that is on slows every launch."""
+        hosts_us: list[float] = []
+        walls_us: list[float] = []
+        peak_bytes = None
+        if gauges := self._runtime.gauges:
+            with self._loaded(contestant, self._trials[0]) as call:
+                peak_bytes = gauges.peak_bytes(call.stage())
+        while len(walls_us) < _HOST_CALLS and sum(walls_us) < _HOST_US:
+            with self._loaded(contestant, self._trials[0]) as call:
+                staged = call.stage()
+                self._runtime.synchronize()
+                start = time.perf_counter_ns()
+                returned = staged()
+                hosts_us.append((time.perf_counter_ns() - start) / 1e3)
+                self._runtime.synchronize()
+                walls_us.append((time.perf_counter_ns() - start) / 1e3)
+                del returned
+        return HostCost(central(hosts_us), central(walls_us), peak_bytes)
+
+    @contextmanager
+    def _loaded(self, contestant: Contestant, trial: Trial) -> Iterator[Call]:
         try:
             call = self._rig.load(contestant, trial)
             with self._rig.blaming(contestant, "being timed"):
-                if self._options.sustained:
-                    return self._steady(call)
-                if self._options.cache == "warm":
-                    self._rig.confirm(call, self._finished(call.stage()))
-                    call = self._rig.load(contestant, trial)
-                staged = call.stage()
-                if self._options.cache == "cold":
-                    self._runtime.chill()
-                return self.timer.sample(staged, lambda back: self._rig.confirm(call, back))
+                yield call
         except Failure as failure:
             if type(failure) is Wrong:
                 failure = Wrong(f"It was right while checked, and wrong while timed.\n{failure}")
-            raise Dropped(contestant, failure) from None
-
-    def peak_bytes(self, contestant: Contestant) -> int | None:
-        """What one call allocates through torch, its outputs included."""
-        if not (gauges := self._runtime.gauges):
-            return None
-        call = self._rig.load(contestant, self._trials[0])
-        try:
-            with self._rig.blaming(contestant, "being timed"):
-                return gauges.peak_bytes(call.stage())
-        except Failure as failure:
             raise Dropped(contestant, failure) from None
 
     def _finished(self, staged: Callable[[], object]) -> object:
@@ -103,6 +131,5 @@ class Sampler:
             self._rig.confirm(call, self._finished(call.stage()))
         if watts:
             self.joules[call.contestant].append(watts / rates[0])
-        times = ("busy_us", "span_us", "host_us", "wall_us")
-        each = {name: getattr(sample, name) / _STEADY_CALLS for name in times}
-        return replace(sample, parts=sample.parts[: len(sample.parts) // _STEADY_CALLS], **each)
+        parts = sample.parts[: len(sample.parts) // _STEADY_CALLS]
+        return Sample(sample.busy_us / _STEADY_CALLS, sample.span_us / _STEADY_CALLS, parts)

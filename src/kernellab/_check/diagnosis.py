@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import torch
 
 from kernellab._check.allowance import Expected, ExpectedFloats
+from kernellab._check.buffers import POISONS
 from kernellab._check.roundings import narrow_error, relative_error
 from kernellab._check.tensors import bits, pattern, pieces
+from kernellab._model.problem import PRECISIONS
 from kernellab._model.task import Task, TensorType
 
 _SAMPLE = 1 << 16
 _TILES = (1024, 512, 256, 128, 64, 32, 16, 8, 4)
-_WIDESPREAD = 0.002
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,9 @@ class _Hits:
 
 
 def diagnose(
-    task: Task,
-    type_: TensorType,
-    expected: Expected,
-    got: torch.Tensor,
-    off: torch.Tensor,
-    poison: int,
-) -> str:
+    task: Task, type_: TensorType, expected: Expected, got: torch.Tensor, off: torch.Tensor
+) -> tuple[str, str | None]:
+    """The message, and the lower precision that would explain it, which is only a suspicion."""
     hits = _Hits.of(off.reshape(-1))
     values, wanted = (_take(tensor, hits.some) for tensor in (got, expected.truth))
     of_which = f" of '{type_.name}'" if len(task.judged) > 1 else ""
@@ -50,9 +47,20 @@ def diagnose(
     lines = [
         f"{hits.count:,} of {got.numel():,} elements{of_which} {verb} off{_where(off, hits)}.",
         f"At [{first}] it gives {_number(values[0])} for {_number(wanted[0])}.",
-        _kind(values, wanted, poison) or _precision(task, type_, expected, got, hits.count),
     ]
-    return "\n".join(line for line in lines if line)
+    if kind := _kind(values, wanted):
+        return "\n".join([*lines, kind]), None
+    return "\n".join(lines), _precision(task, type_, expected, got)
+
+
+def precision_hint(precision: str, task: Task) -> str:
+    if precision == "f32":
+        return "The errors are as if it computed in f32."
+    if any(type_.dtype.name == precision for type_ in task.judged):
+        cause = f"kept its sums in {precision}"
+    else:
+        cause = f"computed in {'TF32' if precision == 'tf32' else precision}"
+    return f'The errors are as if it {cause}. If that is meant, state precision="{precision}".'
 
 
 def _unravel(flat: torch.Tensor, shape: tuple[int, ...]) -> tuple[torch.Tensor, ...]:
@@ -78,7 +86,9 @@ def _where(off: torch.Tensor, hits: _Hits) -> str:
     for axis, length in enumerate(off.shape):
         others = [other for other in range(off.ndim) if other != axis]
         along = _Hits.of(off.any(dim=others)) if others else hits
-        if along.count < length and (place := _pattern(along, length, nouns.get(axis), axis)):
+        if along.count < 0.98 * length and (
+            place := _pattern(along, length, nouns.get(axis), axis)
+        ):
             places.append(place)
     if not places and off.ndim > 1:
         for tile in _TILES:
@@ -96,7 +106,8 @@ def _pattern(hits: _Hits, length: int, noun: str | None, axis: int) -> str | Non
     if hits.count == 1:
         last = ": the last" if first == length - 1 else ""
         return f"{noun} {first}{of_axis}{tail or last}"
-    if hits.count > 0.9 * (hits.last - first + 1):
+    span = hits.last - first + 1
+    if hits.count > 0.9 * span and (hits.count == span > 1 or span < 0.75 * length):
         if first >= 2**31 and first - 2**31 < 4096:
             tail = ": beyond what a 32-bit offset reaches"
         return f"{noun}s {first} to {hits.last}{of_axis}{tail}"
@@ -109,11 +120,11 @@ def _pattern(hits: _Hits, length: int, noun: str | None, axis: int) -> str | Non
     return None
 
 
-def _kind(values: torch.Tensor, wanted: torch.Tensor, poison: int) -> str | None:
-    if (bits(values) == pattern(poison, values.itemsize)).all():
+def _kind(values: torch.Tensor, wanted: torch.Tensor) -> str | None:
+    if any((bits(values) == pattern(poison, values.itemsize)).all() for poison in POISONS):
         return (
-            "They still hold the fill pattern: the kernel never wrote them, "
-            "or computed them from memory that nothing wrote."
+            "They still hold the fill pattern, so this call never wrote them, "
+            "or made them from memory that nothing wrote."
         )
     is_float = values.is_floating_point()
     values, wanted = values.double(), wanted.double()
@@ -139,26 +150,19 @@ def _kind(values: torch.Tensor, wanted: torch.Tensor, poison: int) -> str | None
     return None
 
 
-def _precision(
-    task: Task, type_: TensorType, expected: Expected, got: torch.Tensor, count: int
-) -> str | None:
-    """Names the precision whose allowance would hold errors that are spread all over."""
-    if not isinstance(expected, ExpectedFloats) or count < _WIDESPREAD * got.numel():
+def _precision(task: Task, type_: TensorType, expected: Expected, got: torch.Tensor) -> str | None:
+    """The finest precision whose allowance would hold the errors."""
+    if not isinstance(expected, ExpectedFloats):
         return None
     excess = ((got.double() - expected.truth).abs() / expected.allowance).nan_to_num(0).max().item()
-    name = type_.dtype.name
-    if type_.dtype.itemsize == 2:
-        if task.precision or excess > relative_error(task, type_, name) / expected.relative:
-            return None
-        return f'The errors are as if sums were kept in {name}. If meant, state precision="{name}".'
-    if name == "f64" and excess * expected.relative < 2.0**-16:
-        return "The errors are as if it computed in float32."
+    error, name = excess * expected.relative, type_.dtype.name
+    if type_.dtype.itemsize <= 2:
+        sums_are_narrow = name in PRECISIONS and error <= relative_error(task, type_, name)
+        return name if sums_are_narrow else None
     has_product = task.contracted_length > 1 and not torch.equal(got, got.half().to(got.dtype))
-    for precision in ("tf32" if has_product else "f16", "bf16"):
-        if excess * expected.relative <= narrow_error(precision):
-            label = "TF32" if precision == "tf32" else precision
-            return (
-                f"The errors are as if it computed in {label}. "
-                f'If that is meant, state precision="{precision}" in the problem.'
-            )
-    return None
+    levels = {
+        "f32": 2.0**-16 if name == "f64" else 0,
+        "tf32" if has_product else "f16": narrow_error("f16"),
+        "bf16": narrow_error("bf16"),
+    }
+    return next((precision for precision, level in levels.items() if error <= level), None)

@@ -8,6 +8,7 @@ import torch
 
 from kernellab._check.buffers import POISONS, Buffer, GuardedAllocations
 from kernellab._check.contestant import Contestant
+from kernellab._check.diagnosis import precision_hint
 from kernellab._check.failures import Crashed, Failure, Refused, Wrong
 from kernellab._check.oracle import Oracle
 from kernellab._check.rig import Call, Rig
@@ -48,8 +49,23 @@ class Examiner:
                 if not contestant.interpreted:
                     self._repeat(contestant, first)
                 return self._fence(contestant, first) if may_fault else []
+        except Wrong as wrong:
+            if wrong.precision and self._is_rounding(contestant):
+                raise Wrong(f"{wrong}\n{precision_hint(wrong.precision, self._task)}") from None
+            raise
         finally:
             contestant.interpreted = interpreter.launches.count > launches
+
+    def _is_rounding(self, contestant: Contestant) -> bool:
+        """A term missing from a long sum looks like rounding, until that term is a large one."""
+        for index, family in enumerate(self.oracle.families):
+            if family.kind in ("spiky", "edges") and (trial := self.oracle.trial(index)):
+                try:
+                    self._attempt(contestant, trial, POISONS[0], guard=False)
+                except Wrong as wrong:
+                    if not wrong.precision:
+                        return False
+        return True
 
     def first_trials(self, count: int) -> list[Trial]:
         trials: list[Trial] = []
@@ -100,7 +116,7 @@ class Examiner:
         names = (type_.name for type_ in self._task.judged)
         guards.require_margins({r.data_ptr(): name for r, name in zip(results, names, strict=True)})
         self.rig.require_untouched(call)
-        trial.judge(results, poison)
+        trial.judge(results)
         self.rig.spoil(call, results)
 
     def _run(
@@ -145,7 +161,7 @@ class Examiner:
                         call = self.rig.load(contestant, trial, margins=True)
                         fault = f"It {verb} {side} of '{name}'. Mask the access."
                         with suppress(Refused):
-                            trial.judge(self._run(call, nullcontext(), fault), call.poison)
+                            trial.judge(self._run(call, nullcontext(), fault))
             except torch.OutOfMemoryError:
                 notes.append(f"There was no room to look for reads beyond '{name}'.")
             finally:

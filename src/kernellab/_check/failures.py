@@ -23,7 +23,13 @@ class Failure(Exception):
 
 
 class Wrong(Failure):
+    """`precision` is the lower one that would explain the errors seen in one trial."""
+
     verdict = "wrong"
+
+    def __init__(self, reason: str, precision: str | None = None) -> None:
+        super().__init__(reason)
+        self.precision = precision
 
 
 class Overrun(Wrong):

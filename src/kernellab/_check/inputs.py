@@ -46,8 +46,10 @@ def families(task: Task) -> list[Family]:
         unit += [Family("positive", "positive"), Family("negative", "negative")]
     if task.problem.compare:  # A fixed tolerance is meant for inputs near 1.
         return unit
+    # A backward pass that recomputes an exponential has the rounding of its argument twice.
+    scale = LARGE / 8 if task.backward else LARGE
     scaled = [
-        Family("large", scale=LARGE),
+        Family("large", scale=scale),
         Family("small", scale=SMALL),
         Family("spiky", "spiky"),
         Family("heavy-edged", "edges"),
@@ -57,7 +59,7 @@ def families(task: Task) -> list[Family]:
     for turn in range(min(len(free), _MOST_LOPSIDED) if len(free) > 1 else 0):
         large = free[turn::_MOST_LOPSIDED]
         name = f"large {' and '.join(large)}, otherwise small"
-        scaled.append(Family(name, scale=SMALL, scales=dict.fromkeys(large, LARGE)))
+        scaled.append(Family(name, scale=SMALL, scales=dict.fromkeys(large, scale)))
     return [*unit, *scaled]
 
 

@@ -251,7 +251,7 @@ class Oracle:
                 shaken[type_.name] = moved
         self._announce(Step("running the reference"))
         try:
-            results = self._reference(shaken, seed, truth.wide)
+            results = self._reference(shaken, seed, truth.wide, partial(_round_off, size, turn))
         except torch.OutOfMemoryError:
             raise
         except Exception:  # The shake broke a property that the problem's own inputs have.
@@ -308,6 +308,17 @@ class Oracle:
                 if not extent or max(-extent[0], extent[1]) > torch.finfo(dtype).max / _HEADROOM:
                     return True
         return False
+
+
+def _round_off(size: float, turn: int, saved: torch.Tensor) -> torch.Tensor:
+    """A kernel may round or recompute what it saves, so terms that should cancel no longer do.
+
+    As in real rounding, the error follows from the value, and equal values stay equal.
+    """
+    if not saved.is_floating_point():
+        return saved
+    noise = torch.sin(saved.detach().double().frexp().mantissa * 2**20 + 2 * turn + 1)
+    return (saved.detach() * (1 + size * noise.nan_to_num(0))).to(saved.dtype)
 
 
 def _disagree(truth: torch.Tensor, own: torch.Tensor) -> bool:

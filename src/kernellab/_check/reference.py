@@ -1,10 +1,12 @@
 """Running the reference: as it is, and with every floating-point value widened."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
@@ -15,6 +17,8 @@ from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._model.errors import UsageError
 from kernellab._model.problem import Impl
 from kernellab._model.task import Task
+
+Shake = Callable[[torch.Tensor], torch.Tensor]
 
 _CASTS = {
     torch.Tensor.float: torch.float32,
@@ -68,8 +72,17 @@ class Reference:
         self._convention = convention_of(as_impl, task.problem._parsed)
         self._working = {torch_dtype(t.dtype) for t in (*task.inputs, *task.outputs)}
 
-    def __call__(self, inputs: Tensors, seed: int, wide: torch.dtype | None = None) -> list[Any]:
-        """The values of the task's `judged` tensors. `inputs` stay as they are."""
+    def __call__(
+        self,
+        inputs: Tensors,
+        seed: int,
+        wide: torch.dtype | None = None,
+        shake: Shake | None = None,
+    ) -> list[Any]:
+        """The values of the task's `judged` tensors. `inputs` stay as they are.
+
+        `shake` moves the values that a forward pass saves for its backward pass.
+        """
         task = self._task
         tensors = {
             name: tensor.to(
@@ -82,9 +95,10 @@ class Reference:
         seed_torch(seed, self._device)
         with replace(FULL_PRECISION, default_dtype=wide or torch.float32).applied():
             if task.backward:
-                results = stage_backward(
-                    lambda given: self._forward(given, wide), tensors, task, again=False
-                )()
+                with saved_tensors_hooks(shake, lambda saved: saved) if shake else nullcontext():
+                    results = stage_backward(
+                        lambda given: self._forward(given, wide), tensors, task, again=False
+                    )()
             else:
                 results = self._forward(tensors, wide)
         for name, version in versions.items():

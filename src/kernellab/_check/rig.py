@@ -81,6 +81,7 @@ class Rig:
                 raise Overrun(fault) from error
             failure = failure_of(error, self.task.case)
             raise failure from (None if failure is error else error)
+        self._announce(Step("being judged", contestant.entrant, is_its_code=False))
 
     def require_untouched(self, call: Call) -> None:
         """Needs the call to have been loaded with `margins`."""
@@ -100,7 +101,7 @@ class Rig:
         passed = self._passed.setdefault(call.trial, {})
         before = passed.get(call.contestant.entrant)
         if before is None or not all(map(same_bits, results, before)):
-            call.trial.judge(results, call.poison)
+            call.trial.judge(results)
             nbytes = sum(result.nbytes for result in results)
             if before is None and nbytes <= self._room_bytes:
                 self._room_bytes -= nbytes

@@ -35,7 +35,7 @@ class Trial:
     expected: list[Expected]
     refinements: list[Callable[["Trial"], None]] = field(default_factory=list)
 
-    def judge(self, results: list[torch.Tensor], poison: int) -> None:
+    def judge(self, results: list[torch.Tensor]) -> None:
         if self.task.problem.compare:
             self._compare(results, self.task.problem.compare)
             return
@@ -44,11 +44,11 @@ class Trial:
                 self._require_update(type_, expected, got)
             while (off := expected.off(got)) is not None:
                 if not self.refinements:
-                    raise self.wrong(diagnose(self.task, type_, expected, got, off, poison))
+                    raise self.wrong(*diagnose(self.task, type_, expected, got, off))
                 self.refinements.pop(0)(self)
 
-    def wrong(self, why: str) -> Wrong:
-        return Wrong(f"On {self.family.name} inputs: {why}")
+    def wrong(self, why: str, precision: str | None = None) -> Wrong:
+        return Wrong(f"On {self.family.name} inputs: {why}", precision)
 
     def _require_update(self, type_: TensorType, expected: Expected, got: torch.Tensor) -> None:
         """An update may be smaller than the allowance on the value that it is added to."""

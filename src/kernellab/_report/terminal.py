@@ -17,6 +17,7 @@ from kernellab._report import words
 UNLIMITED_WIDTH = 1000
 _MESSAGES_EACH = 2
 _SHOWN_PARTS = 4
+_NEARLY_ALL = 0.95
 _STYLES = {"right": "green", "unsupported": "yellow", "faster": "green", "slower": "yellow"}
 _STYLES |= dict.fromkeys((*FAILURES, "regressed", "lost"), "bold red") | {"improved": "green"}
 _TIMERS = {"cupti": "device time by CUPTI", "events": "CUDA events", "wall": "wall clock"}
@@ -151,7 +152,12 @@ def _remarks(runs: list[Run]) -> Iterator[str]:
 
 
 def _breakdown(run: Run) -> Iterator[str]:
-    if sum(part.launches for part in run.parts) > 1:
+    several = sum(part.launches for part in run.parts) > 1
+    if (
+        several
+        and run.time_us
+        and run.parts[0].time_us / run.parts[0].launches < _NEARLY_ALL * run.time_us.value
+    ):
         listed = ", ".join(
             f"{words.kernel_name(part.name)}{f' ×{part.launches:g}' if part.launches != 1 else ''} "
             f"{words.duration(part.time_us)}"

@@ -32,7 +32,7 @@ class WallClock:
         returned = call()
         wall_us = (time.perf_counter_ns() - start) / 1e3
         inspect(returned)
-        return Sample(wall_us, wall_us, wall_us, wall_us)
+        return Sample(wall_us, wall_us)
 
 
 class Cpu:

@@ -20,12 +20,10 @@ class TimerLost(Exception):
 
 @dataclass(frozen=True)
 class Sample:
-    """One timed call. `host_us` ends when it returns, `wall_us` when the device is idle too."""
+    """One timed call: how long the device was busy, from when to when, and with what."""
 
     busy_us: float
     span_us: float
-    host_us: float
-    wall_us: float
     parts: Sequence[tuple[str, float]] = ()
 
 

@@ -52,7 +52,7 @@ def ratio_interval(
 
 def _log_half_width(logs: np.ndarray, look: int | None, tick: float) -> float:
     """The Tukey-McLaughlin interval; Student's where too few samples would be left."""
-    trim = _TRIM if len(logs) >= _FEWEST_TO_TRIM else 0.0
+    trim = _TRIM if len(logs) >= _FEWEST_TO_TRIM else 1e-9  # scipy fails on exactly 0.
     low, high = stats.mstats.trimmed_mean_ci(logs, (trim, trim), alpha=alpha_at(look))
     # Samples that all fall on one tick of the timer have no spread, yet are not exact.
     return min(max(float(high - low) / 2, tick / 4), _WIDEST_LOG)

@@ -121,7 +121,8 @@ class LocalWorker:
 
     def _enforce_limits(self, timeout_s: float) -> None:
         step, seconds = self._pulse.read()
-        limit_s = timeout_s if step.entrant is not None else max(timeout_s, _LAB_SECONDS)
+        is_entrants = step.entrant is not None and step.is_its_code
+        limit_s = timeout_s if is_entrants else max(timeout_s, _LAB_SECONDS)
         if seconds > limit_s:
             reason = (
                 f"No answer in {limit_s:g} s while {step.doing}. If it is only slow, "

@@ -2,11 +2,12 @@
 
 import io
 import linecache
+import marshal
 import pickle
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -36,6 +37,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.sources: dict[str, list[str]] = {}
 
     def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, CodeType):  # cloudpickle would drop the name of its file.
+            return marshal.loads, (marshal.dumps(obj),)
         if fn := kernel_function(obj):
             # Triton reads a kernel's source, and a notebook's cell is in no file.
             filename = fn.__code__.co_filename

@@ -1,6 +1,7 @@
 """Runs the job of one case: checks each entrant, then times those that are right."""
 
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -49,6 +50,7 @@ class CaseRunner:
 
     def __post_init__(self) -> None:
         self._entrants = list(self.job.entrants)
+        self._threads = threading.active_count()
         self._task = Task.of(self.lineup.problem, self.job.case, backward=self.job.options.backward)
 
     def run(self) -> None:
@@ -164,7 +166,8 @@ class CaseRunner:
         self._record(index, run, "done")
         if isinstance(failure.__cause__, TooLargeToInterpret):
             self._follow_up_smaller(self._entrants[index])
-        if failure.spoils_worker:
+        # A thread that it left behind could write to the next contestant's buffers.
+        if failure.spoils_worker or threading.active_count() > self._threads:
             raise Spoiled
 
     def _follow_up_smaller(self, entrant: Entrant) -> None:

@@ -16,6 +16,7 @@ from typing import NoReturn
 import msgspec
 
 from kernellab._frontends.triton import interpreter
+from kernellab._model.steps import Step
 from kernellab._runtimes import RUNTIMES, default_device
 from kernellab._workers.entry import Executor
 from kernellab._workers.jobs import Job
@@ -72,6 +73,7 @@ def _reap(pid: int) -> int:
 
 
 def _work(events: int, output: int, pulse: int) -> NoReturn:
+    announce = Pulse(pulse).announce
     try:
         os.setsid()
         for stream in (1, 2):
@@ -86,7 +88,7 @@ def _work(events: int, output: int, pulse: int) -> NoReturn:
         os.environ.update(
             {IN_WORKER: "1", **({"TRITON_INTERPRET": interpreting} if interpreting else {})}
         )
-        executor = Executor(Pulse(pulse).announce)
+        executor = Executor(announce)
         while True:
             job = msgspec.msgpack.decode(connection.recv_bytes(), type=Job)
             executor.execute(
@@ -95,5 +97,6 @@ def _work(events: int, output: int, pulse: int) -> NoReturn:
     except (EOFError, ConnectionError):
         os._exit(0)
     except BaseException:
+        announce(Step("running kernellab's own code"))
         traceback.print_exc(file=sys.__stderr__)
         os._exit(1)

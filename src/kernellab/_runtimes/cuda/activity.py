@@ -1,7 +1,6 @@
 """The timer on CUPTI's activity records: when the device was busy, on whichever stream."""
 
 import ctypes
-import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -65,11 +64,8 @@ class ActivityTimer:
             # Shows that records arrive, and takes on the cost of switching them on.
             ok(cu.cuMemsetD8Async(self._beacon.data_ptr(), 0, 4, self._stream.cuda_stream))
             synchronize()
-            start = time.perf_counter_ns()
             returned = call()
-            back = time.perf_counter_ns()
             synchronize()
-            idle = time.perf_counter_ns()
             torch.cuda.set_stream(self._stream)
             inspect(returned)
             synchronize()
@@ -84,8 +80,6 @@ class ActivityTimer:
         return Sample(
             busy_us=busy_ns(intervals) / 1e3,
             span_us=(last - first) / 1e3,
-            host_us=(back - start) / 1e3,
-            wall_us=(idle - start) / 1e3,
             parts=[(name, (end - begin) / 1e3) for begin, end, name in self._records],
         )
 

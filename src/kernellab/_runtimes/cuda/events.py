@@ -1,7 +1,6 @@
 """The timer on CUDA events, for where CUPTI is unavailable."""
 
 import statistics
-import time
 from collections.abc import Callable
 
 import torch
@@ -42,11 +41,9 @@ class EventTimer:
             torch.cuda._sleep(_GATE_CYCLES)
         ok(cu.cuEventRecord(self._start, self._stream.cuda_stream))
         ok(cu.cuCtxWaitEvent(self._context, self._start))
-        start = time.perf_counter_ns()
         returned = call()
-        host_us = (time.perf_counter_ns() - start) / 1e3
         ok(cu.cuCtxRecordEvent(self._context, self._end))
         synchronize()
         inspect(returned)
         span_us = float(ok(cu.cuEventElapsedTime(self._start, self._end))) * 1e3
-        return Sample(span_us, span_us, host_us, max(host_us, span_us))
+        return Sample(span_us, span_us)

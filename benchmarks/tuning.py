@@ -1,0 +1,85 @@
+"""`kernellab tune` beside `@triton.autotune` on 50 gemm configurations, from empty caches.
+
+python benchmarks/tuning.py
+
+Both are timed as whole processes, from start to exit. Needs a GPU.
+"""
+
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+import triton
+
+import kernellab as kl
+from kernellab.kernels.gemm.with_triton import pointer_kernel
+
+SIDE = 4096
+CASE = f"m=n=k={SIDE}"
+TILES = [(64, 64), (64, 128), (128, 64), (128, 128), (128, 256), (256, 128), (64, 256), (256, 64)]
+CONFIGS = [
+    triton.Config({"BM": bm, "BN": bn, "BK": bk}, num_warps=warps, num_stages=stages)
+    for (bm, bn), bk, stages, warps in itertools.product(TILES, (32, 64), (3, 4), (4, 8))
+    if bm * bn <= 128 * 128 or warps == 8
+][:50]
+tuned_kernel = triton.autotune(CONFIGS, key=["m", "n", "k"])(pointer_kernel)
+
+
+def launch(kernel, a, b, **config):
+    (m, k), n = a.shape, b.shape[1]
+    c = a.new_empty(m, n)
+
+    def grid(meta):
+        return (triton.cdiv(m, meta["BM"]) * triton.cdiv(n, meta["BN"]),)
+
+    kernel[grid](a, b, c, m, n, k, *a.stride(), *b.stride(), PRECISION="tf32", **config)
+    return c
+
+
+def matmul(a, b):
+    return launch(tuned_kernel, a, b)
+
+
+def seconds(command, folder):
+    caches = {"TRITON_CACHE_DIR": f"{folder}/triton", "KERNELLAB_CACHE": f"{folder}/lab"}
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, *command], env=os.environ | caches, capture_output=True)
+    if done.returncode:
+        sys.exit((done.stdout + done.stderr).decode())
+    return time.perf_counter() - start, done.stdout.decode()
+
+
+def main():
+    with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
+        file = Path(ours) / "result.json"
+        command = ["-m", "kernellab", "tune", "gemm", f"{__file__}:matmul", "--case", CASE]
+        our_s, _ = seconds([*command, "--json", file], ours)
+        their_s, their_pick = seconds([__file__, "autotune"], theirs)
+        pick = next(run.config for run in kl.load(file).runs if run.best)
+
+        # Every configuration, in many rounds, is the yardstick for both picks.
+        os.environ["TRITON_CACHE_DIR"] = f"{ours}/triton"
+        impls = {
+            str(index): lambda a, b, c=config: launch(pointer_kernel, a, b, **c.all_kwargs())
+            for index, config in enumerate(CONFIGS)
+        }
+        runs = kl.bench("gemm", impls, cases=CASE, rounds=40).runs
+    speedups = [run.speedup.value if run.speedup else 0 for run in runs[: len(CONFIGS)]]
+    our_pick = next(i for i, c in enumerate(CONFIGS) if pick.items() <= c.all_kwargs().items())
+    print(f"{runs[0].device}, {os.cpu_count()} cores, {len(CONFIGS)} configurations, {CASE}")
+    for name, wall_s, index in (("kernellab", our_s, our_pick), ("autotune", their_s, their_pick)):
+        behind = max(speedups) / speedups[int(index)] - 1
+        print(f"{name:10}{wall_s:6.1f} s; its pick is {behind:.2%} behind the best")
+    print(f"kernellab is {their_s / our_s:.2f}× as fast")
+
+
+if __name__ == "__main__" and sys.argv[1:] == ["autotune"]:
+    matmul(*torch.randn(2, SIDE, SIDE, dtype=torch.float16, device="cuda"))
+    print(CONFIGS.index(tuned_kernel.best_config))
+elif __name__ == "__main__":
+    main()
