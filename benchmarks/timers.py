@@ -55,6 +55,10 @@ def filling(problem):
     return lambda a, b, out: problem.reference(a, b, out=out)
 
 
+def followed_by_spin(fn, scratch, time_us):
+    return lambda a, b, out: (fn(a, b, out), spinning(time_us)(*scratch))
+
+
 def operands(problem, n):
     shape, dtype = ((n,), torch.float32) if problem is ADD else ((n, n), torch.bfloat16)
     return [torch.randn(shape, dtype=dtype, device="cuda") for _ in range(3)]
@@ -192,11 +196,7 @@ def with_itself(runtime, trials):
 
         # A spin after the kernel adds a known 2%. Both contestants spin, and for the same base.
         (time_us,) = Bench(runtime, problem, n, [filling(problem)]).times_us()
-        scratch = operands(ADD, 1)
-
-        def padded(extra_us, problem=problem, scratch=scratch):
-            return lambda *tensors: (filling(problem)(*tensors), spinning(extra_us)(*scratch))
-
+        padded = partial(followed_by_spin, filling(problem), operands(ADD, 1))
         (whole_us,) = Bench(runtime, problem, n, [padded(1.024)]).times_us()
         extra_us = -(-0.02 * whole_us // 0.032) * 0.032
         bench = Bench(runtime, problem, n, [padded(1.024), padded(1.024 + extra_us)])

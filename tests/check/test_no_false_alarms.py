@@ -13,7 +13,7 @@ SHAPES = ["m=n=k=1024", "m=16 n=512 k=65536", "m=129 n=65 k=1000", "m=1 n=4096 k
 
 def assert_all_right(result):
     assert {run.verdict for run in result.runs} == {"right"}, result
-    assert not any(run.warnings for run in result.runs), result
+    assert not any(run.warnings or run.notes for run in result.runs), result
 
 
 @gpu
@@ -63,8 +63,8 @@ def test_convolutions(dtype, backward, device):
         return F.conv2d(x, w, padding=w.size(-1) // 2)
 
     def searched(x, w):
-        with torch.backends.cudnn.flags(True, benchmark=True, allow_tf32=dtype == "tf32"):
-            return convolve(x.contiguous(memory_format=torch.channels_last), w)
+        torch.backends.cudnn.benchmark = True
+        return convolve(x.contiguous(memory_format=torch.channels_last), w)
 
     problem = kl.Problem(
         lambda x, w: F.conv2d(x, w, padding=w.size(-1) // 2),

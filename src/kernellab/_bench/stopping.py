@@ -8,7 +8,7 @@ from kernellab._model.options import MAX_ROUNDS, Options
 from kernellab._model.run import Interval
 from kernellab._stats.ratios import read
 
-FIRST_LOOK = 12
+FIRST_LOOK = 10
 _FEWEST_ROUNDS = 5
 _WIDTH_AT_THE_BANDS_EDGE = 0.25
 

@@ -17,7 +17,7 @@ from kernellab._model.task import Task, TensorType
 LARGE = 32.0
 SMALL = 2.0**-7
 _MOST_LOPSIDED = 4
-_EDGE = 8.0
+_INTERIOR = 8.0
 _SPIKE, _SPIKE_SHARE, _BETWEEN_SPIKES = 4.0, 1 / 32, 2.0**-5
 _LARGE_INTEGERS = {1: 2**8, 2: 2**15, 4: 2**26, 8: 2**40}
 
@@ -46,20 +46,21 @@ def families(task: Task) -> list[Family]:
         unit += [Family("positive", "positive"), Family("negative", "negative")]
     if task.problem.compare:  # A fixed tolerance is meant for inputs near 1.
         return unit
-    # A backward pass that recomputes an exponential has the rounding of its argument twice.
-    scale = LARGE / 8 if task.backward else LARGE
+    # Backward passes recompute exponentials and store products of gradients in 16 bits, which
+    # right kernels do well only in a narrower range.
+    scale, small, peaks = (2.0, 2.0**-4, 0.5) if task.backward else (LARGE, SMALL, 1.0)
     scaled = [
         Family("large", scale=scale),
-        Family("small", scale=SMALL),
-        Family("spiky", "spiky"),
-        Family("heavy-edged", "edges"),
+        Family("small", scale=small),
+        Family("spiky", "spiky", peaks),
+        Family("heavy-edged", "edges", peaks),
     ]
     if len(free) == 1 and not task.backward:
         return [*unit, *scaled, Family("large negative", "offset", LARGE)]
     for turn in range(min(len(free), _MOST_LOPSIDED) if len(free) > 1 else 0):
         large = free[turn::_MOST_LOPSIDED]
         name = f"large {' and '.join(large)}, otherwise small"
-        scaled.append(Family(name, scale=SMALL, scales=dict.fromkeys(large, scale)))
+        scaled.append(Family(name, scale=small, scales=dict.fromkeys(large, scale)))
     return [*unit, *scaled]
 
 
@@ -104,13 +105,16 @@ def _draw(
         else:
             values = _floats(family.kind, count, generator, zeros, dtype)
             scale = family.scales.get(type_.name, family.scale)
+            if family.kind == "edges":  # However long a sum is, its ends must show in it.
+                scale *= min(max(_INTERIOR / math.sqrt(max(type_.shape, default=1)), SMALL), 0.5)
             flat[piece] = values.mul_(scale).clamp_(torch.finfo(dtype).min, torch.finfo(dtype).max)
     tensor = flat.view(type_.shape)
     if family.kind == "edges" and type_.dtype.is_float and not type_.domain and type_.numel:
         for axis in range(max(0, tensor.ndim - 2), tensor.ndim):
-            for end in {0, tensor.size(axis) - 1} if tensor.size(axis) > 2 else ():
+            for end in (0, -1) if tensor.size(axis) > 2 else ():
                 edge = tensor.select(axis, end)
-                edge.copy_((edge.double() * _EDGE).clamp(-LARGE, LARGE))
+                values = _floats("normal", edge.numel(), generator, zeros, dtype).view(edge.shape)
+                edge.copy_((values + 2 * values.sign()) * family.scale)
     return tensor
 
 

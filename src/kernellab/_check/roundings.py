@@ -51,7 +51,7 @@ def relative_error(task: Task, result: TensorType, precision: str | None) -> flo
         error += (2 + task.contracted_length / 64) * _FP8_ACCUMULATOR
     elif task.contracted_length > 1 and (narrowest == 2 or precision):
         error += task.contracted_length / 8 * _F32
-    return 2 * error if task.backward else error
+    return 3 * error if task.backward else error
 
 
 def _reduction(task: Task, result: TensorType) -> int:

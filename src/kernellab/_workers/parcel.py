@@ -1,5 +1,6 @@
 """Python objects on their way to a worker: lambdas, scripts' functions and notebook cells."""
 
+import importlib
 import io
 import linecache
 import marshal
@@ -39,6 +40,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, CodeType):  # cloudpickle would drop the name of its file.
             return marshal.loads, (marshal.dumps(obj),)
+        if isinstance(obj, ModuleType) and type(obj) is not ModuleType:  # torch.backends.cudnn
+            return importlib.import_module, (obj.__name__,)
         if fn := kernel_function(obj):
             # Triton reads a kernel's source, and a notebook's cell is in no file.
             filename = fn.__code__.co_filename
