@@ -21,7 +21,7 @@ from kernellab._workers.nursery import IN_WORKER
 from kernellab._workers.parcel import NotPortable, Parcel, pack
 from kernellab._workers.sanitizing import sanitized
 from kernellab._workers.supervisor import Supervisor
-from kernellab._workers.warming import warmed
+from kernellab._workers.warming import warming
 
 
 class Session:
@@ -75,15 +75,26 @@ class Session:
                 )
                 if self._options.sanitize:
                     job = sanitized(job)
+                self._entrants.append(list(job.entrants))
+                follow_ups = []
                 if job.action == "tune" and not self._in_process:
-                    job = warmed(job, new_worker, planned.free_bytes)
-                self._entrants.append(entrants := list(job.entrants))
-                for event in supervisor.run(job):
-                    if not isinstance(event, FollowUp):
-                        entrants[event.index] = _keep_winner(event.entrant)
-                    elif (key := _key(event.job, event.job.entrants[0])) not in seen:
+                    with warming(job, new_worker, planned.free_bytes):
+                        follow_ups += self._follow(supervisor, replace(job, action="screen"))
+                follow_ups += self._follow(supervisor, job)
+                for follow_up in follow_ups:
+                    if (key := _key(follow_up, follow_up.entrants[0])) not in seen:
                         seen.add(key)
-                        jobs.append(event.job)
+                        jobs.append(follow_up)
+
+    def _follow(self, supervisor: Supervisor, job: CaseJob) -> list[CaseJob]:
+        """Takes the current case's entrants through a job, and returns its follow-ups."""
+        entrants, follow_ups = self._entrants[-1], []
+        for event in supervisor.run(replace(job, entrants=entrants)):
+            if isinstance(event, FollowUp):
+                follow_ups.append(event.job)
+            else:
+                entrants[event.index] = _keep_winner(event.entrant)
+        return follow_ups
 
     def _require_sanitizer(self, planned: Planned) -> None:
         if not self._options.sanitize:

@@ -6,10 +6,11 @@ from msgspec.structs import replace
 
 from kernellab._bench.context import parts_of, with_context
 from kernellab._bench.rounds import Rounds, Series
-from kernellab._bench.sampling import Sampler
+from kernellab._bench.sampling import Dropped, Sampler
 from kernellab._bench.stopping import rule_of
 from kernellab._check.contestant import Contestant
 from kernellab._check.examiner import Examiner
+from kernellab._check.failures import Failure
 from kernellab._frontends.triton.autotune import config_line
 from kernellab._model.options import Options
 from kernellab._model.run import Interval, Run, config_text
@@ -25,7 +26,7 @@ class Contest:
 
     def __init__(self, examiner: Examiner, timer: Timer, options: Options) -> None:
         self._task, self._gauges = examiner.rig.task, examiner.rig.runtime.gauges
-        self._options, self._timer = options, timer
+        self._examiner, self._options, self._timer = examiner, options, timer
         self._sampler = Sampler(examiner, timer, options)
         self.rounds: Rounds[Contestant] = Rounds(
             self._sampler, timer.resolution_us, rule_of(options), random.Random(options.seed)
@@ -52,6 +53,10 @@ class Contest:
         if not rivals:
             return runs
         best, race = self.rounds.race(rivals)
+        try:
+            self._examiner.repeat(best, self._examiner.first_trials(1)[0])
+        except Failure as failure:
+            raise Dropped(best, failure) from None
         finalists = [best, *filter(None, [baseline])]
         series = self.rounds.measure(finalists, baseline)
         timed = self._figures(runs, dict.fromkeys(finalists, series), baseline, best)

@@ -113,9 +113,11 @@ def _pattern(hits: _Hits, length: int, noun: str | None, axis: int) -> str | Non
         return f"{noun}s {first} to {hits.last}{of_axis}{tail}"
     for period in (*range(2, 17), 32, 64, 128, 256, 512, 1024):
         residues = (hits.some % period).unique().tolist()
-        by_chance = math.comb(period, len(residues)) * (len(residues) / period) ** len(hits.some)
-        if 2 * len(residues) <= period <= length / 3 and by_chance < 1e-4:
-            which = residues[0] if len(residues) == 1 else f"{residues[0]} to {residues[-1]}"
+        is_full = hits.count >= 0.9 * (length // period) * len(residues)
+        if is_full and len(residues) < period <= length / 3 and hits.count < 0.9 * length:
+            is_range = len(residues) > 2 and residues[-1] - residues[0] < len(residues)
+            listed = ", ".join(map(str, residues[:8])) + ("..." if len(residues) > 8 else "")
+            which = f"{residues[0]} to {residues[-1]}" if is_range else listed
             return f"{noun}s {which} of every {period}{of_axis}"
     return None
 
@@ -159,10 +161,12 @@ def _precision(task: Task, type_: TensorType, expected: Expected, got: torch.Ten
     if type_.dtype.itemsize <= 2:
         sums_are_narrow = name in PRECISIONS and error <= relative_error(task, type_, name)
         return name if sums_are_narrow else None
+    if error <= narrow_error("bf16") and torch.equal(got, got.bfloat16().to(got.dtype)):
+        return "bf16"
     has_product = task.contracted_length > 1 and not torch.equal(got, got.half().to(got.dtype))
     levels = {
         "f32": 2.0**-16 if name == "f64" else 0,
-        "tf32" if has_product else "f16": narrow_error("f16"),
+        "tf32" if has_product else "f16": narrow_error("f16") * (1 if has_product else 0.5),
         "bf16": narrow_error("bf16"),
     }
     return next((precision for precision, level in levels.items() if error <= level), None)

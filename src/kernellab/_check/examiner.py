@@ -19,6 +19,7 @@ from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
 
 _REPEATS = 100
+_FEW_REPEATS = 10
 _REPEAT_SECONDS = 1.0
 _TRITON_ALIGNMENT = 16
 
@@ -29,8 +30,11 @@ class Examiner:
         self.rig = Rig(task, runtime, announce)
         self._task, self._runtime = task, runtime
 
-    def check(self, contestant: Contestant, *, may_fault: bool) -> list[str]:
-        """Raises a Failure unless it is right. Returns notes on what could not be tried."""
+    def check(self, contestant: Contestant, *, may_fault: bool, briefly: bool = False) -> list[str]:
+        """Raises a Failure unless it is right. Returns notes on what could not be tried.
+
+        `briefly` repeats the call less often, for one of many configurations.
+        """
         launches, graphs = interpreter.launches.count, _compiled_graphs()
         try:
             with interpreter.interpreting(self._task.largest_numel):
@@ -47,7 +51,7 @@ class Examiner:
                 first = self.first_trials(1)[0]
                 contestant.interpreted = interpreter.launches.count > launches
                 if not contestant.interpreted:
-                    self._repeat(contestant, first)
+                    self.repeat(contestant, first, _FEW_REPEATS if briefly else _REPEATS)
                 return self._fence(contestant, first) if may_fault else []
         except Wrong as wrong:
             if wrong.precision and self._is_rounding(contestant):
@@ -126,10 +130,10 @@ class Examiner:
             returned = call.stage()()
         return call.contestant.results(returned, call.tensors)
 
-    def _repeat(self, contestant: Contestant, trial: Trial) -> None:
+    def repeat(self, contestant: Contestant, trial: Trial, times: int = _REPEATS) -> None:
         """Finds races, and kernels that tire."""
         deadline = time.monotonic() + _REPEAT_SECONDS
-        for count in range(1, _REPEATS + 1):
+        for count in range(1, times + 1):
             call = self.rig.load(contestant, trial, POISONS[count % 2])
             with self.rig.blaming(contestant, "being checked"):
                 returned = call.stage()()

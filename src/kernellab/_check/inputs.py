@@ -24,12 +24,16 @@ _LARGE_INTEGERS = {1: 2**8, 2: 2**15, 4: 2**26, 8: 2**40}
 
 @dataclass(frozen=True)
 class Family:
-    """Values of one `kind` times `scale`, or times an input's own entry in `scales`."""
+    """Values of one `kind` times `scale`, or times an input's own entry in `scales`.
+
+    With the kind "edges", the first and last slices along `axis` outweigh the rest.
+    """
 
     name: str
     kind: str = "normal"
     scale: float = 1.0
     scales: Mapping[str, float] = field(default_factory=dict)
+    axis: int = -1
 
 
 NORMAL = Family("normal")
@@ -53,8 +57,10 @@ def families(task: Task) -> list[Family]:
         Family("large", scale=scale),
         Family("small", scale=small),
         Family("spiky", "spiky", peaks),
-        Family("heavy-edged", "edges", peaks),
+        Family("heavy-ended", "edges", peaks),
     ]
+    if any(len(t.shape) > 1 for t in task.inputs):
+        scaled.append(Family("heavy-ended (by rows)", "edges", peaks, axis=-2))
     if len(free) == 1 and not task.backward:
         return [*unit, *scaled, Family("large negative", "offset", LARGE)]
     for turn in range(min(len(free), _MOST_LOPSIDED) if len(free) > 1 else 0):
@@ -110,11 +116,11 @@ def _draw(
             flat[piece] = values.mul_(scale).clamp_(torch.finfo(dtype).min, torch.finfo(dtype).max)
     tensor = flat.view(type_.shape)
     if family.kind == "edges" and type_.dtype.is_float and not type_.domain and type_.numel:
-        for axis in range(max(0, tensor.ndim - 2), tensor.ndim):
-            for end in (0, -1) if tensor.size(axis) > 2 else ():
-                edge = tensor.select(axis, end)
-                values = _floats("normal", edge.numel(), generator, zeros, dtype).view(edge.shape)
-                edge.copy_((values + 2 * values.sign()) * family.scale)
+        axis = max(family.axis, -tensor.ndim)
+        for end in (0, -1) if tensor.ndim and tensor.size(axis) > 2 else ():
+            edge = tensor.select(axis, end)
+            values = _floats("normal", edge.numel(), generator, zeros, dtype).view(edge.shape)
+            edge.copy_((values + 2 * values.sign()) * family.scale)
     return tensor
 
 

@@ -13,7 +13,9 @@ _LONGEST_MESSAGE = 1500
 @functools.cache
 def is_users_file(filename: str) -> bool:
     path = Path(filename)
-    if filename.startswith("<frozen") or {"site-packages", "dist-packages"} & set(path.parts):
+    if filename.startswith(("<frozen", "<string>")) or {"site-packages", "dist-packages"} & set(
+        path.parts
+    ):
         return False
     homes = [_PACKAGE, Path(sysconfig.get_path("stdlib")), Path(sys.base_prefix) / "lib"]
     return not any(path.is_relative_to(home) for home in homes)

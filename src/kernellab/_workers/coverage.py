@@ -12,6 +12,7 @@ from kernellab._model.sizes import Sizes
 from kernellab._model.task import Task
 
 _CPU_FLOPS = 1e8
+_MEANT_FOR_A_CARD_FLOPS = 1e10
 
 
 def stated_cases(problem: Problem, options: Options, card: Card) -> list[Case]:
@@ -28,7 +29,18 @@ def stated_cases(problem: Problem, options: Options, card: Card) -> list[Case]:
     cases = _varied(cases, options)
     if card.kind != "cuda" and not options.cases:
         cases = [small_case(problem, case, None, card) or case for case in cases]
-    return _distinct(cases)
+    too_large = [
+        case for case in cases if is_meant_for_a_card(Task.of(problem, case), options, card)
+    ]
+    return _distinct(
+        [*cases, *filter(None, (small_case(problem, c, None, card) for c in too_large))]
+    )
+
+
+def is_meant_for_a_card(task: Task, options: Options, card: Card) -> bool:
+    """It would take minutes on the CPU, which serves only because there is no card."""
+    fell_back = card.kind == "cpu" and options.device is None
+    return fell_back and (task.flops or 0) > _MEANT_FOR_A_CARD_FLOPS
 
 
 def awkward_cases(

@@ -51,9 +51,13 @@ class PlanJob(Struct, frozen=True, tag=True):
 
 
 class CaseJob(Struct, frozen=True, tag=True):
-    """All the contestants of one case. "warm" only calls them once, to fill compilers' caches."""
+    """All the contestants of one case.
 
-    action: Command | Literal["warm"]
+    "warm" only calls them once, to fill compilers' caches. "screen" is the check of a tuning,
+    which a later "tune" goes on from.
+    """
+
+    action: Command | Literal["warm", "screen"]
     subject: Subject
     options: Options
     case: Case

@@ -78,7 +78,8 @@ class _Loader:
             if problem.baseline is not None:
                 self._entry(problem.baseline).baseline = 0
             reference = self._reference()
-            reference.baseline = 1 if reference.baseline is None else 0
+            if reference.baseline is None:
+                reference.baseline = 0 if problem.baseline is None else 1
 
         stem = given.rpartition(":")[2].removesuffix(".py") if isinstance(given, str) else None
         name = problem.name or stem or name_of(problem.reference)

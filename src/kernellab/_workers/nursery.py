@@ -113,6 +113,7 @@ def nursery_for(kind: str) -> Nursery:
 
 
 @atexit.register
-def _close_all() -> None:
+def close_nurseries() -> None:
+    """Ends every server, and with them every worker."""
     for nursery in _nurseries.values():
         nursery.close()

@@ -5,6 +5,7 @@ import io
 import linecache
 import marshal
 import pickle
+import pkgutil
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -42,11 +43,19 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, ModuleType) and type(obj) is not ModuleType:  # torch.backends.cudnn
             return importlib.import_module, (obj.__name__,)
+        if type(obj).__name__ == "pybind11_type" and (name := _exported_name(obj)):
+            return pkgutil.resolve_name, (f"{obj.__module__}:{name}",)
         if fn := kernel_function(obj):
             # Triton reads a kernel's source, and a notebook's cell is in no file.
             filename = fn.__code__.co_filename
             self.sources[filename] = linecache.getlines(filename, fn.__globals__)
         return reduce_kernel(obj) or super().reducer_override(obj)
+
+
+def _exported_name(cls: type) -> str | None:
+    """torch exports some classes, such as SDPBackend, under another name than their own."""
+    members = vars(sys.modules[cls.__module__]).items()
+    return next((name for name, member in members if member is cls), None)
 
 
 def _users_modules() -> Iterator[ModuleType]:

@@ -98,8 +98,12 @@ class Planner:
         entrant = Entrant(
             index, run, baseline=None if is_tuned else entry.baseline, in_reserve=in_reserve
         )
+        reason = None
         if not is_allowed(entry.impl.requires, task.case, self._card):
             reason = f"It requires {entry.impl.requires}."
+        elif coverage.is_meant_for_a_card(task, self._options, self._card):
+            reason = "There is no GPU, and this case is large. --device cpu runs it all the same."
+        if reason:
             return [replace(entrant, run=replace(run, reason=reason), state="done")]
         key = winner_key(run, self._problem.signature, self._sources[index], environment())
         if is_tuned:

@@ -66,7 +66,7 @@ class CaseRunner:
         for index, entrant in enumerate(self.job.entrants):
             if entrant.in_reserve and self._needs_reserve():
                 self._admit(index)
-        while self._right:
+        while self._right and self.job.action != "screen":
             self._time()
 
     def _contestant(self, index: int) -> Contestant:
@@ -93,9 +93,9 @@ class CaseRunner:
                     raise Spoiled from None
 
     def _needs_reserve(self) -> bool:
-        """There is something to time, and no baseline beside it."""
-        only_reserves = all(entrant.in_reserve for entrant in self._entrants)
-        return self._baseline() is None and (bool(self._right) or only_reserves)
+        """Something is right, and there is no baseline beside it."""
+        runs = [entrant.run for entrant in self._entrants if not entrant.in_reserve]
+        return self._baseline() is None and (not runs or any(r.verdict == "right" for r in runs))
 
     def _baseline(self) -> Contestant | None:
         ranks = {c: self._entrants[c.entrant].baseline for c in self._right}
@@ -123,7 +123,8 @@ class CaseRunner:
 
     def _checked(self, contestant: Contestant, run: Run) -> Run:
         examiner = self._examining()
-        notes = examiner.check(contestant, may_fault=self.isolated)
+        is_candidate = self._entrants[contestant.entrant].winner_key is not None
+        notes = examiner.check(contestant, may_fault=self.isolated, briefly=is_candidate)
         oracle, case = examiner.oracle, self.job.case
         degenerate = case.chosen_by_lab and 1 in (case.values[a] for a in self._axes())
         return replace(

@@ -1,55 +1,51 @@
-"""Compiles a tuning's configurations side by side, so that one worker then finds them cached."""
+"""Compiles a tuning's configurations side by side, ahead of the worker that checks them."""
 
 import os
 import queue
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
-from kernellab._workers.jobs import CaseJob, Update
+from kernellab._model.errors import UsageError
+from kernellab._workers.jobs import CaseJob, Entrant
 from kernellab._workers.local import Worker
+from kernellab._workers.nursery import close_nurseries
 from kernellab._workers.supervisor import Supervisor
 
-_MOST_WORKERS = 16
+_MOST_WORKERS = 15
 _WORKER_BYTES = 1 << 30
 
 
-def warmed(job: CaseJob, new_worker: Callable[[], Worker], free_bytes: int) -> CaseJob:
-    """The job, with the verdicts of the configurations that killed or hung their worker."""
-    waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
-    for index, entrant in enumerate(job.entrants):
-        if entrant.winner_key and entrant.state == "waiting":
-            waiting.put(index)
+@contextmanager
+def warming(job: CaseJob, new_worker: Callable[[], Worker], free_bytes: int) -> Iterator[None]:
+    """Inside, spare cores fill the compilers' caches. Afterwards the card is quiet again.
+
+    Whatever goes wrong in them is ignored, since the check will meet it too.
+    """
+    waiting: queue.SimpleQueue[Entrant] = queue.SimpleQueue()
+    for entrant in [e for e in job.entrants if e.winner_key and e.state == "waiting"][1:]:
+        waiting.put(entrant)
     each_bytes = _WORKER_BYTES + 4 * (job.entrants[0].run.bytes or 0)
-    cores = len(os.sched_getaffinity(0))
-    count = min(_MOST_WORKERS, cores, waiting.qsize() // 2, free_bytes // 2 // each_bytes)
-    if count < 2:
-        return job
-    entrants = list(job.entrants)
+    spare_cores = len(os.sched_getaffinity(0)) - 1
+    count = min(_MOST_WORKERS, spare_cores, waiting.qsize(), free_bytes // 4 // each_bytes)
 
     def compile_some() -> None:
-        with Supervisor(new_worker) as supervisor:
-            while (index := _next(waiting)) is not None:
-                for event in supervisor.run(
-                    replace(job, action="warm", entrants=[entrants[index]])
-                ):
-                    if isinstance(event, Update):
-                        entrants[index] = event.entrant
+        with suppress(queue.Empty, UsageError), Supervisor(new_worker) as supervisor:
+            while True:
+                list(supervisor.run(replace(job, action="warm", entrants=[waiting.get_nowait()])))
 
-    pool = ThreadPoolExecutor(count)
-    try:
-        for future in [pool.submit(compile_some) for _ in range(count)]:
-            future.result()
-    finally:
-        while _next(waiting) is not None:
-            pass
-        pool.shutdown()
-    return replace(job, entrants=entrants)
-
-
-def _next(waiting: queue.SimpleQueue[int]) -> int | None:
-    try:
-        return waiting.get_nowait()
-    except queue.Empty:
-        return None
+    with ThreadPoolExecutor(_MOST_WORKERS) as pool:
+        futures = [pool.submit(compile_some) for _ in range(count)]
+        try:
+            yield
+        except KeyboardInterrupt:
+            close_nurseries()
+            raise
+        finally:
+            with suppress(queue.Empty):
+                while True:
+                    waiting.get_nowait()
+    for future in futures:
+        future.result()

@@ -1,0 +1,67 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+import kernellab as kl
+
+FILE = Path(__file__).with_name("ordinary_matmul.py")
+MATMUL = f"{FILE}:matmul"
+SMALL = "m=33 n=20 k=70"
+
+
+def test_the_interpreter_checks_and_never_times():
+    result = kl.bench("gemm", MATMUL, cases=SMALL, rounds=2, device="cpu")
+    run = result.runs[0]
+    assert (run.verdict, run.interpreted, run.time_us, result.ok) == ("right", True, None, True)
+    assert "right (interpreted)" in str(result)
+
+
+def test_bf16_is_neither_right_nor_wrong_in_the_interpreter():
+    result = kl.check("gemm", MATMUL, "triton", cases=SMALL, dtype="bf16", device="cpu")
+    assert ([run.verdict for run in result.runs], result.status) == (["unsupported"] * 2, 3)
+    assert "bf16" in result.runs[0].reason
+
+
+def test_an_f32_dot_is_tf32_with_or_without_a_card(device):
+    plain, stated = kl.check("gemm", MATMUL, cases=SMALL, dtype="f32,tf32", device=device).runs
+    assert (plain.verdict, stated.verdict) == ("wrong", "right")
+    assert 'TF32. If that is meant, state precision="tf32"' in plain.reason
+
+
+def test_a_large_case_is_checked_at_a_small_size_and_says_so():
+    large, small = kl.check("gemm", MATMUL, cases="m=n=4096 k=1", device="cpu").runs
+    assert (large.verdict, small.verdict) == ("unsupported", "right")
+    assert small.case == {"m": 512, "k": 1, "n": 512}
+
+
+def test_code_that_needs_a_card_is_unsupported_without_one():
+    if torch.cuda.is_available():
+        pytest.skip("needs a machine with no card")
+    (run,) = kl.check("add", lambda a, b: a.cuda() + b.cuda(), cases="n=9").runs
+    assert run.verdict == "unsupported"
+
+
+def test_the_two_line_program_runs_from_a_script_with_no_main_guard(write, python):
+    program = """
+import torch, kernellab as kl
+
+gemm = kl.Problem(torch.matmul, "a:f16[m,k] b:f16[k,n] -> f16[m,n]", flops="2*m*n*k")
+print(kl.bench(gemm, matmul, cases={"m=n=k": [64, 128]}, budget=0.1))
+"""
+    done = python(write("script.py", FILE.read_text() + program))
+    assert done.stdout.count("right") == 4, done.stderr
+    assert "calling process" not in done.stdout
+
+
+def test_a_kernel_from_a_notebook_cell_reaches_the_worker(write, python):
+    program = f"""
+        import linecache, kernellab as kl
+        source = open({str(FILE)!r}).read()
+        linecache.cache["<cell 1>"] = (len(source), None, source.splitlines(True), "<cell 1>")
+        exec(compile(source, "<cell 1>", "exec"))
+        (run,) = kl.check("gemm", matmul, cases={SMALL!r}).runs
+        print(run.verdict, run.notes)
+    """
+    done = python(write("notebook.py", program))
+    assert done.stdout == "right []\n", done.stderr
