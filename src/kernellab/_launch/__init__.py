@@ -1,0 +1,1 @@
+"""Kernels in files: a frontend makes the binary, and a runtime launches it."""
