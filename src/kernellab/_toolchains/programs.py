@@ -1,19 +1,60 @@
-"""Where NVIDIA's programs are."""
+"""Where NVIDIA's programs are, and calling them."""
 
+import importlib.util
 import os
 import shutil
-import sysconfig
+import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 
-def find_cuda_program(name: str) -> Path | None:
-    """Looks on the PATH, in NVIDIA's wheels, and in the CUDA toolkit, in that order."""
-    wheels = Path(sysconfig.get_path("platlib")) / "nvidia"
-    toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    folders = [
-        *os.get_exec_path(),
-        *map(str, sorted(wheels.glob("cu*/bin"), reverse=True)),
-        *(os.path.join(toolkit, "bin") for toolkit in toolkits if toolkit),
-    ]
-    found = shutil.which(name, path=os.pathsep.join(folders))
+def _package_folders(name: str) -> list[Path]:
+    spec = importlib.util.find_spec(name)
+    return [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
+
+
+def wheel_folders() -> list[Path]:
+    """Where NVIDIA's wheels put `bin`, `lib` and `include`, the newest first."""
+    homes = _package_folders("nvidia")
+    return [folder for home in homes for folder in sorted(home.glob("cu[0-9]*"), reverse=True)]
+
+
+def toolkit_folders() -> list[Path]:
+    named = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
+    return [Path(folder) for folder in named if folder]
+
+
+def triton_folders() -> list[Path]:
+    """Triton brings a disassembler and CUDA's headers along."""
+    return [home / "backends" / "nvidia" for home in _package_folders("triton")]
+
+
+def find_cuda_program(name: str, *, wheels_first: bool = False) -> Path | None:
+    """Looks on the PATH, in NVIDIA's wheels, in the CUDA toolkit and in Triton, in that order.
+
+    What reads binaries wants `wheels_first`: they may come from a compiler in a wheel, which is
+    often newer than the toolkit.
+    """
+    wheels = [folder / "bin" for folder in wheel_folders()]
+    others = [folder / "bin" for folder in (*toolkit_folders(), *triton_folders())]
+    folders = [*(wheels if wheels_first else ()), *os.get_exec_path(), *wheels, *others]
+    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
     return Path(found) if found else None
+
+
+def identity(program: Path) -> str:
+    """Changes whenever the program does, and is known without starting it."""
+    status = program.stat()
+    return f"{program.resolve()} {status.st_size} {status.st_mtime_ns}"
+
+
+def call(command: Sequence[object], **variables: str) -> subprocess.CompletedProcess[str]:
+    """Its time is limited by that of the worker, which ends it along with itself."""
+    return subprocess.run(
+        list(map(str, command)),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env={**os.environ, **variables},
+    )

@@ -1,0 +1,56 @@
+"""Where launches go while an implementation is compiled and not run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from kernellab._model.binary import Binary, Target
+from kernellab._model.errors import Unsupported
+
+NEEDS_GPU = "It needs an NVIDIA GPU to run."
+
+
+class NeedsGpu(Unsupported):
+    """It cannot run on this machine, but it can be compiled."""
+
+    def __init__(self) -> None:
+        super().__init__(NEEDS_GPU)
+
+
+class CompileError(Exception):
+    """A compiler refused the source. The message is whole: it has the file and the line."""
+
+
+@dataclass
+class Recording:
+    """
+    Attributes:
+        variables: The implementation's own environment, which no other shares a binary with.
+        unseen: The operations of libraries that were called. Only a card shows their code.
+    """
+
+    target: Target
+    variables: dict[str, str]
+    binaries: list[Binary] = field(default_factory=list)
+    unseen: list[str] = field(default_factory=list)
+
+    def add(self, binary: Binary) -> None:
+        """A kernel that is launched again is kept once, with its first launch."""
+        if not any((b.name, b.stages) == (binary.name, binary.stages) for b in self.binaries):
+            self.binaries.append(binary)
+
+
+_open: list[Recording] = []
+
+
+def current() -> Recording | None:
+    return _open[-1] if _open else None
+
+
+@contextmanager
+def recording(target: Target, variables: dict[str, str] | None = None) -> Iterator[Recording]:
+    _open.append(Recording(target, variables or {}))
+    try:
+        yield _open[-1]
+    finally:
+        _open.pop()
