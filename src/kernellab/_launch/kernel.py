@@ -56,7 +56,7 @@ class Kernel:
     def __call__(self, /, *unnamed: Any, **named: Any) -> None:
         """Launches it on tensors and numbers. The formulas see those that have names.
 
-        The lab passes by name the inputs, the outputs, the axes and any tuned values, in that order.
+        The lab passes by name the inputs, the outputs, the axes and tuned values, in that order.
         """
         values = {f"arg{index}": value for index, value in enumerate(unnamed)} | named
         importlib.import_module(LAUNCHERS[self.path.suffix.lower()]).launch(self, values)

@@ -1,0 +1,1 @@
+"""CUDA C++: a file to a cubin, and the parameters that its kernel takes."""

@@ -1,0 +1,4 @@
+"""cuTile: recording its launches with no card, and sending its kernels to a worker."""
+
+INSTALL = "pip install 'kernellab[cutile]'"
+MISSING_CUTILE = f"It needs cuTile: {INSTALL}"
