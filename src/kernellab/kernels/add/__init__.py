@@ -3,7 +3,16 @@
 import torch
 
 import kernellab as kl
-from kernellab.kernels.add import with_cublas, with_triton
+from kernellab.kernels.add import with_cublas, with_cuda, with_triton
+
+_FLOATS = "dtype in ('f16', 'bf16', 'tf32', 'f32', 'f64')"
+
+
+def _with_cutile(a: torch.Tensor, b: torch.Tensor, *, tile: int = 1024) -> torch.Tensor:
+    from kernellab.kernels.add import with_cutile  # cuTile is an extra.
+
+    return with_cutile.add(a, b, tile=tile)
+
 
 PROBLEM = kl.Problem(
     torch.add,
@@ -15,6 +24,10 @@ PROBLEM = kl.Problem(
         "torch": kl.Impl(torch.add),
         "cublas": kl.Impl(with_cublas.add, requires="device == 'cuda' and dtype in ('f32', 'f64')"),
         "triton": kl.Impl(with_triton.add, tune=with_triton.SPACE),
+        "cutile": kl.Impl(
+            _with_cutile, requires="sm >= 80", tune={"tile": [512, 1024, 2048, 4096]}
+        ),
+        "cuda": kl.Impl(with_cuda.add, requires=f"sm > 0 and {_FLOATS}"),
     },
     baseline="torch",
 )

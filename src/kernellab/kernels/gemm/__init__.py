@@ -3,9 +3,19 @@
 import torch
 
 import kernellab as kl
-from kernellab.kernels.gemm import with_cublas, with_triton
+from kernellab.kernels.gemm import with_cublas, with_cuda, with_triton
 
 _FLOATS = "dtype in ('f16', 'bf16', 'tf32', 'f32', 'f64')"
+_TILES = [(128, 128, 64), (128, 128, 32), (64, 128, 64), (128, 64, 64), (64, 64, 64)]
+
+
+def _with_cutile(
+    a: torch.Tensor, b: torch.Tensor, *, tile: tuple[int, int, int] | None = None
+) -> torch.Tensor:
+    from kernellab.kernels.gemm import with_cutile  # cuTile is an extra.
+
+    return with_cutile.matmul(a, b, tile=tile)
+
 
 PROBLEM = kl.Problem(
     torch.matmul,
@@ -21,6 +31,12 @@ PROBLEM = kl.Problem(
             requires="dtype in ('f16', 'bf16', 'tf32', 'f32')",
             tune=with_triton.SPACE,
         ),
+        "cutile": kl.Impl(
+            _with_cutile,
+            requires="sm >= 80 and dtype in ('f16', 'bf16', 'tf32', 'f32')",
+            tune={"tile": _TILES},
+        ),
+        "cuda": kl.Impl(with_cuda.matmul, requires="sm >= 80 and dtype in ('f16', 'bf16')"),
     },
     baseline="cublas",
 )
