@@ -1,0 +1,12 @@
+"""The flags that say how to launch a kernel that is named by its file."""
+
+import argparse
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("a kernel in a file, such as add.cu").add_argument
+    add("--kernel", metavar="NAME", help="which of the file's kernels, such as add or 'add<float>'")
+    add("--grid", metavar="FORMULAS", help='blocks along up to three axes, such as "cdiv(n, 256)"')
+    add("--block", metavar="FORMULAS", help="threads of a block, such as 256 or 16,16")
+    add("--shared-bytes", metavar="FORMULA", help="dynamic shared memory (0)")
+    add("--args", metavar="FORMULAS", help='what it is passed, such as "a, b, out, n, a.stride(0)"')

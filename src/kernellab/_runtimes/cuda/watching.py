@@ -1,0 +1,84 @@
+"""The kernels that a call launches, each with its cubin, from any language or library."""
+
+import ctypes
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernellab._model.binary import Launch
+from kernellab._model.errors import Unsupported
+from kernellab._runtimes.cuda.driver import synchronize
+
+_BUFFER_BYTES = 256 << 10
+_FLUSH_FORCED = 1
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """`cubins` are those that name the kernel, the latest first."""
+
+    name: str
+    launch: Launch
+    registers: int
+    cubins: list[bytes]
+
+
+class Watcher:
+    """Sees only cubins that are loaded after it is made. It lasts as long as the process."""
+
+    def __init__(self) -> None:
+        from cupti import cupti
+
+        self._cupti = cupti
+        self._cubins: list[bytes] = []
+        self._launches: list[tuple[int, str, Launch, int]] = []
+        try:
+            subscriber = cupti.subscribe(self._on_load, None)
+            loaded = cupti.CallbackIdResource.MODULE_LOADED
+            cupti.enable_callback(1, subscriber, cupti.CallbackDomain.RESOURCE, loaded)
+        except cupti.cuptiError as error:
+            raise Unsupported(f"CUPTI refuses ({error}). Run it without a profiler.") from None
+
+    def watch(self, call: Callable[[], object]) -> list[Sighting]:
+        cupti, kind = self._cupti, self._cupti.ActivityKind.CONCURRENT_KERNEL
+        self._launches = []
+        synchronize()
+        cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), self._on_records)
+        cupti.activity_enable(kind)
+        try:
+            call()
+            synchronize()
+        finally:
+            cupti.activity_disable(kind)
+            cupti.activity_flush_all(_FLUSH_FORCED)
+        first: dict[tuple[str, int], Launch] = {}
+        for _, name, launch, registers in sorted(self._launches, key=lambda record: record[0]):
+            first.setdefault((name, registers), launch)
+        return [
+            Sighting(name, launch, registers, self._naming(name))
+            for (name, registers), launch in first.items()
+        ]
+
+    def _naming(self, name: str) -> list[bytes]:
+        section = f".text.{name}\0".encode()
+        return [cubin for cubin in reversed(self._cubins) if section in cubin]
+
+    def _on_load(self, _: object, domain: int, callback: int, resource: Any) -> None:
+        # The binding would read the cubin as a string, up to its first zero.
+        layout = self._cupti.module_resource_data_dtype
+        raw = ctypes.string_at(resource.resource_descriptor, layout.itemsize)
+        module = np.frombuffer(raw, layout)[0]
+        self._cubins.append(ctypes.string_at(int(module["p_cubin"]), int(module["cubin_size"])))
+
+    def _on_records(self, records: Iterable[Any]) -> None:
+        for r in records:
+            if r.kind == self._cupti.ActivityKind.CONCURRENT_KERNEL:
+                launch = Launch(
+                    (r.grid_x, r.grid_y, r.grid_z),
+                    (r.block_x, r.block_y, r.block_z),
+                    r.dynamic_shared_memory,
+                    (r.cluster_x or 1, r.cluster_y or 1, r.cluster_z or 1),
+                )
+                self._launches.append((r.start, r.name, launch, r.registers_per_thread))

@@ -1,0 +1,133 @@
+"""Compiles one entrant: calls its host function on a stand-in card, and keeps what it launches."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import torch
+from msgspec.structs import replace
+
+from kernellab._check.buffers import Shape
+from kernellab._check.contestant import Contestant
+from kernellab._check.failures import Failure, Refused, failure_of
+from kernellab._frontends.triton.autotune import list_configs
+from kernellab._launch.standin import standing_in
+from kernellab._model.binary import Target
+from kernellab._model.build import is_compile_error
+from kernellab._model.errors import UsageError
+from kernellab._model.places import describe_error
+from kernellab._model.problem import Config
+from kernellab._model.recording import Recording, recording
+from kernellab._model.steps import Announce, Step
+from kernellab._model.task import Task
+from kernellab._workers.jobs import NO_SUBJECT, CaseJob, Event, FollowUp, Update
+from kernellab._workers.lineup import Lineup
+
+_NEEDS_A_DRIVER = re.compile(
+    r"libcuda\.so|no NVIDIA driver|cudaError(InsufficientDriver|NoDevice)|CUDA_ERROR_NO_DEVICE"
+    r"|No CUDA GPUs|not compiled with CUDA|not linked with support for cuda|must be a CUDA tensor"
+    r"|driver version is insufficient|no CUDA-capable device|meta tensor|device type: meta",
+    re.IGNORECASE,
+)
+_for_life = ExitStack()
+_targets: list[Target] = []
+
+
+def become(target: Target) -> None:
+    """From now on this worker stands in for the target. Files may ask for it as they load."""
+    if not _targets:
+        # No library may reach a real card with addresses that are made up.
+        os.environ.update(CUDA_VISIBLE_DEVICES="", TORCHDYNAMO_DISABLE="1")
+        os.environ.pop("TRITON_INTERPRET", None)
+        _for_life.enter_context(standing_in(target))
+        _targets.append(target)
+    assert _targets == [target]
+
+
+@dataclass
+class Builder:
+    job: CaseJob
+    lineup: Lineup
+    announce: Announce
+    emit: Callable[[Event], None]
+
+    def run(self) -> None:
+        [entrant] = self.job.entrants
+        run, self._configs = entrant.run, list[Config]()
+        self.announce(Step("compiling", 0))
+        try:
+            recorded = self._record(run.config)
+            if self._configs:
+                first, *others = _covering(self._configs)
+                for config in others:
+                    other = replace(entrant, run=replace(run, config=config))
+                    self.emit(FollowUp(replace(self.job, subject=NO_SUBJECT, entrants=[other])))
+                run = replace(run, config=first)
+                self.emit(Update(0, replace(entrant, run=run)))
+                self.announce(Step("compiling", 0))
+                recorded = self._record(first)
+            unseen = ", ".join(list(dict.fromkeys(recorded.unseen))[:5])
+            if not recorded.binaries:
+                raise Refused(
+                    f"It only calls torch ({unseen}), which chooses its code on a card. "
+                    "Compile it there."
+                    if unseen
+                    else "It launches no Triton, cuTile or CUDA C++ kernel that can be seen "
+                    "without a card."
+                )
+        except Failure as failure:
+            run = replace(run, verdict=failure.verdict, reason=str(failure))
+            entrant = replace(entrant, run=run, has_unseen=not is_compile_error(run))
+        else:
+            note = f"It also calls torch ({unseen}), whose code only a card shows."
+            entrant = replace(
+                entrant,
+                run=replace(run, verdict="compiled", notes=[note] if unseen else []),
+                binaries=[replace(b, config=b.config or run.config) for b in recorded.binaries],
+                has_unseen=bool(unseen),
+            )
+        self.emit(Update(0, replace(entrant, state="done")))
+
+    def _record(self, config: Config) -> Recording:
+        """With no configuration, autotuners launch nothing and their choices are noted."""
+        job, entry = self.job, self.lineup.entries[self.job.entrants[0].impl]
+        assert job.target
+        task = Task.of(self.lineup.problem, job.case, backward=job.options.backward)
+        contestant = Contestant(0, entry.impl, config, entry.settings, task)
+        variables = {name: str(value) for name, value in (entry.impl.env or {}).items()}
+        types = (*task.drawn, *(task.outputs if contestant.fills else ()))
+        tensors = {type_.name: _hollow(Shape.in_task(task, type_)) for type_ in types}
+        try:
+            with contestant.active(), recording(job.target, variables) as recorded:
+                if config or entry.impl.tune:
+                    contestant.stage(tensors)()
+                else:
+                    self._configs = list_configs(lambda: contestant.stage(tensors)())
+        except (KeyboardInterrupt, UsageError):
+            raise
+        except BaseException as error:
+            if _NEEDS_A_DRIVER.search(str(error)):
+                reason = f"It calls a library that needs a card. {describe_error(error)}"
+                raise Refused(reason) from None
+            raise failure_of(error, job.case) from None
+        return recorded
+
+
+def _hollow(shape: Shape) -> torch.Tensor:
+    elements = (shape.shift + shape.nbytes) // shape.dtype.itemsize
+    storage = torch.empty(elements, dtype=shape.dtype, device="meta")
+    return storage.as_strided(shape.sizes, shape.strides, shape.shift // shape.dtype.itemsize)
+
+
+def _covering(configs: list[Config]) -> Iterator[Config]:
+    """Of the combinations of several autotuners, enough to have each one's every choice."""
+    seen: set[str] = set()
+    for config in configs:
+        choices: dict[str, Config] = {}
+        for name, value in config.items():
+            choices.setdefault(name.rpartition(".")[0], {})[name] = value
+        if fresh := set(map(repr, choices.values())) - seen:
+            seen |= fresh
+            yield config
