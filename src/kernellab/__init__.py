@@ -9,9 +9,13 @@ __version__ = "0.1.0"
 _HOMES = {
     "Problem": "_model.problem",
     "Impl": "_model.problem",
+    "Kernel": "_launch.kernel",
     "check": "_api.measuring",
     "bench": "_api.measuring",
     "tune": "_api.measuring",
+    "compile": "_api.measuring",
+    "Compilation": "_api.compiling",
+    "Binary": "_model.binary",
     "compare": "_api.comparing",
     "Comparison": "_api.comparing",
     "Result": "_api.result",
@@ -29,14 +33,18 @@ __all__ = list(_HOMES)
 if TYPE_CHECKING:
     from kernellab._api.comparing import Comparison as Comparison
     from kernellab._api.comparing import compare as compare
+    from kernellab._api.compiling import Compilation as Compilation
     from kernellab._api.measuring import bench as bench
     from kernellab._api.measuring import check as check
+    from kernellab._api.measuring import compile as compile
     from kernellab._api.measuring import tune as tune
     from kernellab._api.result import Interrupted as Interrupted
     from kernellab._api.result import Result as Result
     from kernellab._api.result import load as load
     from kernellab._check.comparisons import close as close
     from kernellab._check.comparisons import same_choice as same_choice
+    from kernellab._launch.kernel import Kernel as Kernel
+    from kernellab._model.binary import Binary as Binary
     from kernellab._model.errors import Unsupported as Unsupported
     from kernellab._model.errors import UsageError as UsageError
     from kernellab._model.problem import Impl as Impl

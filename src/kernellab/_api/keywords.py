@@ -5,6 +5,8 @@ from typing import Any, Literal, TypedDict, get_args
 
 import msgspec
 
+from kernellab._launch.flags import FLAGS
+from kernellab._model.binary import target_named
 from kernellab._model.cases import Cases, Layout, expand_cases
 from kernellab._model.dtypes import dtype_name
 from kernellab._model.errors import UsageError, suggest
@@ -14,19 +16,33 @@ from kernellab._model.problem import Implementation
 from kernellab._runtimes import device_kind
 
 
-class CheckKeywords(TypedDict, total=False):
+class SubjectKeywords(TypedDict, total=False):
     cases: Cases | None
     dtype: object
     device: object
     backward: bool
     layout: str | Sequence[str]
-    huge: bool
-    sanitize: bool
     tuned: bool
     timeout: float
-    seed: int
     json: StrPath | None
     csv: StrPath | None
+    target: str | int | Sequence[str | int]
+    kernel: str
+    grid: str
+    block: str
+    shared_bytes: str
+    args: str
+
+
+class CompileKeywords(SubjectKeywords, total=False):
+    out: StrPath | None
+
+
+class CheckKeywords(SubjectKeywords, total=False):
+    huge: bool
+    sanitize: bool
+    seed: int
+    compile_only: bool
 
 
 class BenchKeywords(CheckKeywords, total=False):
@@ -60,10 +76,12 @@ def read_options(keywords: dict[str, Any], known: type) -> Options:
             raise UsageError(f"There is no option '{name}'. {suggest(name, names)}")
     fields = Options.__struct_fields__
     given = {k: v for k, v in keywords.items() if k in fields and v is not None}
+    given["launch"] = {k: str(keywords[k]) for k in FLAGS if keywords.get(k) is not None}
     readers: dict[str, Callable[[Any], object]] = {
         "cases": expand_cases,
         "dtype": lambda value: [dtype_name(word) for word in _listed(value)],
         "layout": lambda value: [_choice(w, "layout", get_args(Layout)) for w in _listed(value)],
+        "target": lambda value: list(dict.fromkeys(target_named(w).name for w in _listed(value))),
         "device": lambda value: str(value).strip().lower(),
         "cache": lambda value: _choice(value, "cache state", ("cold", "warm")),
         "timer": lambda value: _choice(value, "timer", ("auto", "events")),

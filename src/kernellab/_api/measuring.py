@@ -1,11 +1,13 @@
-"""check, bench and tune."""
+"""check, bench, tune and compile."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kernellab._api.keywords import BenchKeywords, CheckKeywords, read_options
+from kernellab._api.build_folder import require_usable, write_folder
+from kernellab._api.compiling import Compilation
+from kernellab._api.keywords import BenchKeywords, CheckKeywords, CompileKeywords, read_options
 from kernellab._api.result import Interrupted, Result
 from kernellab._api.session import Session
 from kernellab._model.files import require_writable, write_atomically
@@ -49,6 +51,19 @@ def tune(problem: Problem | str, impl: Given, **options: Unpack[BenchKeywords]) 
     return _run("tune", problem, [impl], dict(options), BenchKeywords)
 
 
+def compile(
+    problem: Problem | str, *impls: Several, **options: Unpack[CompileKeywords]
+) -> Compilation:
+    """What code comes out? It needs no GPU. With no `cases`, it takes the problem's last.
+
+    It takes the arguments of `check`, and `target`, such as "sm_80,sm_100", and `out`, a folder
+    for every stage of every binary.
+    """
+    result = _run("compile", problem, impls, dict(options), CompileKeywords)
+    assert isinstance(result, Compilation)
+    return result
+
+
 def _run(
     command: Command,
     problem: object,
@@ -61,8 +76,12 @@ def _run(
     files = [(keywords[name], encode) for name, encode in writers.items() if keywords.get(name)]
     for path, _ in files:
         require_writable(path)
+    if out := keywords.get("out"):
+        require_usable(out)
 
     def save(result: Result) -> Result:
+        if out and isinstance(result, Compilation):
+            write_folder(out, result.builds, result.environment)
         for path, encode in files:
             write_atomically(path, encode(result))
         return result

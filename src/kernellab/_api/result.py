@@ -23,6 +23,7 @@ class _File(msgspec.Struct):
     environment: dict[str, str | None]
     runs: list[Run]
     interrupted: bool = False
+    compile_only: bool = False
 
 
 class _Version(msgspec.Struct):
@@ -37,16 +38,18 @@ class Result:
         runs: One for each implementation at each case.
         environment: The versions that it ran with.
         interrupted: Whether it holds only what was finished before Ctrl-C.
+        compile_only: Whether compiling was all that was asked for.
     """
 
     runs: list[Run]
     environment: dict[str, str | None] = field(default_factory=dict)
     interrupted: bool = False
+    compile_only: bool = False
 
     @property
     def status(self) -> int:
         """The command's exit status: 0, 1 or 3, or 130 if it was interrupted."""
-        return 130 if self.interrupted else exit_status(self.runs)
+        return 130 if self.interrupted else exit_status(self.runs, self.compile_only)
 
     @property
     def ok(self) -> bool:
@@ -63,7 +66,7 @@ class Result:
         write_atomically(path, self._as_csv() if is_csv else self._as_json())
 
     def _as_json(self) -> bytes:
-        stored = _File(SCHEMA, self.environment, self.runs, self.interrupted)
+        stored = _File(SCHEMA, self.environment, self.runs, self.interrupted, self.compile_only)
         return msgspec.json.encode(stored) + b"\n"
 
     def _as_csv(self) -> bytes:
@@ -107,4 +110,4 @@ def load(path: StrPath) -> Result:
         raise UsageError(
             f"{path} is not a whole kernellab result: {error}. Write it again with --json."
         ) from None
-    return Result(stored.runs, stored.environment, stored.interrupted)
+    return Result(stored.runs, stored.environment, stored.interrupted, stored.compile_only)

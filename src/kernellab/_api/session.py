@@ -7,8 +7,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from kernellab._api import compiling
+from kernellab._api.fallback import compile_the_rest
 from kernellab._api.result import Interrupted, Result
 from kernellab._bench.winners import save_winner
+from kernellab._launch.flags import names_a_kernel
+from kernellab._model.cases import Case
 from kernellab._model.errors import UsageError
 from kernellab._model.options import Options
 from kernellab._model.run import Run
@@ -33,6 +37,7 @@ class Session:
             )
         self._command, self._options = command, options
         self._entrants: list[list[Entrant]] = []
+        self._cases: list[Case] = []
         self._environment: dict[str, str | None] = {}
         self._in_process: str | None = None
 
@@ -40,26 +45,45 @@ class Session:
         problem, baseline, *impls = map(_path_as_text, (problem, baseline, *impls))
         subject = Subject(_name(problem), [_name(impl) for impl in impls], _name(baseline))
         kind = device_kind(self._options.device) if self._options.device else "auto"
+        if self._options.launch and not any(map(names_a_kernel, (*impls, baseline))):
+            flag = next(iter(self._options.launch)).replace("_", "-")
+            raise UsageError(f"--{flag} is for a kernel in a file. Name one, such as add.cu.")
         try:
             if all(isinstance(given, str) for given in (problem, *impls, baseline or "")):
-                self._see_through(subject, partial(LocalWorker, kind))
-                return self._result()
+                return self._in_workers(subject, kind)
             from kernellab._check.settings import TorchSettings
 
             parcel = Parcel(problem, list(impls), baseline, TorchSettings.current())
             try:
-                self._see_through(
-                    replace(subject, pickled=pack(parcel)), partial(LocalWorker, kind)
-                )
+                return self._in_workers(replace(subject, pickled=pack(parcel)), kind)
             except NotPortable as why:
+                if self._only_compiles():
+                    raise UsageError(
+                        f"Compiling needs a worker, and this cannot be sent to one ({why}). "
+                        "Name it as 'file.py:name'."
+                    ) from None
                 self._in_process = (
                     "It ran in the calling process, with no time limit and no unmapped pages, "
                     f"since it cannot be sent to a worker ({why}). Name it as 'file.py:name'."
                 )
                 self._see_through(subject, partial(InProcess, parcel))
             return self._result()
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
+            if self._only_compiles() and isinstance(interrupt, Interrupted):
+                raise
             raise Interrupted(self._result(interrupted=True)) from None
+
+    def _only_compiles(self) -> bool:
+        return self._command == "compile" or self._options.compile_only
+
+    def _in_workers(self, subject: Subject, kind: str) -> Result:
+        if self._only_compiles():
+            return compiling.build(compiling.plan(subject, self._options))
+        self._see_through(subject, partial(LocalWorker, kind))
+        if self._command != "tune":
+            done = list(zip(self._cases, self._entrants, strict=True))
+            compile_the_rest(subject, self._options, done)
+        return self._result()
 
     def _see_through(self, subject: Subject, new_worker: Callable[[], Worker]) -> None:
         with progress_bar() as progress, Supervisor(new_worker) as supervisor:
@@ -75,6 +99,7 @@ class Session:
                 )
                 if self._options.sanitize:
                     job = sanitized(job)
+                self._cases.append(job.case)
                 self._entrants.append(list(job.entrants))
                 follow_ups = []
                 if job.action == "tune" and not self._in_process:

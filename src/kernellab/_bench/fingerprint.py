@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from kernellab._frontends.cutile.pickling import tile_function, tile_hints
 from kernellab._frontends.triton.autotune import describe
 from kernellab._frontends.triton.pickling import kernel_function
+from kernellab._launch.kernel import Kernel
 from kernellab._model.places import is_users_file
 from kernellab._model.problem import Impl, plain_config
 
@@ -48,6 +50,10 @@ def _reach(obj: Any, home: str) -> Iterator[tuple[object, tuple[str, ...]]]:
     elif inner := kernel_function(obj):
         yield repr([describe(config) for config in getattr(obj, "configs", ())]), ()
         yield inner, ()
+    elif inner := tile_function(obj):
+        yield (inner, repr(tile_hints(obj))), ()
+    elif isinstance(obj, Kernel):
+        yield (repr(obj), obj.path), ()
     elif isinstance(obj, functools.partial):
         yield (obj.func, obj.args, tuple(obj.keywords.items())), ()
     elif isinstance(obj, types.MethodType):

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from kernellab._check.tensors import Tensors
+from kernellab._launch.kernel import Kernel
 from kernellab._model.errors import UsageError
 from kernellab._model.problem import Impl
 from kernellab._model.signature import Signature
@@ -35,6 +36,8 @@ def convention_of(impl: Impl, signature: Signature) -> Convention:
     inputs = [p.name for p in signature.inputs]
     outputs = [p.name for p in signature.outputs]
     tuned = {name for config in impl.configs() for name in config}
+    if isinstance(impl.fn, Kernel):
+        return Convention((), (*inputs, *outputs, *signature.axes), True, tuple(tuned))
     try:
         target = impl.fn.forward if isinstance(impl.fn, torch.nn.Module) else impl.fn
         parameters = list(inspect.signature(target).parameters.values())

@@ -15,6 +15,7 @@ from kernellab._check.inputs import mismatch_of
 from kernellab._check.settings import TorchSettings
 from kernellab._check.tensors import Tensors
 from kernellab._frontends.triton.autotune import Forcing
+from kernellab._frontends.triton.environment import builds_of_its_own
 from kernellab._frontends.triton.pretence import cpu_as_cuda
 from kernellab._model.problem import Config, Impl, plain_config
 from kernellab._model.task import Task
@@ -55,6 +56,7 @@ class Contestant:
             if self.impl.env:
                 variables = {name: str(value) for name, value in self.impl.env.items()}
                 stack.enter_context(mock.patch.dict(os.environ, variables))
+                stack.enter_context(builds_of_its_own(variables))
             if self._forcing:
                 stack.enter_context(self._forcing.applied())
             if self.needs_pretence:
@@ -95,7 +97,7 @@ class Contestant:
         return [value.detach() for value in values]
 
     def _bound(self, tensors: Tensors) -> Callable[[], object]:
-        args, kwargs = self._convention.arguments({**self.task.scalars, **tensors})
+        args, kwargs = self._convention.arguments({**self.task.case.values, **tensors})
         return partial(self.impl.fn, *args, **kwargs, **self._keywords)
 
     def _outputs(self, returned: object) -> list[Any]:

@@ -3,9 +3,12 @@
 import re
 from typing import ClassVar
 
+from kernellab._frontends.cutile import MISSING_CUTILE
+from kernellab._model.build import DOES_NOT_COMPILE
 from kernellab._model.cases import Case
 from kernellab._model.errors import Unsupported
 from kernellab._model.places import describe_error, users_frame
+from kernellab._model.recording import CompileError
 from kernellab._model.run import Verdict
 
 _REFUSAL = re.compile(
@@ -53,6 +56,10 @@ def failure_of(error: BaseException, case: Case) -> Failure:
         return error
     if isinstance(error, Unsupported):
         return Refused(str(error))
+    if isinstance(error, CompileError):
+        return Crashed(f"{DOES_NOT_COMPILE} {error}")
+    if isinstance(error, ModuleNotFoundError) and error.name == "cuda.tile":
+        return Refused(MISSING_CUTILE)
     text = describe_error(error)
     if type(error).__name__ in _BEYOND_THE_CARD or _OTHER_CARD.search(str(error)):
         return Refused(text)

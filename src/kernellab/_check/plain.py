@@ -1,5 +1,7 @@
 """One call on ordinary tensors, with nothing judged: to compile, or for another tool to watch."""
 
+from collections.abc import Callable
+
 import torch
 
 from kernellab._check.buffers import Shape
@@ -11,7 +13,13 @@ from kernellab._model.errors import UsageError
 from kernellab._runtimes.protocols import Runtime
 
 
-def call_plainly(contestant: Contestant, runtime: Runtime, seed: int = 0) -> None:
+def call_plainly(
+    contestant: Contestant,
+    runtime: Runtime,
+    seed: int = 0,
+    through: Callable[[Callable[[], object]], object] = lambda call: call(),
+) -> None:
+    """`through` makes the call itself, once the inputs are in place."""
     task = contestant.task
     values = draw(task, NORMAL, seed, runtime.device)
     tensors = {}
@@ -24,7 +32,7 @@ def call_plainly(contestant: Contestant, runtime: Runtime, seed: int = 0) -> Non
         )
     try:
         with contestant.active(), interpreting(task.largest_numel):
-            contestant.stage(tensors)()
+            through(contestant.stage(tensors))
         runtime.synchronize()
     except (KeyboardInterrupt, UsageError):
         raise

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import kernellab
-from kernellab._cli import compare, doctor, measure
+from kernellab._cli import compare, compile, doctor, measure
 from kernellab._cli.command import Command
 from kernellab._model.errors import UsageError, suggest
 
@@ -18,6 +18,7 @@ COMMANDS: dict[str, Command] = {
     "bench": measure.BENCH,
     "tune": measure.TUNE,
     "compare": compare.COMPARE,
+    "compile": compile.COMPILE,
     "doctor": doctor.DOCTOR,
 }
 

@@ -4,10 +4,11 @@ import argparse
 from functools import partial
 
 import kernellab as kl
+from kernellab._cli import launching
 from kernellab._cli.command import Command, show
 
 
-def _add_checking(parser: argparse.ArgumentParser) -> None:
+def add_subject(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("problem", metavar="PROBLEM", help="a bundled name, such as gemm, or file.py:name")
     add("impls", metavar="IMPL", nargs="*", help="a name that the problem has, or file.py:name")
@@ -27,13 +28,26 @@ def _add_checking(parser: argparse.ArgumentParser) -> None:
         metavar="LAYOUTS",
         help="of the inputs: contiguous, padded, strided, misaligned",
     )
-    add("--huge", action="store_true", help="add a case of more than 2**31 elements")
-    add("--sanitize", action="store_true", help="also run under compute-sanitizer")
     add("--no-tuned", dest="tuned", action="store_false", help="ignore the winners of `tune`")
     add("--timeout", type=float, metavar="SECONDS", help="for one call, compiling included (120)")
-    add("--seed", type=int, help="of the inputs and the shuffling (0)")
     add("--json", metavar="FILE", help="write the result, with its raw samples")
     add("--csv", metavar="FILE", help="write one row for each run")
+    add(
+        "--target",
+        action="append",
+        metavar="TARGETS",
+        help="to compile for, such as sm_80,sm_100,gfx942 (this machine's card, or else sm_90)",
+    )
+    launching.add_flags(parser)
+
+
+def _add_checking(parser: argparse.ArgumentParser) -> None:
+    add_subject(parser)
+    add = parser.add_argument
+    add("--huge", action="store_true", help="add a case of more than 2**31 elements")
+    add("--sanitize", action="store_true", help="also run under compute-sanitizer")
+    add("--seed", type=int, help="of the inputs and the shuffling (0)")
+    add("--compile-only", action="store_true", help="build it and run nothing; needs no GPU")
 
 
 def _add_timing(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +64,7 @@ def _add_timing(parser: argparse.ArgumentParser) -> None:
     add("--timer", metavar="auto|events", help="events leaves CUPTI to another profiler (auto)")
 
 
-def _run(name: str, parsed: argparse.Namespace) -> int:
+def run(name: str, parsed: argparse.Namespace) -> int:
     options = vars(parsed)
     problem, impls = options.pop("problem"), options.pop("impls")
     try:
@@ -65,17 +79,17 @@ CHECK = Command(
     "Is it right?",
     "kernellab check gemm mine.py:matmul --layout contiguous,strided",
     _add_checking,
-    partial(_run, "check"),
+    partial(run, "check"),
 )
 BENCH = Command(
     "Checks, then: how fast, against the baseline and the card's limit?",
     'kernellab bench gemm mine.py:matmul --case "m=n=k=1024,4096" --json result.json',
     _add_timing,
-    partial(_run, "bench"),
+    partial(run, "bench"),
 )
 TUNE = Command(
     "Which right configuration is fastest?",
     'kernellab tune gemm triton --case "m=n=k=2048"',
     _add_timing,
-    partial(_run, "tune"),
+    partial(run, "tune"),
 )

@@ -22,6 +22,10 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     sanitize: bool = False
     timeout: float = 120.0
     seed: int = 0
+    compile_only: bool = False
+    target: list[str] = field(default_factory=list)
+    launch: dict[str, str] = field(default_factory=dict)
+    """The flags for a kernel that is named by its file."""
 
     cache: Literal["cold", "warm"] = "cold"
     timer: Literal["auto", "events"] = "auto"

@@ -111,10 +111,11 @@ def config_text(config: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in config.items())
 
 
-def exit_status(runs: list[Run]) -> int:
+def exit_status(runs: list[Run], compile_only: bool = False) -> int:
     """0 if all that ran holds, 1 if something failed, 3 if what was asked for never ran."""
     if any(run.verdict in FAILURES for run in runs):
         return 1
-    ran = {(run.problem, run.impl) for run in runs if run.verdict == "right"}
+    asked = "compiled" if compile_only else "right"
+    ran = {(run.problem, run.impl) for run in runs if run.verdict == asked}
     named = {(run.problem, run.impl) for run in runs if run.named}
     return 0 if ran and named <= ran else 3

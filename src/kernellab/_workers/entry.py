@@ -7,6 +7,7 @@ from kernellab._model.errors import UsageError
 from kernellab._model.steps import Announce, Step
 from kernellab._runtimes import default_device, open_runtime
 from kernellab._runtimes.protocols import Runtime, TimerLost
+from kernellab._workers.build_entry import execute_build, is_build
 from kernellab._workers.jobs import Ended, Event, Job, PlanJob, Subject
 from kernellab._workers.lineup import Lineup, load_lineup
 from kernellab._workers.parcel import NotPortable, Parcel, unpack
@@ -27,13 +28,10 @@ class Executor:
 
     def execute(self, job: Job, emit: Callable[[Event], None]) -> None:
         try:
-            runtime, lineup = self.prepare(job)
-            self._announce(Step("preparing the case"))
-            if isinstance(job, PlanJob):
-                emit(Planner(job, lineup, runtime, self._announce).plan())
+            if is_build(job):
+                execute_build(job, lambda: self._load(job), self._announce, emit)
             else:
-                isolated = self._parcel is None
-                CaseRunner(job, lineup, runtime, self._announce, emit, isolated).run()
+                self._measure(job, emit)
         except UsageError as error:
             emit(Ended("bad", str(error)))
         except NotPortable as error:
@@ -46,13 +44,26 @@ class Executor:
             gc.collect()  # The next case needs the memory that this one's trials hold.
             emit(Ended("done"))
 
+    def _measure(self, job: Job, emit: Callable[[Event], None]) -> None:
+        runtime, lineup = self.prepare(job)
+        self._announce(Step("preparing the case"))
+        if isinstance(job, PlanJob):
+            emit(Planner(job, lineup, runtime, self._announce).plan())
+        else:
+            isolated = self._parcel is None
+            CaseRunner(job, lineup, runtime, self._announce, emit, isolated).run()
+
     def prepare(self, job: Job) -> tuple[Runtime, Lineup]:
         if self._runtime is None:
             self._announce(Step("opening the device"))
             self._runtime = open_runtime(job.options.device or default_device())
+        return self._runtime, self._load(job)
+
+    def _load(self, job: Job) -> Lineup:
         if self._loaded is None or self._loaded[0] != job.subject:
             self._announce(Step("loading the problem"))
             pickled = job.subject.pickled
             parcel = self._parcel or (unpack(pickled) if pickled else None)
-            self._loaded = job.subject, load_lineup(job.subject, parcel, self._announce)
-        return self._runtime, self._loaded[1]
+            lineup = load_lineup(job.subject, parcel, self._announce, job.options.launch)
+            self._loaded = job.subject, lineup
+        return self._loaded[1]

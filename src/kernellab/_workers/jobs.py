@@ -2,14 +2,18 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from kernellab._model.binary import Binary, Target
 from kernellab._model.card import Card
 from kernellab._model.cases import Case
 from kernellab._model.options import Options
 from kernellab._model.run import Run
 
-Command = Literal["check", "bench", "tune"]
+Command = Literal["check", "bench", "tune", "compile"]
+
+STANDIN = "standin"
+"""The kind of worker that compiles: it has neither a card nor Triton's interpreter."""
 
 
 class Subject(Struct, frozen=True):
@@ -32,6 +36,7 @@ class Entrant(Struct, frozen=True):
         baseline: Its rank as a baseline. The first that is right serves.
         in_reserve: It runs only if no baseline ranked before it can.
         winner_key: Where its configuration is kept if it wins a tuning.
+        has_unseen: It may launch more than `binaries`, which only a card would show.
     """
 
     impl: int
@@ -40,6 +45,8 @@ class Entrant(Struct, frozen=True):
     baseline: int | None = None
     in_reserve: bool = False
     winner_key: str | None = None
+    binaries: list[Binary] = field(default_factory=list)
+    has_unseen: bool = False
 
 
 class PlanJob(Struct, frozen=True, tag=True):
@@ -54,14 +61,15 @@ class CaseJob(Struct, frozen=True, tag=True):
     """All the contestants of one case.
 
     "warm" only calls them once, to fill compilers' caches. "screen" is the check of a tuning,
-    which a later "tune" goes on from.
+    which a later "tune" goes on from. "watch" takes the binaries that a real call launches.
     """
 
-    action: Command | Literal["warm", "screen"]
+    action: Command | Literal["warm", "screen", "watch"]
     subject: Subject
     options: Options
     case: Case
     entrants: list[Entrant]
+    target: Target | None = None
 
 
 Job = PlanJob | CaseJob

@@ -7,6 +7,7 @@ from pathlib import Path
 from kernellab._check.calling import convention_of
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
 from kernellab._frontends.triton.pickling import kernel_function
+from kernellab._launch.flags import kernel_of, names_a_kernel
 from kernellab._model.card import CARD_VARIABLES
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.formula import Formula
@@ -47,10 +48,12 @@ def bundled_problems() -> list[str]:
     return sorted(path.parent.name for path in _BUNDLED.glob("*/__init__.py"))
 
 
-def load_lineup(subject: Subject, parcel: Parcel | None, announce: Announce) -> Lineup:
+def load_lineup(
+    subject: Subject, parcel: Parcel | None, announce: Announce, launch: dict[str, str]
+) -> Lineup:
     settings = parcel.settings if parcel else TorchSettings()
     with settings.applied():
-        return _Loader(Importer(announce), settings).load(subject, parcel)
+        return _Loader(Importer(announce), settings, launch).load(subject, parcel)
 
 
 def _is_file_reference(text: str) -> bool:
@@ -58,8 +61,8 @@ def _is_file_reference(text: str) -> bool:
 
 
 class _Loader:
-    def __init__(self, importer: Importer, settings: TorchSettings) -> None:
-        self._importer = importer
+    def __init__(self, importer: Importer, settings: TorchSettings, launch: dict[str, str]) -> None:
+        self._importer, self._launch = importer, launch
         self._settings = self._problem_settings = settings
         self._entries: list[tuple[object, Entry]] = []
 
@@ -124,6 +127,8 @@ class _Loader:
         elif given == "reference":
             found = Impl(self._problem.reference, name="reference", outputs="returned")
             settings = FULL_PRECISION
+        elif isinstance(given, str) and names_a_kernel(given):
+            found, name = kernel_of(given, self._launch), given
         elif isinstance(given, str) and _is_file_reference(given):
             found, settings = self._importer.find(given)
             name = found.name if isinstance(found, Impl) and found.name else given

@@ -94,6 +94,12 @@ class LocalWorker:
             self._events.close()
             os.close(self._output)
 
+    def interrupt(self) -> None:
+        """Ends it from another thread than the one that waits for it."""
+        if (pid := self._pid) is not None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
     def _reap(self) -> int:
         pid, self._pid = self._pid, None
         return 0 if pid is None else self._nursery.reap(pid)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
+from kernellab._frontends.cutile.pickling import reduce_tile_kernel, tile_function
 from kernellab._frontends.triton.pickling import kernel_function, reduce_kernel
 from kernellab._model.places import is_users_file
 
@@ -45,11 +46,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return importlib.import_module, (obj.__name__,)
         if type(obj).__name__ == "pybind11_type" and (name := _exported_name(obj)):
             return pkgutil.resolve_name, (f"{obj.__module__}:{name}",)
-        if fn := kernel_function(obj):
+        if fn := kernel_function(obj) or tile_function(obj):
             # Triton reads a kernel's source, and a notebook's cell is in no file.
             filename = fn.__code__.co_filename
             self.sources[filename] = linecache.getlines(filename, fn.__globals__)
-        return reduce_kernel(obj) or super().reducer_override(obj)
+        return reduce_kernel(obj) or reduce_tile_kernel(obj) or super().reducer_override(obj)
 
 
 def _exported_name(cls: type) -> str | None:

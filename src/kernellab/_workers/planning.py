@@ -15,6 +15,7 @@ from kernellab._check.contestant import Contestant
 from kernellab._check.failures import Failure
 from kernellab._check.plain import call_plainly
 from kernellab._frontends.triton.autotune import list_configs
+from kernellab._launch.flags import as_words, names_a_kernel
 from kernellab._model.cases import Case
 from kernellab._model.errors import UsageError
 from kernellab._model.problem import MAX_CONFIGS, Config, plain_config
@@ -172,6 +173,7 @@ class Planner:
                 command,
                 *map(shlex.quote, (self._lineup.argument, entry.argument)),
             ]
+            words += as_words(options.launch) if names_a_kernel(entry.argument) else []
             words += [f'--case "{case}"'] if case.values else []
             words += [f"--{k}" if v is True else f"--{k} {v}" for k, v in given.items()]
             return " ".join([*words, f"--seed {options.seed}"])

@@ -19,7 +19,7 @@ from kernellab._frontends.triton import interpreter
 from kernellab._model.steps import Step
 from kernellab._runtimes import RUNTIMES, default_device
 from kernellab._workers.entry import Executor
-from kernellab._workers.jobs import Job
+from kernellab._workers.jobs import STANDIN, Job
 from kernellab._workers.nursery import IN_WORKER, Surroundings
 from kernellab._workers.pulse import Pulse
 
@@ -53,12 +53,14 @@ def serve(descriptor: int, kind: str) -> NoReturn:
 
 
 def _preload(kind: str) -> None:
-    if kind != "cuda" or os.environ.get("TRITON_INTERPRET") == "1":
+    if kind == STANDIN:
+        os.environ.pop("TRITON_INTERPRET", None)
+    elif kind != "cuda" or os.environ.get("TRITON_INTERPRET") == "1":
         interpreter.switch_on()
-    for module in (RUNTIMES[kind], "triton"):
+    for module in (RUNTIMES.get(kind, "torch"), "triton"):
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
-    if kind == "cuda":
+    if kind in ("cuda", STANDIN):
         with contextlib.suppress(ImportError, AttributeError):
             # Triton hashes its own compiler before its first kernel.
             importlib.import_module("triton.runtime.cache").triton_key()
