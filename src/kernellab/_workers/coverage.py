@@ -13,6 +13,7 @@ from kernellab._model.task import Task
 
 _CPU_FLOPS = 1e8
 _MEANT_FOR_A_CARD_FLOPS = 1e10
+_F16_SLOWNESS = 16  # Most processors have no arithmetic for it.
 
 
 def stated_cases(problem: Problem, options: Options, card: Card) -> list[Case]:
@@ -40,7 +41,8 @@ def stated_cases(problem: Problem, options: Options, card: Card) -> list[Case]:
 def is_meant_for_a_card(task: Task, options: Options, card: Card) -> bool:
     """It would take minutes on the CPU, which serves only because there is no card."""
     fell_back = card.kind == "cpu" and options.device is None
-    return fell_back and (task.flops or 0) > _MEANT_FOR_A_CARD_FLOPS
+    slowness = _F16_SLOWNESS if any(t.dtype.name == "f16" for t in task.inputs) else 1
+    return fell_back and slowness * (task.flops or 0) > _MEANT_FOR_A_CARD_FLOPS
 
 
 def awkward_cases(
