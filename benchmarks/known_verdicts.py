@@ -90,6 +90,11 @@ def rotate(x, cos, sin, sign=1):
     return torch.cat([low * cos - sign * high * sin, high * cos + sign * low * sin], -1)
 
 
+def wave(x, rate):
+    rows, columns = (torch.arange(n, device=x.device) for n in x.shape)
+    return x * (rows[:, None] * rate(columns / len(columns))).cos()
+
+
 def quantise(x, scale, rounding=torch.round, top=127):
     return rounding(x / scale).clamp(-top, top).to(torch.int8)
 
@@ -223,6 +228,24 @@ def groups():
             {"n": 10_000},
             right={"by erf": lambda x: x / 2 * (1 + torch.erf(x / math.sqrt(2)))},
             wrong={"by tanh": lambda x: F.gelu(x, approximate="tanh")},
+        ),
+        "f16 gelu": Group(
+            P(F.gelu, "x:f16[n] -> f16[n]"),
+            {"n": 10_000},
+            right={"by tanh": lambda x: F.gelu(x, approximate="tanh")},
+            wrong={"by sigmoid": lambda x: x * torch.sigmoid(1.702 * x)},
+        ),
+        "positions": Group(
+            P(lambda x: wave(x, lambda i: 1e4**-i), "x:f32[s,d] -> f32[s,d]"),
+            {"s": 3000, "d": 16},
+            right={"by exp": lambda x: wave(x, lambda i: torch.exp(-math.log(1e4) * i))},
+            wrong={"rates in f16": lambda x: wave(x, lambda i: (1e4**-i).half().float())},
+        ),
+        "top 4": Group(
+            P(lambda x: x.topk(4).indices, "x:bf16[m,n] -> i64[m,4]"),
+            {"m": 100, "n": 999},
+            right={"by sorting": lambda x: x.argsort(descending=True, stable=True)[:, :4]},
+            wrong={"rising": lambda x: x.topk(4).indices.flip(-1)},
         ),
         "gelu of one": Group(
             P(F.gelu, "x:f32[n] -> f32[n]"),

@@ -208,9 +208,9 @@ def with_itself(runtime, trials):
 
 
 def winner(runtime, trials):
-    bench = Bench(runtime, ADD, 2**20, [filling(ADD)] * 51, rounds=12)
+    bench = Bench(runtime, ADD, 2**20, [filling(ADD)] * 51, rounds=10)
     blank = kl.Run(problem="add", case={}, impl="add", verdict="right")
-    baseline, count, held, naive = bench.keys[0], trials // 5, 0, 0
+    baseline, count, held, naive = bench.keys[0], trials // 8, 0, 0
     for _ in range(count):
         runs = bench.contest.bench(dict.fromkeys(bench.keys, blank), baseline).values()
         best = next(run.speedup for run in runs if run.best)

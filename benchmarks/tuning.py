@@ -68,7 +68,7 @@ def main():
             str(index): lambda a, b, c=config: launch(pointer_kernel, a, b, **c.all_kwargs())
             for index, config in enumerate(CONFIGS)
         }
-        runs = kl.bench("gemm", impls, cases=CASE, rounds=40).runs
+        runs = kl.bench("gemm", impls, cases=CASE, rounds=20).runs
     speedups = [run.speedup.value if run.speedup else 0 for run in runs[: len(CONFIGS)]]
     our_pick = next(i for i, c in enumerate(CONFIGS) if pick.items() <= c.all_kwargs().items())
     print(f"{runs[0].device}, {os.cpu_count()} cores, {len(CONFIGS)} configurations, {CASE}")

@@ -128,11 +128,17 @@ class ExpectedFloats:
 
 
 class ExpectedIntegers:
-    """Exact, but for elements that a slight change of the floating-point inputs would change."""
+    """Exact, but for elements that a slight change of the floating-point inputs would change.
 
-    def __init__(self, relative: float, truth: torch.Tensor, own: torch.Tensor | None) -> None:
+    `longest_axis` is that of the inputs. If the results could be indices along it, one that jumps
+    is part of a tie, whose other members no number of shakes would all bring up.
+    """
+
+    def __init__(
+        self, relative: float, truth: torch.Tensor, own: torch.Tensor, longest_axis: int
+    ) -> None:
         self.relative, self.truth = relative, truth
-        self._own = truth if own is None else own
+        self._own, self._longest_axis = own, longest_axis
         self._moved: torch.Tensor | None = None
 
     def add_shaken(self, shaken: torch.Tensor) -> None:
@@ -148,7 +154,12 @@ class ExpectedIntegers:
         if self._moved is not None:
             near = (values - self.truth.long()).abs_() <= _JUMP * self._moved
             allowed |= near & (self._moved > 0)
+            if got.itemsize >= 4 and self._could_index(self.truth).all():
+                allowed |= (self._moved > 1) & self._could_index(values)
         return None if allowed.all() else ~allowed
+
+    def _could_index(self, values: torch.Tensor) -> torch.Tensor:
+        return (values >= 0) & (values < self._longest_axis)
 
     def extent(self) -> tuple[float, float, float] | None:
         return (self.truth.min().item(), self.truth.max().item(), 0) if self.truth.numel() else None

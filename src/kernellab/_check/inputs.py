@@ -58,9 +58,8 @@ def families(task: Task) -> list[Family]:
         Family("small", scale=small),
         Family("spiky", "spiky", peaks),
         Family("heavy-ended", "edges", peaks),
+        Family("heavy-ended", "edges", peaks, axis=-2),
     ]
-    if any(len(t.shape) > 1 for t in task.inputs):
-        scaled.append(Family("heavy-ended (by rows)", "edges", peaks, axis=-2))
     if len(free) == 1 and not task.backward:
         return [*unit, *scaled, Family("large negative", "offset", LARGE)]
     for turn in range(min(len(free), _MOST_LOPSIDED) if len(free) > 1 else 0):

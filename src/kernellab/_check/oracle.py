@@ -18,7 +18,7 @@ from kernellab._check.inputs import (
     mismatch_of,
     seed_torch,
 )
-from kernellab._check.reference import Reference
+from kernellab._check.reference import Reference, Shake
 from kernellab._check.roundings import relative_error
 from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._check.trial import Trial
@@ -224,7 +224,7 @@ class Oracle:
             elif type_.dtype.is_float:
                 expected.append(ExpectedFloats(type_, relative, truth, value))
             else:
-                expected.append(ExpectedIntegers(relative, truth, value))
+                expected.append(ExpectedIntegers(relative, truth, value, task.longest_axis))
             if wide and not self._extents and _disagree(truth, value):
                 raise _Unusable("it computes something else")
         return expected
@@ -251,7 +251,7 @@ class Oracle:
                 shaken[type_.name] = moved
         self._announce(Step("running the reference"))
         try:
-            results = self._reference(shaken, seed, truth.wide, partial(_round_off, size, turn))
+            results = self._reference(shaken, seed, truth.wide, Shake(size, turn))
         except torch.OutOfMemoryError:
             raise
         except Exception:  # The shake broke a property that the problem's own inputs have.
@@ -284,7 +284,12 @@ class Oracle:
                 continue
             few = expected.type.numel < _FEW_ELEMENTS and self.task.largest_numel < _FEW_ELEMENTS**2
             working = min(expected.type.dtype.rounding, DTYPES["f32"].rounding)
-            weights = [(NORMAL, 2 * _CANCELLATION_ROUNDINGS * working / expected.relative)]
+            weight = 2 * _CANCELLATION_ROUNDINGS * working / expected.relative
+            # A few values near 1 among small ones may each err as they would among their like.
+            is_sparse = trial.family.kind in ("spiky", "edges")
+            if is_sparse and expected.type.numel >= self.task.largest_numel:
+                weight = max(weight, 0.5 * (self.task.contracted_length == 1))
+            weights = [(NORMAL, weight)]
             for family, weight in [*weights, *([(trial.family, 1.0)] if few else [])]:
                 movements = []
                 for turn in range(_POOLED_DRAWS if few else 1):
@@ -308,17 +313,6 @@ class Oracle:
                 if not extent or max(-extent[0], extent[1]) > torch.finfo(dtype).max / _HEADROOM:
                     return True
         return False
-
-
-def _round_off(size: float, turn: int, saved: torch.Tensor) -> torch.Tensor:
-    """A kernel may round or recompute what it saves, so terms that should cancel no longer do.
-
-    As in real rounding, the error follows from the value, and equal values stay equal.
-    """
-    if not saved.is_floating_point():
-        return saved
-    noise = torch.sin(saved.detach().double().frexp().mantissa * 2**20 + 2 * turn + 1)
-    return (saved.detach() * (1 + size * noise.nan_to_num(0))).to(saved.dtype)
 
 
 def _disagree(truth: torch.Tensor, own: torch.Tensor) -> bool:

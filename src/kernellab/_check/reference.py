@@ -1,8 +1,7 @@
 """Running the reference: as it is, and with every floating-point value widened."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -18,13 +17,36 @@ from kernellab._model.errors import UsageError
 from kernellab._model.problem import Impl
 from kernellab._model.task import Task
 
-Shake = Callable[[torch.Tensor], torch.Tensor]
-
 _CASTS = {
     torch.Tensor.float: torch.float32,
     torch.Tensor.half: torch.float16,
     torch.Tensor.bfloat16: torch.bfloat16,
 }
+_PERIODIC = {torch.sin, torch.cos, torch.polar, torch.Tensor.sin, torch.Tensor.cos}
+_ANGLE_ERROR = 8 * 2.0**-24
+
+
+@dataclass(frozen=True)
+class Shake:
+    """Rounding errors inside the reference, which shaking its inputs would not bring out.
+
+    As in real rounding, an error follows from the value, so equal values stay equal.
+    """
+
+    size: float
+    turn: int
+
+    def saved(self, value: torch.Tensor) -> torch.Tensor:
+        """A backward pass may round or recompute these, so terms no longer quite cancel."""
+        return self._moved(value.detach(), self.size) if value.is_floating_point() else value
+
+    def angle(self, value: torch.Tensor) -> torch.Tensor:
+        """Angles made from positions are large, and no input moves them."""
+        return self._moved(value, min(self.size, _ANGLE_ERROR))
+
+    def _moved(self, value: torch.Tensor, size: float) -> torch.Tensor:
+        noise = torch.sin(value.detach().double().frexp().mantissa * 2**20 + 2 * self.turn + 1)
+        return (value * (1 + size * noise.nan_to_num(0))).to(value.dtype)
 
 
 class _Widened(TorchFunctionMode):
@@ -34,8 +56,9 @@ class _Widened(TorchFunctionMode):
     as in a fake quantiser, so it still rounds.
     """
 
-    def __init__(self, wide: torch.dtype, working: set[torch.dtype]) -> None:
+    def __init__(self, wide: torch.dtype, working: set[torch.dtype], shake: Shake | None) -> None:
         super().__init__()
+        self._shake = shake
         self._wide, self._working = wide, {*working, torch.float32, torch.float64}
 
     def __torch_function__(
@@ -55,6 +78,8 @@ class _Widened(TorchFunctionMode):
         in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
         kept = args[:1] if in_place else ()
         rest, kwargs = tree_map(self._widen, (args[len(kept) :], kwargs))
+        if self._shake and func in _PERIODIC and rest and rest[-1].is_floating_point():
+            rest = (*rest[:-1], self._shake.angle(rest[-1]))
         return func(*kept, *rest, **kwargs)
 
     def _widen(self, value: object) -> object:
@@ -79,10 +104,7 @@ class Reference:
         wide: torch.dtype | None = None,
         shake: Shake | None = None,
     ) -> list[Any]:
-        """The values of the task's `judged` tensors. `inputs` stay as they are.
-
-        `shake` moves the values that a forward pass saves for its backward pass.
-        """
+        """The values of the task's `judged` tensors. `inputs` stay as they are."""
         task = self._task
         tensors = {
             name: tensor.to(
@@ -95,12 +117,16 @@ class Reference:
         seed_torch(seed, self._device)
         with replace(FULL_PRECISION, default_dtype=wide or torch.float32).applied():
             if task.backward:
-                with saved_tensors_hooks(shake, lambda saved: saved) if shake else nullcontext():
+                with (
+                    saved_tensors_hooks(shake.saved, lambda saved: saved)
+                    if shake
+                    else nullcontext()
+                ):
                     results = stage_backward(
-                        lambda given: self._forward(given, wide), tensors, task, again=False
+                        lambda given: self._forward(given, wide, shake), tensors, task, again=False
                     )()
             else:
-                results = self._forward(tensors, wide)
+                results = self._forward(tensors, wide, shake)
         for name, version in versions.items():
             if tensors[name]._version != version and name not in task.problem.mutates:
                 raise UsageError(
@@ -110,9 +136,11 @@ class Reference:
         results += [tensors[t.name] for t in task.mutated]
         return [r.detach() if isinstance(r, torch.Tensor) else r for r in results]
 
-    def _forward(self, tensors: Tensors, wide: torch.dtype | None) -> list[Any]:
+    def _forward(
+        self, tensors: Tensors, wide: torch.dtype | None, shake: Shake | None
+    ) -> list[Any]:
         args, kwargs = self._convention.arguments({**self._task.scalars, **tensors})
-        with _Widened(wide, self._working) if wide else nullcontext():
+        with _Widened(wide, self._working, shake) if wide else nullcontext():
             outputs = as_outputs(self._task.problem.reference(*args, **kwargs), self._task)
         if len(outputs) != len(self._task.outputs):
             raise UsageError(

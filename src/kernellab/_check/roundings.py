@@ -60,5 +60,4 @@ def _reduction(task: Task, result: TensorType) -> int:
 
 def _depth(task: Task, result: TensorType) -> int:
     """The longest sum that may lie behind one element."""
-    longest_axis = max((length for t in task.inputs for length in t.shape), default=1)
-    return max(min(longest_axis, _LONGEST_ASSUMED_SUM), _reduction(task, result))
+    return max(min(task.longest_axis, _LONGEST_ASSUMED_SUM), _reduction(task, result))

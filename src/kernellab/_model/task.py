@@ -98,6 +98,10 @@ class Task:
         return max(t.numel for t in (*self.inputs, *self.outputs))
 
     @property
+    def longest_axis(self) -> int:
+        return max((length for t in self.inputs for length in t.shape), default=1)
+
+    @property
     def contracted_length(self) -> int:
         """The length of a matrix product's sums: axes shared by inputs and absent from outputs."""
         signature = self.problem._parsed
