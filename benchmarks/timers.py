@@ -66,7 +66,8 @@ def operands(problem, n):
 
 class Bench:
     def __init__(self, runtime, problem, n, fns, **options):
-        task = Task.of(problem, complete_case({"n": n}, problem._parsed, {}))
+        case = n if isinstance(n, dict) else {"n": n}
+        task = Task.of(problem, complete_case(case, problem._parsed, {}))
         examiner = Examiner(task, runtime, 0, lambda step: None)
         self.contest = Contest(examiner, runtime.timer("auto"), Options(**options))
         self.rounds = self.contest.rounds
@@ -129,7 +130,7 @@ def run_nvbench():
             walls[name] = time.perf_counter() - start
 
         bench.register(measure).set_name(name)
-    bench.run_all_benchmarks(["nvbench", "--timeout", "3"])
+    bench.run_all_benchmarks(["nvbench", "--timeout", "1.5"])
     return walls
 
 
@@ -164,22 +165,24 @@ def slope(runtime, trials):
 
 def speed(runtime, trials):
     nvbench = peer("nvbench")
-    print("wall time for one figure within ±1% (median of 9); nvbench is stopped at 3 s")
+    print("wall time for one figure within ±1% (median of 9); nvbench is stopped at 1.5 s")
     for name, (problem, n) in SIZES.items():
         bench, tensors = Bench(runtime, problem, n, [filling(problem)]), operands(problem, n)
         walls = []
         for _ in range(9):
             start = time.perf_counter()
             bench.rounds.warm_up(bench.keys, 1)
-            (time_us,) = bench.times_us()
+            series = bench.rounds.measure(bench.keys, None)
             walls.append(time.perf_counter() - start)
+        time_us, rounds = series.time(bench.keys[0]).value, len(series.samples[bench.keys[0]])
         ours, theirs = np.median(walls), []
         for _ in range(3):
             start = time.perf_counter()
             do_bench(partial(filling(problem), *tensors))
             theirs.append(time.perf_counter() - start)
         print(
-            f"  {name:12}{time_us:7.1f} µs  {ours * 1e3:5.1f} ms: {ours / np.median(theirs):.2f} "
+            f"  {name:12}{time_us:7.1f} µs, {rounds} rounds, {ours * 1e3:5.1f} ms: "
+            f"{ours / np.median(theirs):.2f} "
             f"of do_bench's, {ours / nvbench[name]:.3f} of nvbench's"
         )
 
@@ -189,9 +192,9 @@ def with_itself(runtime, trials):
     for name, (problem, n) in sizes.items():
         bench, tensors = Bench(runtime, problem, n, [filling(problem)] * 2), operands(problem, n)
         readings = Counter(read(bench.speedup(), 0.01) for _ in range(trials))
-        times = [do_bench(partial(filling(problem), *tensors)) for _ in range(20)]
+        times = [do_bench(partial(filling(problem), *tensors)) for _ in range(10)]
         apart = sum(abs(a / b - 1) > 0.01 for a, b in zip(times[::2], times[1::2], strict=True))
-        print(f"{name} with itself: {dict(readings)}; do_bench differs by 1% in {apart} of 10")
+        print(f"{name} with itself: {dict(readings)}; do_bench differs by 1% in {apart} of 5")
         del bench
 
         # A spin after the kernel adds a known 2%. Both contestants spin, and for the same base.
@@ -200,7 +203,7 @@ def with_itself(runtime, trials):
         (whole_us,) = Bench(runtime, problem, n, [padded(1.024)]).times_us()
         extra_us = -(-0.02 * whole_us // 0.032) * 0.032
         bench = Bench(runtime, problem, n, [padded(1.024), padded(1.024 + extra_us)])
-        speedups = [bench.speedup() for _ in range(trials // 2)]
+        speedups = [bench.speedup() for _ in range(trials // 5)]
         readings = Counter(read(speedup, 0.01) for speedup in speedups)
         found = np.median([speedup.value for speedup in speedups]) - 1
         print(f"{name} ({time_us:.1f} µs) against {found:.1%} more: {dict(readings)}")

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -64,16 +65,18 @@ def main():
 
         # Every configuration, in many rounds, is the yardstick for both picks.
         os.environ["TRITON_CACHE_DIR"] = f"{ours}/triton"
-        impls = {
-            str(index): lambda a, b, c=config: launch(pointer_kernel, a, b, **c.all_kwargs())
-            for index, config in enumerate(CONFIGS)
-        }
-        runs = kl.bench("gemm", impls, cases=CASE, rounds=20).runs
-    speedups = [run.speedup.value if run.speedup else 0 for run in runs[: len(CONFIGS)]]
+        from timers import Bench, open_runtime
+
+        from kernellab.kernels.gemm import PROBLEM
+
+        runtime = open_runtime("cuda")
+        fns = [partial(launch, pointer_kernel, **config.all_kwargs()) for config in CONFIGS]
+        case = {"m": SIDE, "n": SIDE, "k": SIDE, "dtype": "f16"}
+        times_us = Bench(runtime, PROBLEM, case, fns, rounds=30).times_us()
     our_pick = next(i for i, c in enumerate(CONFIGS) if pick.items() <= c.all_kwargs().items())
-    print(f"{runs[0].device}, {os.cpu_count()} cores, {len(CONFIGS)} configurations, {CASE}")
+    print(f"{runtime.card.name}, {os.cpu_count()} cores, {len(CONFIGS)} configurations, {CASE}")
     for name, wall_s, index in (("kernellab", our_s, our_pick), ("autotune", their_s, their_pick)):
-        behind = max(speedups) / speedups[int(index)] - 1
+        behind = times_us[int(index)] / min(times_us) - 1
         print(f"{name:10}{wall_s:6.1f} s; its pick is {behind:.2%} behind the best")
     print(f"kernellab is {their_s / our_s:.2f}× as fast")
 

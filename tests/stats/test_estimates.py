@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 from kernellab import Interval
 from kernellab._stats.estimates import ALPHA, alpha_at, central, ratio_interval, time_interval
@@ -24,6 +25,15 @@ def test_intervals_are_ordered_and_ratios_are_exact_for_scaled_samples(samples, 
     time = time_interval(samples)
     assert 0 < time.low <= time.value <= time.high < np.inf
     assert ratio_interval([factor * s for s in samples], samples).value == pytest.approx(factor)
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(st.lists(st.floats(1, 2), min_size=8, max_size=40), st.integers(1, 5))
+def test_they_agree_with_scipy(samples, look):
+    assert central(samples) == pytest.approx(stats.trim_mean(samples, 0.25))
+    low, high = stats.mstats.trimmed_mean_ci(np.log(samples), (0.25, 0.25), alpha=alpha_at(look))
+    found = time_interval(samples, look=look)
+    assert np.log(found.high / found.low) == pytest.approx(high - low, abs=1e-9)
 
 
 def test_samples_on_one_tick_are_not_exact():

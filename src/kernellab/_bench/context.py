@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from kernellab._model.dtypes import TF32
 from kernellab._model.run import Limit, Part, Run
 from kernellab._model.task import Task
-from kernellab._runtimes.protocols import Ceilings, Gauges, Sample
+from kernellab._runtimes.protocols import Ceilings, Gauges, Timed
 from kernellab._stats.estimates import central
 
 _NOTABLE_HOST_US = 100.0
 
 
-def parts_of(samples: Sequence[Sample]) -> list[Part]:
+def parts_of(samples: Sequence[Timed]) -> list[Part]:
     totals: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(samples))
     counts: dict[str, int] = defaultdict(int)
     for index, sample in enumerate(samples):

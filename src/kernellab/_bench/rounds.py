@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from kernellab._bench.stopping import Rule
 from kernellab._model.run import Interval
-from kernellab._runtimes.protocols import Sample
+from kernellab._runtimes.protocols import Timed
 from kernellab._stats.estimates import central, ratio_interval, time_interval
 
 Key = TypeVar("Key", bound=Hashable)
@@ -22,7 +22,7 @@ class Series(Generic[Key]):
     """The samples of each contestant. Those at the same position are from the same round."""
 
     resolution_us: float
-    samples: dict[Key, list[Sample]] = field(default_factory=dict)
+    samples: dict[Key, list[Timed]] = field(default_factory=dict)
     look: int | None = None
 
     def times_us(self, key: Key) -> list[float]:
@@ -44,7 +44,7 @@ class Series(Generic[Key]):
 class Rounds(Generic[Key]):
     """`sample` takes a contestant and the number of the round."""
 
-    sample: Callable[[Key, int], Sample]
+    sample: Callable[[Key, int], Timed]
     resolution_us: float
     rule: Rule
     shuffler: random.Random = field(default_factory=random.Random)
@@ -109,6 +109,6 @@ class Rounds(Generic[Key]):
             running = rest
         return series, running
 
-    def _round(self, keys: Sequence[Key], turn: int) -> dict[Key, Sample]:
+    def _round(self, keys: Sequence[Key], turn: int) -> dict[Key, Timed]:
         order = self.shuffler.sample(keys, len(keys))
         return {key: self.sample(key, turn) for key in order}

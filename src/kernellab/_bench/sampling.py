@@ -12,7 +12,7 @@ from kernellab._check.failures import Failure, Wrong
 from kernellab._check.rig import Call
 from kernellab._check.trial import Trial
 from kernellab._model.options import Options
-from kernellab._runtimes.protocols import Sample, Timer
+from kernellab._runtimes.protocols import Sample, Timed, Timer
 from kernellab._stats.estimates import central
 
 _STEADY_SECONDS = 0.6
@@ -45,7 +45,7 @@ class Sampler:
         # Inputs change from round to round, so the last call's answer is never the right one.
         self._trials = examiner.first_trials(2 if examiner.oracle.has_room else 1)
 
-    def __call__(self, contestant: Contestant, turn: int) -> Sample:
+    def __call__(self, contestant: Contestant, turn: int) -> Timed:
         trial = self._trials[turn % len(self._trials)]
         with self._loaded(contestant, trial) as call:
             if self._options.sustained:

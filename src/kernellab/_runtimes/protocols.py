@@ -18,10 +18,24 @@ class TimerLost(Exception):
     """The timer's records are incomplete, so its times cannot be used."""
 
 
+class Timed(Protocol):
+    """One timed call: how long the device was busy, from when to when, and with what.
+
+    A timer may put off fetching these until they are read.
+    """
+
+    @property
+    def busy_us(self) -> float: ...
+
+    @property
+    def span_us(self) -> float: ...
+
+    @property
+    def parts(self) -> Sequence[tuple[str, float]]: ...
+
+
 @dataclass(frozen=True)
 class Sample:
-    """One timed call: how long the device was busy, from when to when, and with what."""
-
     busy_us: float
     span_us: float
     parts: Sequence[tuple[str, float]] = ()
@@ -40,7 +54,7 @@ class Timer(Protocol):
     resolution_us: float
     warning: str | None
 
-    def sample(self, call: Callable[[], object], inspect: Callable[[object], None]) -> Sample:
+    def sample(self, call: Callable[[], object], inspect: Callable[[object], None]) -> Timed:
         """Times `call`, then hands what it returned to `inspect`, whose work is not counted."""
 
 

@@ -1,10 +1,14 @@
-"""Interquartile means, with intervals that stay valid however often they were looked at."""
+"""Interquartile means, with intervals that stay valid however often they were looked at.
+
+scipy.stats has both, and the tests hold these to it. Importing it would add
+a second to every command.
+"""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from kernellab._model.run import Interval
 
@@ -14,9 +18,10 @@ _FEWEST_TO_TRIM = 8
 _WIDEST_LOG = 20.0
 
 
-def central(samples: Sequence[float]) -> float:
+def central(samples: Sequence[float] | np.ndarray) -> float:
     """The interquartile mean."""
-    return float(stats.trim_mean(samples, _TRIM))
+    cut = int(_TRIM * len(samples))
+    return float(np.sort(samples)[cut : len(samples) - cut].mean())
 
 
 def alpha_at(look: int | None) -> float:
@@ -45,14 +50,18 @@ def ratio_interval(
 ) -> Interval:
     """The ratio within rounds, in which drift that both share cancels."""
     logs = np.log(above) - np.log(below)
-    value = math.exp(stats.trim_mean(logs, _TRIM))
+    value = math.exp(central(logs))
     width = _log_half_width(logs, look, resolution / min(*above, *below))
     return Interval(value, value * math.exp(-width), value * math.exp(width))
 
 
 def _log_half_width(logs: np.ndarray, look: int | None, tick: float) -> float:
     """The Tukey-McLaughlin interval; Student's where too few samples would be left."""
-    trim = _TRIM if len(logs) >= _FEWEST_TO_TRIM else 1e-9  # scipy fails on exactly 0.
-    low, high = stats.mstats.trimmed_mean_ci(logs, (trim, trim), alpha=alpha_at(look))
+    count = len(logs)
+    cut = int(_TRIM * count) if count >= _FEWEST_TO_TRIM else 0
+    kept, ordered = count - 2 * cut, np.sort(logs)
+    winsorised = ordered.clip(ordered[cut], ordered[-1 - cut])
+    error = winsorised.std(ddof=1) / ((1 - 2 * _TRIM if cut else 1) * math.sqrt(count))
+    width = float(special.stdtrit(kept - 1, 1 - alpha_at(look) / 2) * error)
     # Samples that all fall on one tick of the timer have no spread, yet are not exact.
-    return min(max(float(high - low) / 2, tick / 4), _WIDEST_LOG)
+    return min(max(width, tick / 4), _WIDEST_LOG)
