@@ -139,7 +139,7 @@ def _answers(target: Target) -> dict[str, Callable[..., object]]:
         shared_memory_per_multiprocessor=target.shared_bytes + 1024,
     )
     return {
-        **dict.fromkeys(("_lazy_init", "init", "synchronize", "set_device"), _nothing),
+        **dict.fromkeys(("init", "synchronize", "set_device"), _nothing),
         **dict.fromkeys(("current_stream", "default_stream", "stream"), _Idle),
         "is_available": lambda: True,
         "is_current_stream_capturing": lambda: False,
@@ -154,8 +154,15 @@ def _answers(target: Target) -> dict[str, Callable[..., object]]:
 
 
 @contextmanager
+def hollow_tensors() -> Iterator[None]:
+    """Inside, what is put on the card takes no memory, and needs no card."""
+    with mock.patch.object(torch.cuda, "_lazy_init", functools.partial(_nothing)), _MetaAsCuda():
+        yield
+
+
+@contextmanager
 def hollow_card(target: Target) -> Iterator[None]:
-    """Inside, torch takes the target for the card, and what is put on it takes no memory."""
+    """Inside, torch takes the target for the card, and its tensors are hollow."""
     with ExitStack() as stack:
         # torch keeps tables of its own functions and classes, so no two may be one object.
         for name, answer in _answers(target).items():
@@ -165,5 +172,5 @@ def hollow_card(target: Target) -> Iterator[None]:
         # A mode is off within the function that it handles, so also in the whole backward pass.
         never = functools.partial(_nothing)
         stack.enter_context(mock.patch.object(torch.autograd, "has_torch_function", never))
-        stack.enter_context(_MetaAsCuda())
+        stack.enter_context(hollow_tensors())
         yield

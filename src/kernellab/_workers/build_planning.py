@@ -19,8 +19,8 @@ from kernellab._workers.building import become
 from kernellab._workers.jobs import CaseJob, PlanJob, Planned
 from kernellab._workers.lineup import Lineup
 from kernellab._workers.planning import Planner, environment
+from kernellab._workers.project_loading import with_sizes
 
-DEFAULT_TARGET = "sm_90"
 _NO_CARD = Card("cpu", "no card")
 
 
@@ -29,13 +29,14 @@ def plan_builds(job: PlanJob, load: Callable[[], Lineup], announce: Announce) ->
     options = job.options
     device = options.device or default_device()
     local = open_runtime(device).card if device.startswith("cuda") else _NO_CARD
-    own = f"sm_{local.sm}" if f"sm_{local.sm}" in TARGETS else DEFAULT_TARGET
+    own = f"sm_{local.sm}" if f"sm_{local.sm}" in TARGETS else options.default_target
     targets = [TARGETS[name] for name in options.target or [own]]
     targets = [replace(t, sms=local.sms) if is_card_of(t, local) else t for t in targets]
     become(targets[0])
     lineup = load()
     rivals = [index for index, entry in enumerate(lineup.entries) if entry.competes]
-    if not rivals:
+    job = replace(job, options=with_sizes(options, lineup.problem))
+    if not rivals and not options.backends:
         raise UsageError(f"'{lineup.name}' has no implementations. Name one: file.py:name.")
     jobs = []
     for target in targets:

@@ -1,0 +1,27 @@
+"""The command new."""
+
+import argparse
+import shlex
+
+from kernellab._cli.command import Command
+
+
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="the folder to make")
+
+
+def _run(parsed: argparse.Namespace) -> int:
+    from kernellab._formats.lab_project.starter import start_project
+
+    for path in start_project(parsed.name):
+        print(path)
+    print(f"\nNext: cd {shlex.quote(parsed.name)} && kernellab check && kernellab bench")
+    return 0
+
+
+NEW = Command(
+    "Starts a small working project: a problem, a kernel and a test.",
+    "kernellab new my_kernel",
+    _add_arguments,
+    _run,
+)

@@ -1,0 +1,1 @@
+"""Other tools' files, in and out. Nothing below this layer knows them."""

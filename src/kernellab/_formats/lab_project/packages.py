@@ -1,0 +1,64 @@
+"""Imports a project's kernels/NAME, so that a library that is missing costs one back end."""
+
+import importlib
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from kernellab._frontends.cutile import MISSING_CUTILE
+from kernellab._model.errors import Unsupported
+
+
+class _Absent(ModuleType):
+    """Stands for a module that did not import. Each of its classes refuses to be made."""
+
+    reason = ""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+
+        def refuse(*_: object, **__: object) -> None:
+            raise Unsupported(self.reason)
+
+        members = dict.fromkeys(("__init__", "create_inputs", "reference"), refuse)
+        return type(name, (), members)
+
+
+def import_kernel(root: Path, kernel: str) -> ModuleType:
+    if str(root) not in sys.path:
+        sys.path.insert(0, str(root))
+    if "kernels" not in sys.modules and not (root / "kernels" / "__init__.py").exists():
+        # An installed package of that name would win over a folder with no __init__.py.
+        sys.modules["kernels"] = ModuleType("kernels")
+        sys.modules["kernels"].__path__ = [str(root / "kernels")]
+    while True:
+        try:
+            return importlib.import_module(f"kernels.{kernel}")
+        except ImportError as error:
+            name = _back_end_module(error, root)
+            if name is None or name in sys.modules:
+                raise
+            sys.modules[name] = absent = _Absent(name)
+            absent.reason = _reason(error)
+
+
+def _back_end_module(error: ImportError, root: Path) -> str | None:
+    """The first of the project's plain modules on the way to a library that did not load."""
+    if (error.name or "").partition(".")[0] == "kernels":
+        return None
+    for frame in traceback.extract_tb(error.__traceback__):
+        path = Path(frame.filename)
+        if path.is_relative_to(root / "kernels") and path.name != "__init__.py":
+            return ".".join(path.relative_to(root).with_suffix("").parts)
+    return None
+
+
+def _reason(error: ImportError) -> str:
+    if error.name == "cuda.tile":
+        return MISSING_CUTILE
+    if error.name == "cupy":
+        return "It needs CuPy: pip install cupy-cuda13x"
+    return f"A library that it imports does not load: {str(error).strip()[:300]}. Install it."

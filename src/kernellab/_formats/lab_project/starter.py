@@ -1,0 +1,44 @@
+"""A new project: a problem, a kernel and a test that work as they are."""
+
+import keyword
+import re
+import shutil
+import string
+import tempfile
+from pathlib import Path
+
+from kernellab._model.errors import UsageError
+from kernellab._model.files import StrPath, require_writable
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_FILES = {
+    "config.yaml": "config.yaml.in",
+    "problem.py": "problem.py.in",
+    "kernel.py": "kernel.py.in",
+    "tests/test_$name.py": "test.py.in",
+    ".gitignore": "gitignore.in",
+}
+
+
+def start_project(folder: StrPath) -> list[Path]:
+    """The folder appears whole or not at all."""
+    root = Path(folder).expanduser().absolute()
+    name = re.sub(r"[-. ]", "_", root.name)
+    if not re.fullmatch(r"[A-Za-z]\w{0,99}", name, re.ASCII) or keyword.iskeyword(name):
+        raise UsageError(f"'{root.name}' cannot name a problem. Take a name such as my_kernel.")
+    if root.exists() and (not root.is_dir() or any(root.iterdir())):
+        raise UsageError(f"{folder} exists. Choose another name.")
+    require_writable(root / "config.yaml")
+    paths = [Path(string.Template(file).substitute(name=name)) for file in _FILES]
+    root.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".kernellab-", dir=root.parent) as scratch:
+        draft = Path(scratch) / name
+        for path, template in zip(paths, _FILES.values(), strict=True):
+            (draft / path).parent.mkdir(parents=True, exist_ok=True)
+            text = string.Template((_TEMPLATES / template).read_text()).substitute(name=name)
+            (draft / path).write_text(text)
+        if root.exists():  # It may be the current folder, which must stay what it is.
+            shutil.copytree(draft, root, dirs_exist_ok=True)
+        else:
+            draft.rename(root)
+    return [Path(folder) / path for path in paths]

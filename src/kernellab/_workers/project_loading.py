@@ -1,0 +1,84 @@
+"""The Problem that `config.yaml:NAME` stands for."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from kernellab._formats.lab_project import classes, metrics
+from kernellab._formats.lab_project.config import ProjectConfig, read_config, split_reference
+from kernellab._model.errors import UsageError, suggest
+from kernellab._model.options import Options
+from kernellab._model.places import short_path
+from kernellab._model.problem import Problem
+from kernellab._model.task import Task
+from kernellab._workers.importing import Importer
+
+Work = Callable[[Task], dict[str, Any]]
+"""Gives the `flops` and `bytes` that take the place of the signature's."""
+
+_BASELINES = ("cublas", "pytorch", "torch")
+
+
+def names_a_project_kernel(reference: object) -> bool:
+    found = split_reference(reference) if isinstance(reference, str) else None
+    return bool(found and found[1])
+
+
+def load_project_kernel(
+    reference: str, backends: list[str], importer: Importer, load: Callable[[str], Problem]
+) -> tuple[Problem, Work | None]:
+    """It keeps the `backends` that it has, or all. `load` finds a problem by its usual name."""
+    found = split_reference(reference)
+    assert found
+    config, kernel = read_config(found[0]), str(found[1])
+    entry, where = config.kernels[kernel], f"{short_path(str(config.path))}: kernels.{kernel}"
+    if config.has_classes(kernel):
+        problem = classes.problem_of(config, kernel)
+    else:
+        is_file = entry.problem and ".py" in entry.problem.lower()
+        try:
+            problem = load(
+                str(config.root / str(entry.problem)) if is_file else entry.problem or kernel
+            )
+        except UsageError as error:
+            folder = "" if entry.problem else f" It has no kernels/{kernel}/__init__.py either."
+            raise UsageError(f"{where}: {error}{folder}") from None
+
+    impls = {name.lower(): impl for name, impl in problem._impls.items()}
+    if "pytorch" in (*entry.backends, *backends) and "torch" in impls.keys() - {"pytorch"}:
+        impls = {"pytorch" if name == "torch" else name: impl for name, impl in impls.items()}
+    for name in entry.backends:
+        if name not in impls:
+            raise UsageError(f"{where}.backends: it has no '{name}'. {suggest(name, impls)}")
+    listed = {name: impls[name] for name in entry.backends or impls}
+    kept = {name: impl for name, impl in listed.items() if name in (backends or listed)}
+
+    baseline = problem.baseline
+    if isinstance(baseline, str):
+        own = problem._impls[baseline]
+        baseline = next((name for name, impl in kept.items() if impl is own), own)
+    elif config.has_classes(kernel):
+        baseline = next((name for name in _BASELINES if name in kept), None)
+    precision = entry.precision or problem.precision
+    problem = dataclasses.replace(
+        problem, name=kernel, impls=kept, baseline=baseline, precision=precision
+    )
+    return problem, _work(config, kernel, importer)
+
+
+def with_sizes(options: Options, problem: Problem) -> Options:
+    """Turns `sizes` into cases, now that the axes are known."""
+    if options.cases or not options.sizes:
+        return options
+    return replace(options, cases=[dict.fromkeys(problem._parsed.axes, n) for n in options.sizes])
+
+
+def _work(config: ProjectConfig, kernel: str, importer: Importer) -> Work | None:
+    path, name = config.root / metrics.FILE, f"get_{kernel}_metrics"
+    if not path.is_file() or name.encode() not in path.read_bytes():
+        return None
+    formula = getattr(importer.module(str(path)), name, None)
+    return functools.partial(metrics.work_of, formula) if callable(formula) else None

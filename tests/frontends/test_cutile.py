@@ -1,0 +1,87 @@
+import importlib.util
+from typing import Annotated
+
+import pytest
+import torch
+
+import kernellab as kl
+from kernellab._frontends.cutile.signatures import signature_of
+
+MINE = """
+    import cuda.tile as ct, torch, kernellab as kl
+    from cuda.tile import launch
+
+    double = kl.Problem(lambda x: 2 * x, "x:T[n] -> T[n]", cases={"n": 4096})
+
+    @ct.kernel
+    def kernel(x, out, factor, TILE: ct.Constant[int]):
+        ct.store(out, (ct.bid(0),), factor * ct.load(x, (ct.bid(0),), (TILE,)))
+
+    def plain(x, out, tile=1024):
+        launch(torch.cuda.current_stream(), (ct.cdiv(len(x), tile),), kernel, (x, out, 2.0, tile))
+
+    def searching(x, out):
+        grid, arguments = lambda tile: (ct.cdiv(len(x), tile),), lambda tile: (x, out, 2.0, tile)
+        found = ct.tune.exhaustive_search([256, 512], None, grid, kernel, arguments)
+        plain(x, out, found.best.config)
+
+    def broken(x, out): plain(x, out, 1000)
+    good = kl.Impl(plain, outputs="filled")
+"""
+
+
+@pytest.fixture(autouse=True)
+def mine(write, require):
+    require(importlib.util.find_spec("cuda.tile"), "cuTile")
+    write("mine.py", MINE)
+
+
+def test_launches_searches_and_errors_are_recorded_with_no_card():
+    impls = ["mine.py:good", "mine.py:searching", "mine.py:broken"]
+    good, searching, broken = kl.compile("mine.py:double", impls, target="sm_90a").builds
+    assert "LDG.E.128" in good.binaries[0].text("sass")
+    assert [binary.launch.grid[0] for binary in searching.binaries] == [16, 8]
+    assert broken.run.verdict == "crashed"
+    assert "at mine.py:9: ct.store(out" in broken.run.reason
+
+
+def test_it_is_checked_on_a_card_and_compiled_without(device, monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    spec = importlib.util.spec_from_file_location("tiles_of_mine", "mine.py")
+    spec.loader.exec_module(mine := importlib.util.module_from_spec(spec))
+    [run] = kl.check(mine.double, mine.good, cases="n=5000", device=device).runs
+    assert run.verdict == ("right" if device == "cuda" else "compiled"), run.reason
+    assert not any("calling process" in note for note in run.notes)
+
+
+def test_without_the_extra_it_says_how_to_install_it(write):
+    write(
+        "bare.py",
+        "import sys; sys.modules['cuda.tile'] = None\n"
+        + "from kernellab.kernels.add import PROBLEM",
+    )
+    [run] = kl.compile("bare.py:PROBLEM", "cutile", target="sm_80").runs
+    assert (run.verdict, "kernellab[cutile]" in run.reason) == ("unsupported", True)
+
+
+@pytest.mark.gpu
+def test_signatures_are_those_that_cutile_derives():
+    import cuda.tile as ct
+    from cuda.tile.compilation import KernelSignature
+
+    static = Annotated[
+        ct.Array, ct.ArrayAnnotation(static_shape_dims=(0,), static_stride_dims=(0,))
+    ]
+
+    @ct.kernel
+    def kernel(x, wide: ct.IndexedWithInt64, fixed: static, i, f, b, pair, C: ct.Constant[int]):
+        pass
+
+    whole = torch.zeros(64, 48, device="cuda", dtype=torch.float16)
+    views = [whole, whole.T, whole[1:, 1:], whole[:1], whole[:, :1], whole[::2, ::3], whole[3]]
+    views += [whole[:1].expand(16, 48), whole.view(2, 2, 2, 2, 4, 48), whole.bool(), whole.long()]
+    for view in views:
+        arguments = (view, view, view, 1, 2.0, True, ([view, view], 3), 16)
+        ours = signature_of(kernel, arguments)
+        theirs = KernelSignature.from_kernel_args(kernel, arguments, ours.calling_convention)
+        assert ours.parameters == theirs.parameters
