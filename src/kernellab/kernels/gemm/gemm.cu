@@ -1,13 +1,15 @@
 // The matrix product in CUDA C++, on the tensor cores of any card from Ampere on.
 //
-// A block owns a 128 x 128 tile of the result, and each of its four warps keeps a quarter of that
-// in registers. It walks along k, and each step has three parts that overlap:
+// A block of four warps keeps a 128 x 128 tile of the result in its registers, and walks along k.
+// While it multiplies the operands of one step, cp.async copies those of the next two to shared
+// memory, without using registers. Two blocks share a multiprocessor, so that one of them
+// computes while the other waits at its barrier.
 //
-// - cp.async copies the operands of later steps to shared memory, without using registers.
-// - ldmatrix deals them out to a warp's threads in the pattern that the tensor cores expect.
-// - mma.sync multiplies 16 x 16 by 16 x 8.
+// The multiplying differs by card:
 //
-// Hopper's wgmma and TMA, which cuBLAS uses there, are faster than these.
+// - On Hopper the four warps issue wgmma together, which reads shared memory by itself.
+// - Elsewhere each warp takes a quarter of the tile. ldmatrix deals the operands out to its
+//   threads in the pattern that the tensor cores expect, and mma.sync multiplies them.
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -22,14 +24,15 @@ struct Matrix {
   long long row_stride, column_stride;
 };
 
-// ldmatrix reads one chunk from each of eight rows, which would all lie in the same banks.
-// Mixing the row into the chunk's place spreads them over all the banks, with no padding.
-template <int COLUMNS>
+// The tensor cores are fed one chunk from each of eight rows, which would all lie in the same
+// banks. Mixing the row into the chunk's place spreads them over all the banks, with no padding.
+// A tile is stored as panels whose rows have eight chunks, which is what wgmma can follow.
+template <int ROWS>
 __device__ int place(int row, int chunk) {
-  return row * COLUMNS + (chunk ^ (row % 8)) * CHUNK;
+  return ((chunk / 8 * ROWS + row) * 8 + (chunk % 8 ^ row % 8)) * CHUNK;
 }
 
-__device__ unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+__device__ unsigned shared_address(const void* at) { return __cvta_generic_to_shared(at); }
 
 // Starts copying a tile to shared memory, with zeros beyond the matrix's edges.
 template <int ROWS, int COLUMNS, bool WIDE, class T>
@@ -39,7 +42,7 @@ __device__ void fetch(T* tile, const Matrix<T>& from, int top, int left) {
 #pragma unroll(WIDE ? ROWS : 1)
   for (int pass = 0; pass < ROWS * chunks / THREADS; ++pass) {
     const int row = pass * (THREADS / chunks) + threadIdx.x / chunks, y = top + row;
-    T* to = tile + place<COLUMNS>(row, chunk);
+    T* to = tile + place<ROWS>(row, chunk);
     if constexpr (WIDE) {
       const bool inside = y < from.rows && x < from.columns;
       const T* source = from.data + (inside ? y * from.row_stride + x : 0);
@@ -54,27 +57,106 @@ __device__ void fetch(T* tile, const Matrix<T>& from, int top, int left) {
   }
 }
 
-#define LDMATRIX(MODIFIER, r, pointer)                                                  \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" MODIFIER ".shared.b16 {%0,%1,%2,%3}, [%4];" \
-               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])                         \
-               : "r"(shared_address(pointer)))
+// A warp's sums are 32 pieces of 16 x 8. In each, a thread holds two neighbours in each of two
+// rows that lie 8 apart. `corner` says where in the tile a piece lies.
+using Sums = float[32][4];
 
-#define DEFINE_MMA(T, NAME)                                                                   \
-  __device__ void mma(T, float* c, const unsigned* a, const unsigned* b) {                    \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." NAME "." NAME                                \
-        ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                          \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                      \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                  \
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+__device__ int2 corner(int piece) {
+  return make_int2(piece % 16 * 8, piece / 16 * 64 + threadIdx.x / 32 * 16);
+}
+
+// An operand as wgmma takes it: its address, the bytes from panel to panel and from one group of
+// eight rows to the next, all in units of 16, and that the chunks are mixed as in `place`.
+__device__ unsigned long long describe(const void* start, unsigned long long panel_bytes) {
+  return shared_address(start) % (1 << 18) / 16 | panel_bytes / 16 << 16 | 1024ull / 16 << 32 |
+         1ull << 62;
+}
+
+#define SUMS_4(i) "+f"(c[i][0]), "+f"(c[i][1]), "+f"(c[i][2]), "+f"(c[i][3])
+#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 1), SUMS_4(i + 2), SUMS_4(i + 3)
+#define DEFINE_MMA(T, NAME)                                                                        \
+  __device__ void mma(T, float (*c)[4], unsigned long long a, unsigned long long b) {              \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." NAME "." NAME " {"                 \
+        "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18,"     \
+        "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35,"     \
+        "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52,"     \
+        "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"                                    \
+        "}, %64, %65, 1, 1, 1, 0, 1;" /* Add to the sums, negate nothing, and b is by rows. */     \
+        : SUMS_16(0), SUMS_16(4), SUMS_16(8), SUMS_16(12) : "l"(a), "l"(b) : "memory");            \
   }
 DEFINE_MMA(__half, "f16")
 DEFINE_MMA(__nv_bfloat16, "bf16")
+
+template <class T, class Meanwhile>
+__device__ void multiply(Sums& total, const T* a, const T* b, Meanwhile meanwhile) {
+  // wgmma sees what the block wrote to shared memory only after this fence.
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  __syncthreads();
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+  for (int depth = 0; depth < BK; depth += 16)
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      mma(T(), total + 16 * half, describe(a + place<BM>(64 * half, depth / CHUNK), 16),
+          describe(b + place<BK>(depth, 0), BK * 128));
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+  meanwhile();
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  // The compiler must not read a sum before that wait.
+#pragma unroll
+  for (int i = 0; i < 128; ++i) asm volatile("" : "+f"(total[i / 4][i % 4])::"memory");
+}
+
+#else
+
+__device__ int2 corner(int piece) {
+  const int warp = threadIdx.x / 32;
+  return make_int2(warp % 2 * 64 + piece % 8 * 8, warp / 2 * 64 + piece / 8 * 16);
+}
+
+#define LDMATRIX(MODIFIER, r, pointer)                                                             \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" MODIFIER ".shared.b16 {%0,%1,%2,%3}, [%4];"         \
+               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(shared_address(pointer)))
+
+#define DEFINE_MMA(T, NAME)                                                                        \
+  __device__ void mma(T, float* c, const unsigned* a, const unsigned* b) {                         \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." NAME "." NAME                                     \
+        ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                               \
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                           \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                       \
+  }
+DEFINE_MMA(__half, "f16")
+DEFINE_MMA(__nv_bfloat16, "bf16")
+
+template <class T, class Meanwhile>
+__device__ void multiply(Sums& total, const T* a, const T* b, Meanwhile meanwhile) {
+  __syncthreads();
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int depth = 0; depth < BK; depth += 16) {
+    unsigned from_a[4][4], from_b[4][4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int row = corner(8 * i).y, column = corner(2 * i).x;
+      LDMATRIX("", from_a[i], a + place<BM>(row + lane % 16, depth / CHUNK + lane / 16));
+      LDMATRIX(".trans", from_b[i], b + place<BK>(depth + lane % 16, column / CHUNK + lane / 16));
+    }
+    if (depth == 0) meanwhile();
+#pragma unroll
+    for (int i = 0; i < 32; ++i) mma(T(), total[i], from_a[i / 8], from_b[i % 8 / 2] + i % 2 * 2);
+  }
+}
+
+#endif
 
 // WIDE promises that every row is contiguous, aligned to 16 bytes, and made of whole chunks.
 template <class T, bool WIDE>
 __global__ void __launch_bounds__(THREADS, 2)
     gemm(const T* a, const T* b, T* c, int m, int n, int k, long long a_row, long long a_column,
          long long b_row, long long b_column) {
-  extern __shared__ __align__(128) char shared[];
+  extern __shared__ __align__(1024) char shared[];
   auto stage = [&](int step) { return (T*)shared + step % STAGES * (BM * BK + BK * BN); };
 
   // Tiles are visited in bands of a few rows, so that blocks which run at the same time share
@@ -93,47 +175,27 @@ __global__ void __launch_bounds__(THREADS, 2)
   };
   for (int step = 0; step < STAGES - 1; ++step) prefetch(step);
 
-  const int lane = threadIdx.x % 32;
-  const int warp_row = threadIdx.x / 64 * 64, warp_column = threadIdx.x / 32 % 2 * 64;
-  float total[4][8][4] = {};
+  Sums total = {};
   for (int step = 0; step < steps; ++step) {
     asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
-    // After this, the step's operands are there, and no warp reads those of the last any more.
-    __syncthreads();
-    const T *tile_a = stage(step), *tile_b = tile_a + BM * BK;
-#pragma unroll
-    for (int depth = 0; depth < BK; depth += 16) {
-      unsigned from_a[4][4], from_b[4][4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int row = warp_row + 16 * i, column = warp_column + 16 * i;
-        LDMATRIX("", from_a[i], tile_a + place<BK>(row + lane % 16, depth / CHUNK + lane / 16));
-        LDMATRIX(".trans", from_b[i],
-                 tile_b + place<BN>(depth + lane % 16, column / CHUNK + lane / 16));
-      }
-      if (depth == 0) prefetch(step + STAGES - 1);
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-#pragma unroll
-        for (int j = 0; j < 8; ++j) mma(T(), total[i][j], from_a[i], from_b[j / 2] + j % 2 * 2);
-    }
+    // It begins with a barrier. After that, all of this step's operands are there, and no warp
+    // reads those of the last any more, so their place can be filled again.
+    multiply(total, stage(step), stage(step) + BM * BK, [&] { prefetch(step + STAGES - 1); });
   }
 
-  // Of each 16 x 8 piece, a thread holds two neighbours in each of two rows that lie 8 apart.
   struct alignas(4) Pair { T first, second; };
 #pragma unroll
-  for (int i = 0; i < 8; ++i)
-#pragma unroll
-    for (int j = 0; j < 8; ++j) {
-      const int y = top + warp_row + 8 * i + lane / 4, x = left + warp_column + 8 * j + lane % 4 * 2;
-      const Pair pair = {T(total[i / 2][j][i % 2 * 2]), T(total[i / 2][j][i % 2 * 2 + 1])};
-      if (y >= m || x >= n) continue;
-      T* to = c + (long long)y * n + x;
-      if constexpr (WIDE) {
-        *(Pair*)to = pair;
-      } else {
-        to[0] = pair.first;
-        if (x + 1 < n) to[1] = pair.second;
-      }
+  for (int i = 0; i < 64; ++i) {
+    const int y = top + corner(i / 2).y + i % 2 * 8 + threadIdx.x % 32 / 4;
+    const int x = left + corner(i / 2).x + threadIdx.x % 4 * 2;
+    const Pair pair = {T(total[i / 2][i % 2 * 2]), T(total[i / 2][i % 2 * 2 + 1])};
+    if (y >= m || x >= n) continue;
+    T* to = c + (long long)y * n + x;
+    if constexpr (WIDE) {
+      *(Pair*)to = pair;
+    } else {
+      to[0] = pair.first;
+      if (x + 1 < n) to[1] = pair.second;
     }
+  }
 }
