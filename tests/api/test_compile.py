@@ -162,7 +162,7 @@ def test_the_folder_reads_back_and_holds_no_stale_files():
 
 def test_the_first_schema_is_read():
     [binary] = load_compilation(SAMPLE).binaries
-    assert (binary.name, binary.target, binary.launch.block) == ("fill", "sm_80", (128, 1, 1))
+    assert (binary.name, binary.target, binary.launch.block) == ("_Z4fillPf", "sm_80", (128, 1, 1))
     assert "STG.E" in binary.text("sass")
 
 

@@ -1,9 +1,11 @@
 import importlib.util
+from pathlib import Path
 
 import pytest
 import torch
 
 import kernellab as kl
+from kernellab.kernels.gemm import with_cuda
 
 LANGUAGES = ("triton", "cutile", "cuda")
 STAGES = {
@@ -27,6 +29,7 @@ def test_it_compiles_in_three_languages_for_three_cards(problem):
     assert built == [(target, language) for target in MATRIX_INSTRUCTIONS for language in LANGUAGES]
     for binary in result.binaries:
         sass = binary.text("sass")
+        is_portable = (binary.language, binary.target) == ("cuda", "sm_100")
         assert STAGES[binary.language] <= set(binary.stages)
         assert f"code for {binary.target}" in sass
         assert binary.resources.registers > 8
@@ -34,9 +37,7 @@ def test_it_compiles_in_three_languages_for_three_cards(problem):
         if problem == "add":
             assert "LDG.E.128" in sass
         else:
-            assert (
-                MATRIX_INSTRUCTIONS["sm_80" if binary.language == "cuda" else binary.target] in sass
-            )
+            assert MATRIX_INSTRUCTIONS["sm_80" if is_portable else binary.target] in sass
 
 
 def test_triton_compiles_for_amd():
@@ -100,3 +101,20 @@ def test_a_closed_librarys_kernel_is_seen_on_the_card(tmp_path):
 def test_it_is_right_on_the_card(problem, options, impl):
     result = kl.check(problem, impl, **options)
     assert {run.verdict for run in result.runs} == {"right"}, result
+
+
+@pytest.mark.gpu
+def test_the_cuda_gemm_of_other_cards_is_right_on_this_one(write):
+    source = Path(with_cuda.__file__).with_name("gemm.cu")
+    write("other.cu", f'#undef __CUDA_ARCH_FEAT_SM90_ALL\n#include "{source}"')
+    kernel = kl.Kernel(
+        "other.cu",
+        "gemm<__half, true>",
+        grid="cdiv(m, 128) * cdiv(n, 128)",
+        block=128,
+        shared_bytes=96 << 10,
+        args="a, b, out, m, n, k, k, 1, n, 1",
+    )
+    case = "m=1100 n=264 k=520"
+    assert "HMMA.16816" in kl.compile("gemm", kernel, cases=case).binaries[0].text("sass")
+    assert kl.check("gemm", kernel, cases=case)

@@ -89,9 +89,13 @@ def _compilation(jobs: list[CaseJob], planned: Planned, interrupted: bool) -> Co
 
 
 def _watched(job: CaseJob, card: Card) -> CaseJob:
-    """What the stand-in could not see is launched for real, if the target is the card here."""
+    """What the stand-in could not see is launched for real, if the target is the card here.
+
+    With `compile_only` nothing may run.
+    """
     [entrant] = job.entrants
-    if not (entrant.has_unseen and job.target and card.sm and card.sm == job.target.sm):
+    is_here = job.target and card.sm and card.sm == job.target.sm
+    if not (entrant.has_unseen and is_here) or job.options.compile_only:
         return job
     watch = replace(job, action="watch", entrants=[replace(entrant, state="waiting")])
     # A fresh worker, since a cubin shows only as it is loaded.

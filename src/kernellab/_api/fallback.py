@@ -12,7 +12,7 @@ from kernellab._model.options import Options
 from kernellab._model.run import Run
 from kernellab._workers.jobs import CaseJob, Entrant, Subject
 
-_WANTS_A_CARD = re.compile(r"needs an? \w+ (GPU|card)|requires .*\b(sm|device)\b")
+_WANTS_A_CARD = re.compile(r"CUDA|is_cuda|NVIDIA|requires .*\b(sm|device)\b")
 
 
 def compile_the_rest(

@@ -1,5 +1,6 @@
 """A command in a project: each kernel of its config.yaml in turn, then its outputs folder."""
 
+import dataclasses
 import datetime
 import os
 from collections.abc import Sequence
@@ -84,10 +85,12 @@ class Project:
         result = _with_named(result, asked)
         if command == "check":
             result = with_suites(result, config, USUAL_BACKENDS, options)
-        if "out" not in given and command != "tune":
-            self._write_binaries(result, impls, replace(options, backends=backends))
         if command == "bench":
             self._write_results(result)
+        if isinstance(result, Compilation) and "out" not in given:
+            self._write_binaries(result)
+        elif not result.compile_only and command != "tune" and config.sass_analysis.enabled:
+            self._extract(result, impls, replace(options, backends=backends))
         return result
 
     def _require_known(self, asked: list[str], section: Section, key: str) -> None:
@@ -130,24 +133,29 @@ class Project:
             return replace(options, target=[target] if only_compiles else [], default_target=target)
         return options
 
-    def _write_binaries(self, result: Result, impls: Sequence[object], options: Options) -> None:
+    def _extract(self, result: Result, impls: Sequence[object], options: Options) -> None:
+        """Writes the code of what ran. Whatever befalls that, the result stands."""
+        for kernel in dict.fromkeys(run.problem for run in result.runs):
+            own = self._options_for(kernel, "bench", options)
+            own = replace(own, sizes=own.sizes[-1:], cases=own.cases[-1:])
+            try:
+                built = Session("compile", own).run(f"{self._shown}:{kernel}", impls, None)
+            except KeyboardInterrupt:
+                raise Interrupted(dataclasses.replace(result, interrupted=True)) from None
+            except UsageError as error:
+                last = result.runs[-1]
+                note = f"The code of {kernel} was not written to {OUTPUTS}/. {error}"
+                result.runs[-1] = replace(last, notes=[*last.notes, note])
+            else:
+                assert isinstance(built, Compilation)
+                self._write_binaries(built)
+
+    def _write_binaries(self, built: Compilation) -> None:
         """One case of each kernel, so that the files are plainly <backend>/add_sm100.cubin."""
-        if not isinstance(result, Compilation):
-            if not self.config.sass_analysis.enabled:
-                return
-            results = []
-            for kernel in self.kernels:
-                if any(run.problem == kernel for run in result.runs):
-                    own = self._options_for(kernel, "bench", options)
-                    own = replace(own, sizes=own.sizes[-1:], cases=own.cases[-1:])
-                    results.append(
-                        Session("compile", own).run(f"{self._shown}:{kernel}", impls, None)
-                    )
-            result = _joined(results)
-        builds = result.builds if isinstance(result, Compilation) else []
-        last = {build.run.problem: build.run.case for build in builds if build.binaries}
-        if kept := [build for build in builds if build.run.case == last.get(build.run.problem)]:
-            write_folder(self.outputs, kept, result.environment)
+        builds = [build for build in built.builds if "test" not in build.run.case]
+        last = {b.run.problem: b.run.case for b in sorted(builds, key=lambda b: bool(b.binaries))}
+        if kept := [build for build in builds if build.run.case == last[build.run.problem]]:
+            write_folder(self.outputs, kept, built.environment)
 
     def _write_results(self, result: Result) -> None:
         stem = first = f"benchmark_results_{datetime.datetime.now():%Y%m%d_%H%M%S}"

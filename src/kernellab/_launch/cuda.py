@@ -30,11 +30,13 @@ def launch(kernel: Kernel, values: Mapping[str, Any]) -> None:
         _record(kernel, values, geometry, into)
         return
     devices = {value.device for value in values.values() if isinstance(value, torch.Tensor)}
-    if not torch.cuda.is_available() or any(device.type != "cuda" for device in devices):
+    if any(device.type != "cuda" for device in devices) or not (
+        devices or torch.cuda.is_available()
+    ):
         raise NeedsGpu
     index = next(iter(devices)).index if devices else torch.cuda.current_device()
     with torch.cuda.device(index):
-        version = (kernel.path.stat().st_mtime_ns, flag_variables())
+        version = (kernel._modified_ns, flag_variables())
         program, target, loaded = _load(kernel.path, kernel.name, bool(geometry), index, version)
         packed = _packed(kernel, program, values)
         if geometry is None:

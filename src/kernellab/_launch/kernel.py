@@ -44,6 +44,7 @@ class Kernel:
         args: Formulas | None = None,
     ) -> None:
         self.path, self.name = _located(Path(path).expanduser()), name
+        self._modified_ns = self.path.stat().st_mtime_ns
         self.__name__ = name or self.path.name
         self._grid, self._block = _extent_terms(grid, "grid"), _extent_terms(block, "block")
         self._shared_bytes = Term(shared_bytes)

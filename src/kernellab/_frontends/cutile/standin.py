@@ -30,12 +30,13 @@ def standing_in(target: Target) -> Iterator[None]:
         # Else it makes a folder that a worker, which is killed at its end, would leave behind.
         with mock.patch.dict(os.environ, CUDA_TILE_TEMP_DIR=tempfile.gettempdir()):
             import cuda.tile as ct
-            from cuda.tile import _compile, tune
+            from cuda.tile import _cext, _compile, tune
     except ImportError:
         yield
         return
     with ExitStack() as stack:
-        stack.enter_context(mock.patch.object(ct, "launch", _launch))
+        for module in (ct, _cext):  # A function that was pickled looks for it in the latter.
+            stack.enter_context(mock.patch.object(module, "launch", _launch))
         stack.enter_context(mock.patch.object(tune, "exhaustive_search", _search))
         stack.enter_context(mock.patch.object(_compile, "get_sm_arch", return_value=_gpu(target)))
         yield
