@@ -115,6 +115,24 @@ def test_compile_only_runs_nothing_and_exits_by_what_compiled(cli):
     assert cli("check", "add", "cuda", "--compile-only", "--target", "gfx942").returncode == 3
 
 
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_builds_run_side_by_side(write):
+    meeting = """
+        import pathlib, time
+        from mine import plain
+
+        def meet(own, other):
+            pathlib.Path(own).touch()
+            while not pathlib.Path(other).exists():
+                time.sleep(0.05)
+
+        def first(x): return meet("a", "b") or plain(x)
+        def second(x): return meet("b", "a") or plain(x)
+    """
+    write("meeting.py", meeting)
+    assert kl.compile("mine.py:double", "meeting.py:first", "meeting.py:second", timeout=60)
+
+
 def test_a_wrong_target_gets_the_nearest(cli):
     done = cli("compile", "add", "--target", "sm_80,sm_91")
     assert (done.returncode, "Did you mean 'sm_" in done.stderr) == (2, True)

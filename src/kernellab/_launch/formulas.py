@@ -22,6 +22,8 @@ class Term:
         self.text = str(text).strip()
         self._measures: dict[str, tuple[str, str | None, str | None]] = {}
         self._formula = Formula(_MEASURE.sub(self._as_variable, self.text))
+        self._variables = [name for name in self._formula.names if name not in self._measures]
+        self._last: tuple[object, Any] | None = None
 
     def __repr__(self) -> str:
         return self.text
@@ -29,16 +31,21 @@ class Term:
     def __call__(self, values: Mapping[str, Any]) -> Any:
         if self.text in values:
             return values[self.text]
-        numbers = {name: value for name, value in values.items() if not is_tensor(value)}
-        numbers |= {name: self._measure(values, *parts) for name, parts in self._measures.items()}
-        for name in self._formula.names:
-            if name in values and name not in numbers:
+        numbers = {name: self._measure(values, *parts) for name, parts in self._measures.items()}
+        for name in self._variables:
+            if name not in values:
+                self._formula.require_names([*values, *numbers])
+            if is_tensor(values[name]):
                 raise UsageError(
                     f"In the formula '{self}': '{name}' is a tensor. "
                     f"Write {name}.size(0), {name}.stride(0) or {name}.numel()."
                 )
-        self._formula.require_names([*{**values, **numbers}])
-        return self._formula(numbers)
+            numbers[name] = values[name]
+        # A launch repeats many times, and evaluating takes longer than launching.
+        key = [(type(number), number) for number in numbers.values()]
+        if self._last is None or self._last[0] != key:
+            self._last = key, self._formula(numbers)
+        return self._last[1]
 
     def count(self, values: Mapping[str, Any], role: str) -> int:
         value = self(values)

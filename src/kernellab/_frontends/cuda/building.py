@@ -99,7 +99,8 @@ def _explained(log: str, source: Source, name: str) -> Exception:
     if errors and not own:
         return UsageError(
             f"'{name}' does not name one function of {short_path(str(source.path))}: "
-            f"{errors[0][2].rstrip('.')}. Name a template with its arguments: {stem(name)}<float>."
+            f"{errors[0][2].rstrip('.')}. Give its namespace and its template's arguments, "
+            f"as in space::{stem(name)}<float>."
         )
     if _OTHER_TARGET.search(log):
         return Unsupported(log.strip().splitlines()[0].rpartition(": ")[2])
