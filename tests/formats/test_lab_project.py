@@ -107,7 +107,7 @@ def test_a_wrong_name_gets_the_nearest(project, cli):
 def test_shapes_are_learnt_from_create_inputs():
     def create(size, dtype=torch.float16):
         weights = torch.zeros(size // 4, 2 * size + 1, dtype=dtype, device="cuda").T
-        return weights, torch.zeros(int(size**0.5), 7, dtype=torch.int32), 0.5
+        return weights, torch.zeros(int(size**0.5), 7, dtype=torch.int32).to("cpu"), 0.5
 
     protocol = protocol_of(create, lambda w, ids, scale: w * scale)
     assert protocol.signature == (

@@ -45,7 +45,7 @@ class Project:
     def __init__(self, path: Path, only: str | None) -> None:
         if not path.is_file():
             raise UsageError(
-                f"There is no {path}. Name a problem, such as gemm, or start a project: "
+                f"There is no file {path}. Name a problem, such as gemm, or start a project: "
                 "kernellab new NAME."
             )
         self.config: ProjectConfig = read_config(path)

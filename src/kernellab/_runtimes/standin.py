@@ -27,11 +27,6 @@ _ATTRIBUTES: dict[object, object] = {
 }
 
 
-def _without_card(device: object) -> object:
-    is_cuda = isinstance(device, str | torch.device) and str(device).startswith("cuda")
-    return "meta" if is_cuda or type(device) is int else device
-
-
 def _storage(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
@@ -43,9 +38,14 @@ def _is_hollow(value: object) -> bool:
 class _MetaAsCuda(TorchFunctionMode):
     """torch's own fake CUDA tensors cannot be sliced or copied in a build without CUDA."""
 
-    def __init__(self) -> None:
+    def __init__(self, kinds: tuple[str, ...]) -> None:
         super().__init__()
+        self._kinds = kinds
         self._addresses: dict[int, int] = {}
+
+    def _hollowed(self, device: object) -> object:
+        is_named = isinstance(device, str | torch.device) and str(device).startswith(self._kinds)
+        return "meta" if is_named or type(device) is int else device
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -58,12 +58,12 @@ class _MetaAsCuda(TorchFunctionMode):
                 return 0
             if func is torch.Tensor.data_ptr:
                 return self._address(args[0])
-        if func is torch.Tensor.cuda:
+        if func in (torch.Tensor.cuda, torch.Tensor.cpu) and func.__name__ in self._kinds:
             return args[0].to("meta")
         if func is torch.Tensor.to:
-            args = (args[0], *map(_without_card, args[1:2]), *args[2:])
+            args = (args[0], *map(self._hollowed, args[1:2]), *args[2:])
         if "device" in kwargs:
-            kwargs["device"] = _without_card(kwargs["device"])
+            kwargs["device"] = self._hollowed(kwargs["device"])
         try:
             result = func(*args, **kwargs)
         except (RuntimeError, TypeError) as error:
@@ -154,9 +154,12 @@ def _answers(target: Target) -> dict[str, Callable[..., object]]:
 
 
 @contextmanager
-def hollow_tensors() -> Iterator[None]:
-    """Inside, what is put on the card takes no memory, and needs no card."""
-    with mock.patch.object(torch.cuda, "_lazy_init", functools.partial(_nothing)), _MetaAsCuda():
+def hollow_tensors(*kinds: str) -> Iterator[None]:
+    """Inside, what is put on a device of these kinds takes no memory, and needs no card."""
+    with (
+        mock.patch.object(torch.cuda, "_lazy_init", functools.partial(_nothing)),
+        _MetaAsCuda(kinds),
+    ):
         yield
 
 
@@ -172,5 +175,5 @@ def hollow_card(target: Target) -> Iterator[None]:
         # A mode is off within the function that it handles, so also in the whole backward pass.
         never = functools.partial(_nothing)
         stack.enter_context(mock.patch.object(torch.autograd, "has_torch_function", never))
-        stack.enter_context(hollow_tensors())
+        stack.enter_context(hollow_tensors("cuda"))
         yield

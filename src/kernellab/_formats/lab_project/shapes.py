@@ -51,7 +51,7 @@ def protocol_of(create: Any, reference: Any) -> Protocol:
         for p in inspect.signature(reference).parameters.values()
         if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
     ]
-    with hollow_tensors(), torch.device("meta"):
+    with hollow_tensors("cuda", "cpu"), torch.device("meta"):
         rows = [as_list(create(size)) for size in _PROBES]
         doubles = as_list(create(_PROBES[0], dtype=torch.float64)) if takes_dtype else rows[0]
         count = len(positional) or max(len(rows[0]) - 1, 1)
