@@ -6,9 +6,11 @@ import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from kernellab._frontends.cutile import INSTALL
 from kernellab._model.files import cache_folder, require_writable
 from kernellab._runtimes import open_runtime
 from kernellab._runtimes.protocols import Runtime
+from kernellab._toolchains import versions
 from kernellab._toolchains.sanitizer import find_sanitizer
 
 
@@ -77,6 +79,9 @@ _PARTS: list[tuple[str, Callable[[], object], str]] = [
     ("CUPTI timer", _timer, "With a card: pip install cupti-python"),
     ("Clocks and energy", _sensors, "With a card: pip install nvidia-ml-py"),
     ("cuBLAS", _cublas, "With a card: pip install nvmath-python"),
+    ("cuTile", versions.cutile, INSTALL),
+    ("NVRTC", versions.nvrtc_library, "pip install nvidia-cuda-nvrtc"),
+    ("nvcc", versions.nvcc_program, "Only for host code: pip install nvidia-cuda-nvcc"),
     ("compute-sanitizer", find_sanitizer, "micromamba install -c conda-forge cuda-sanitizer-api"),
     ("Cache", _cache, "Set KERNELLAB_CACHE to a folder that you may write to."),
 ]

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypedDict, get_args
 
 import msgspec
 
+from kernellab._formats.lab_project.config import read_sizes
 from kernellab._launch.flags import FLAGS
 from kernellab._model.binary import target_named
 from kernellab._model.cases import Cases, Layout, expand_cases
@@ -27,6 +28,8 @@ class SubjectKeywords(TypedDict, total=False):
     json: StrPath | None
     csv: StrPath | None
     target: str | int | Sequence[str | int]
+    backends: str | Sequence[str]
+    sizes: int | str | Sequence[int | str]
     kernel: str
     grid: str
     block: str
@@ -82,6 +85,8 @@ def read_options(keywords: dict[str, Any], known: type) -> Options:
         "dtype": lambda value: [dtype_name(word) for word in _listed(value)],
         "layout": lambda value: [_choice(w, "layout", get_args(Layout)) for w in _listed(value)],
         "target": lambda value: list(dict.fromkeys(target_named(w).name for w in _listed(value))),
+        "backends": _listed,
+        "sizes": lambda value: read_sizes(",".join(_listed(value))),
         "device": lambda value: str(value).strip().lower(),
         "cache": lambda value: _choice(value, "cache state", ("cold", "warm")),
         "timer": lambda value: _choice(value, "timer", ("auto", "events")),
@@ -89,6 +94,8 @@ def read_options(keywords: dict[str, Any], known: type) -> Options:
         "band": lambda value: share(value, "band"),
     }
     given |= {name: read(given[name]) for name, read in readers.items() if name in given}
+    if "cases" in given and "sizes" in given:
+        raise UsageError("Give either --case or --sizes.")
     if "cases" in given and not given["cases"]:
         raise UsageError("`cases` is empty. Give a case, or leave it out.")
     try:

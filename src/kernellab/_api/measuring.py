@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from kernellab._api.build_folder import require_usable, write_folder
 from kernellab._api.compiling import Compilation
 from kernellab._api.keywords import BenchKeywords, CheckKeywords, CompileKeywords, read_options
+from kernellab._api.projects import project_named
 from kernellab._api.result import Interrupted, Result
 from kernellab._api.session import Session
 from kernellab._model.files import require_writable, write_atomically
@@ -21,11 +22,14 @@ Given = str | Implementation
 Several = Given | Sequence[Given] | Mapping[str, Implementation]
 
 
-def check(problem: Problem | str, *impls: Several, **options: Unpack[CheckKeywords]) -> Result:
+def check(
+    problem: Problem | str | None = None, *impls: Several, **options: Unpack[CheckKeywords]
+) -> Result:
     """Is it right? With no `cases`, awkward sizes are chosen.
 
     Args:
-        problem: A Problem, a bundled name such as "gemm", or "file.py:name".
+        problem: A Problem, a bundled name such as "gemm", "file.py:name", or a project's
+            folder. Left out, the config.yaml of the current folder.
         impls: Callables, Impls, names or "file.py:name". Left out, all that the problem has.
         options: The command's options: `cases`, `dtype`, `device`, `backward`, `layout`,
             `huge`, `sanitize`, `tuned`, `timeout`, `seed`, `json` and `csv`.
@@ -33,7 +37,9 @@ def check(problem: Problem | str, *impls: Several, **options: Unpack[CheckKeywor
     return _run("check", problem, impls, dict(options), CheckKeywords)
 
 
-def bench(problem: Problem | str, *impls: Several, **options: Unpack[BenchKeywords]) -> Result:
+def bench(
+    problem: Problem | str | None = None, *impls: Several, **options: Unpack[BenchKeywords]
+) -> Result:
     """Checks, then times what is right against the baseline and the card's limits.
 
     It takes the arguments of `check`, and `baseline`, `cache`, `timer`, `precision`, `band`,
@@ -52,7 +58,7 @@ def tune(problem: Problem | str, impl: Given, **options: Unpack[BenchKeywords]) 
 
 
 def compile(
-    problem: Problem | str, *impls: Several, **options: Unpack[CompileKeywords]
+    problem: Problem | str | None = None, *impls: Several, **options: Unpack[CompileKeywords]
 ) -> Compilation:
     """What code comes out? It needs no GPU. With no `cases`, it takes the problem's last.
 
@@ -87,7 +93,11 @@ def _run(
         return result
 
     try:
-        return save(Session(command, options).run(problem, _flat(impls), keywords.get("baseline")))
+        listed, baseline = _flat(impls), keywords.get("baseline")
+        if project := project_named(problem):
+            given = [name for name, value in keywords.items() if value is not None]
+            return save(project.run(command, listed, baseline, options, given))
+        return save(Session(command, options).run(problem, [*listed, *options.backends], baseline))
     except Interrupted as interrupted:
         if interrupted.result.runs:
             save(interrupted.result)

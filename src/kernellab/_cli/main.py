@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import kernellab
-from kernellab._cli import compare, compile, doctor, measure
+from kernellab._cli import compare, compile, doctor, measure, new
 from kernellab._cli.command import Command
 from kernellab._model.errors import UsageError, suggest
 
@@ -19,6 +19,7 @@ COMMANDS: dict[str, Command] = {
     "tune": measure.TUNE,
     "compare": compare.COMPARE,
     "compile": compile.COMPILE,
+    "new": new.NEW,
     "doctor": doctor.DOCTOR,
 }
 

@@ -4,13 +4,18 @@ import argparse
 from functools import partial
 
 import kernellab as kl
-from kernellab._cli import launching
+from kernellab._cli import launching, projects
 from kernellab._cli.command import Command, show
 
 
 def add_subject(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("problem", metavar="PROBLEM", help="a bundled name, such as gemm, or file.py:name")
+    add(
+        "problem",
+        metavar="PROBLEM",
+        nargs="?",
+        help="a bundled name, such as gemm, file.py:name, or a project (./config.yaml)",
+    )
     add("impls", metavar="IMPL", nargs="*", help="a name that the problem has, or file.py:name")
     add(
         "--case",
@@ -39,6 +44,7 @@ def add_subject(parser: argparse.ArgumentParser) -> None:
         help="to compile for, such as sm_80,sm_100,gfx942 (this machine's card, or else sm_90)",
     )
     launching.add_flags(parser)
+    projects.add_flags(parser)
 
 
 def _add_checking(parser: argparse.ArgumentParser) -> None:

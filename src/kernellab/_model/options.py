@@ -24,6 +24,12 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     seed: int = 0
     compile_only: bool = False
     target: list[str] = field(default_factory=list)
+    default_target: str = "sm_90"
+    """What is compiled for where there is neither a `target` nor a card."""
+    backends: list[str] = field(default_factory=list)
+    """Of a project: those that take part, where a kernel has them."""
+    sizes: list[int] = field(default_factory=list)
+    """In place of `cases`: each sets every axis."""
     launch: dict[str, str] = field(default_factory=dict)
     """The flags for a kernel that is named by its file."""
 

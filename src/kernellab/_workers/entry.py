@@ -64,6 +64,6 @@ class Executor:
             self._announce(Step("loading the problem"))
             pickled = job.subject.pickled
             parcel = self._parcel or (unpack(pickled) if pickled else None)
-            lineup = load_lineup(job.subject, parcel, self._announce, job.options.launch)
+            lineup = load_lineup(job.subject, parcel, self._announce, job.options)
             self._loaded = job.subject, lineup
         return self._loaded[1]

@@ -43,6 +43,9 @@ class Importer:
             found = getattr(found, part)
         return found, settings
 
+    def module(self, filename: str) -> ModuleType:
+        return self._import(filename)[0]
+
     def _import(self, filename: str) -> tuple[ModuleType, TorchSettings]:
         path = Path(filename).expanduser().resolve()
         if not path.is_file():

@@ -11,11 +11,13 @@ from kernellab._launch.flags import kernel_of, names_a_kernel
 from kernellab._model.card import CARD_VARIABLES
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.formula import Formula
+from kernellab._model.options import Options
 from kernellab._model.problem import Impl, Problem, as_impl, name_of
 from kernellab._model.steps import Announce
 from kernellab._workers.importing import Importer
 from kernellab._workers.jobs import Subject
 from kernellab._workers.parcel import Parcel
+from kernellab._workers.project_loading import Work, load_project_kernel, names_a_project_kernel
 
 _BUNDLED = Path(__file__).parents[1] / "kernels"
 
@@ -42,6 +44,7 @@ class Lineup:
     name: str
     argument: str | None
     entries: list[Entry]
+    work: Work | None = None
 
 
 def bundled_problems() -> list[str]:
@@ -49,11 +52,11 @@ def bundled_problems() -> list[str]:
 
 
 def load_lineup(
-    subject: Subject, parcel: Parcel | None, announce: Announce, launch: dict[str, str]
+    subject: Subject, parcel: Parcel | None, announce: Announce, options: Options
 ) -> Lineup:
     settings = parcel.settings if parcel else TorchSettings()
     with settings.applied():
-        return _Loader(Importer(announce), settings, launch).load(subject, parcel)
+        return _Loader(Importer(announce), settings, options).load(subject, parcel)
 
 
 def _is_file_reference(text: str) -> bool:
@@ -61,8 +64,9 @@ def _is_file_reference(text: str) -> bool:
 
 
 class _Loader:
-    def __init__(self, importer: Importer, settings: TorchSettings, launch: dict[str, str]) -> None:
-        self._importer, self._launch = importer, launch
+    def __init__(self, importer: Importer, settings: TorchSettings, options: Options) -> None:
+        self._importer, self._options = importer, options
+        self._work: Work | None = None
         self._settings = self._problem_settings = settings
         self._entries: list[tuple[object, Entry]] = []
 
@@ -86,11 +90,16 @@ class _Loader:
 
         stem = given.rpartition(":")[2].removesuffix(".py") if isinstance(given, str) else None
         name = problem.name or stem or name_of(problem.reference)
-        return Lineup(problem, name, subject.problem, [entry for _, entry in self._entries])
+        return Lineup(
+            problem, name, subject.problem, [entry for _, entry in self._entries], self._work
+        )
 
     def _load_problem(self, given: object) -> Problem:
         found = given
-        if isinstance(given, str) and _is_file_reference(given):
+        if isinstance(given, str) and names_a_project_kernel(given):
+            backends, load = self._options.backends, self._load_problem
+            found, self._work = load_project_kernel(given, backends, self._importer, load)
+        elif isinstance(given, str) and _is_file_reference(given):
             found, self._problem_settings = self._importer.find(given, Problem)
         elif isinstance(given, str):
             if given not in bundled_problems():
@@ -128,7 +137,7 @@ class _Loader:
             found = Impl(self._problem.reference, name="reference", outputs="returned")
             settings = FULL_PRECISION
         elif isinstance(given, str) and names_a_kernel(given):
-            found, name = kernel_of(given, self._launch), given
+            found, name = kernel_of(given, self._options.launch), given
         elif isinstance(given, str) and _is_file_reference(given):
             found, settings = self._importer.find(given)
             name = found.name if isinstance(found, Impl) and found.name else given

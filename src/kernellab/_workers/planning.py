@@ -5,6 +5,7 @@ import importlib.metadata
 import math
 import platform
 import shlex
+from typing import Any
 
 import torch
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ from kernellab._runtimes.protocols import Runtime
 from kernellab._workers import coverage
 from kernellab._workers.jobs import NO_SUBJECT, CaseJob, Entrant, PlanJob, Planned
 from kernellab._workers.lineup import Entry, Lineup
+from kernellab._workers.project_loading import with_sizes
 
 _PACKAGES = ("kernellab", "triton", "cupti-python", "cuda-bindings")
 
@@ -42,7 +44,7 @@ def environment() -> dict[str, str]:
 
 class Planner:
     def __init__(self, job: PlanJob, lineup: Lineup, runtime: Runtime, announce: Announce) -> None:
-        self._command, self._options = job.command, job.options
+        self._command, self._options = job.command, with_sizes(job.options, lineup.problem)
         self._lineup, self._runtime, self._announce = lineup, runtime, announce
         self._problem, self._card = lineup.problem, runtime.card
         self._sources = [fingerprint(entry.impl) for entry in lineup.entries]
@@ -50,6 +52,8 @@ class Planner:
     def plan(self) -> Planned:
         entries = self._lineup.entries
         rivals = [index for index, entry in enumerate(entries) if entry.competes]
+        if not rivals and self._options.backends:  # This kernel of a project has none of them.
+            return Planned([], self._card, 0, {})
         if not rivals and self._command != "bench":
             raise UsageError(
                 f"'{self._lineup.name}' has no implementations. Name one: file.py:name."
@@ -136,6 +140,8 @@ class Planner:
     def _blank_run(self, index: int, task: Task) -> Run:
         case, entry = task.case, self._lineup.entries[index]
         dtypes = [t.dtype.name for t in (*task.inputs, *task.outputs)]
+        work: dict[str, Any] = {"flops": task.flops, "bytes": task.nbytes}
+        work |= self._lineup.work(task) if self._lineup.work else {}
         return Run(
             problem=self._lineup.name,
             # JSON has no infinity.
@@ -152,8 +158,7 @@ class Planner:
             named=entry.named,
             seed=self._options.seed,
             again=self._again(entry, case),
-            flops=task.flops,
-            bytes=task.nbytes,
+            **work,
         )
 
     def _again(self, entry: Entry, case: Case) -> str:
