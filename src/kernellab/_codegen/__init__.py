@@ -1,0 +1,1 @@
+"""The code that compilers emit: listings, differences, findings, expectations and counters."""
