@@ -1,0 +1,16 @@
+"""Notes the binaries of a call on a real card, in every language at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kernellab._frontends.cutile import standin as cutile
+from kernellab._frontends.triton.launches import noting_launches
+from kernellab._model.binary import Target
+from kernellab._model.recording import Recording, recording
+
+
+@contextmanager
+def noting_binaries(target: Target) -> Iterator[Recording]:
+    """Only Triton's kernels still run, so the call's results mean nothing."""
+    with recording(target) as recorded, cutile.standing_in(target), noting_launches(recorded):
+        yield recorded
