@@ -6,7 +6,7 @@ import pytest
 
 import kernellab as kl
 
-PROBLEM = f"{Path(__file__).with_name('nvidia.py')}:PROBLEM"
+PROBLEM = f"{Path(__file__).with_name('on_nvidia.py')}:PROBLEM"
 
 
 @pytest.mark.kernellab(cases="m=n=k=256", target="sm_90")

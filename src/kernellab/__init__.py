@@ -18,6 +18,16 @@ _HOMES = {
     "Binary": "_model.binary",
     "compare": "_api.comparing",
     "Comparison": "_api.comparing",
+    "diff": "_api.diffing",
+    "Diff": "_api.diffing",
+    "profile": "_api.profiling",
+    "Profile": "_api.profiling",
+    "assert_code": "_api.asserting",
+    "has": "_model.expectation",
+    "lacks": "_model.expectation",
+    "in_order": "_model.expectation",
+    "at_most": "_model.expectation",
+    "faster_than": "_model.expectation",
     "Result": "_api.result",
     "Interrupted": "_api.result",
     "load": "_api.result",
@@ -31,13 +41,18 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from kernellab._api.asserting import assert_code as assert_code
     from kernellab._api.comparing import Comparison as Comparison
     from kernellab._api.comparing import compare as compare
     from kernellab._api.compiling import Compilation as Compilation
+    from kernellab._api.diffing import Diff as Diff
+    from kernellab._api.diffing import diff as diff
     from kernellab._api.measuring import bench as bench
     from kernellab._api.measuring import check as check
     from kernellab._api.measuring import compile as compile
     from kernellab._api.measuring import tune as tune
+    from kernellab._api.profiling import Profile as Profile
+    from kernellab._api.profiling import profile as profile
     from kernellab._api.result import Interrupted as Interrupted
     from kernellab._api.result import Result as Result
     from kernellab._api.result import load as load
@@ -47,6 +62,11 @@ if TYPE_CHECKING:
     from kernellab._model.binary import Binary as Binary
     from kernellab._model.errors import Unsupported as Unsupported
     from kernellab._model.errors import UsageError as UsageError
+    from kernellab._model.expectation import at_most as at_most
+    from kernellab._model.expectation import faster_than as faster_than
+    from kernellab._model.expectation import has as has
+    from kernellab._model.expectation import in_order as in_order
+    from kernellab._model.expectation import lacks as lacks
     from kernellab._model.problem import Impl as Impl
     from kernellab._model.problem import Problem as Problem
     from kernellab._model.run import Interval as Interval

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 
 import kernellab as kl
@@ -51,6 +54,31 @@ def test_a_stored_folder_is_a_baseline(cli, write):
     assert "Only old has add mine.py:add n=4096 f32 on gfx942" in fewer.stdout
 
 
+def test_a_project_compares_its_pairs_and_takes_the_flags(cli, write):
+    write(
+        "config.yaml",
+        """\
+        hardware: {hardware_mode: compile_only, target_sm: 100}
+        benchmarks: {sizes: [65536]}
+        sass_analysis: {compare_pairs: [[triton, cutile]]}
+        kernels: {add: {}}
+        """,
+    )
+
+    def reports():
+        return sorted(Path("outputs").glob("sass_comparison_*.txt"))
+
+    extracted = cli("diff", "--extract-only", "--backends", "triton", "--verbose")
+    assert extracted.returncode == 0, extracted
+    assert re.search(r"add triton n=65536 on sm_100: \d+ lines of SASS", extracted.stdout)
+    assert Path("outputs/triton/add_sm100.sass").is_file()
+    assert not reports()
+    assert cli("diff").stdout.startswith("triton and cutile: the code differs.")
+    assert cli("diff", "--backends", "cuda", "triton", "--exit-code").returncode == 1
+    heads = [path.read_text().partition(":")[0] for path in reports()]
+    assert heads == ["cuda and triton", "triton and cutile"]
+
+
 def test_a_kernel_that_does_not_compile_is_never_the_same(cli, write):
     write("mine.py", KERNEL.format("").replace("tl.load(b", "tl.lode(b"))
     done = cli("diff", "add", "mine.py:add", "mine.py:add", "--target", "sm_90")
@@ -97,6 +125,9 @@ def test_a_cut_off_or_foreign_file_gets_a_clear_error(built, cli, write, spoil, 
     [
         (["triton", "cutile"], "name their problem before them"),
         (["gemm", "a", "b", "c"], "diff takes a problem and two implementations"),
+        (["gemm"], "Name two implementations"),
+        (["gemm", "--backends", "triton"], "Name two back ends"),
+        ([], "config.yaml"),
         ([".", "."], "manifest.json"),
         (["a.cubin", "b.cubin", "--target", "sm_90"], "compiled already"),
     ],

@@ -5,6 +5,7 @@ import pytest
 import kernellab as kl
 from kernellab._codegen.code import Code, read_cubin
 from kernellab._codegen.findings import Context, findings_of
+from kernellab._model.expectation import Expecting
 
 
 def findings(cubin, **context):
@@ -86,3 +87,12 @@ def test_bench_shows_the_findings_under_a_kernel_that_loses(specimens):
     assert "product: spills" in found["spilling"]
     assert "no tensor-core instruction" in found["scalar"]
     assert "product: spills" in repr(result)
+
+
+@pytest.mark.gpu
+def test_a_cuda_kernel_that_loses_gets_findings_and_its_expectations_judged():
+    expecting = Expecting("cuda", (kl.has("block_loads"), kl.has("tensor_cores")), "code")
+    result = kl.bench("gemm", expecting, cases="m=n=k=2048")
+    print(result)
+    assert [outcome.state for outcome in result.runs[0].expectations] == ["missed", "held"]
+    assert "mma.sync" in " ".join(result.runs[0].findings)

@@ -67,6 +67,19 @@ def test_a_loop_with_two_ways_in_does_not_take_in_the_code_before_it():
     assert innermost_loops(code) == [[2, 3, 4]]
 
 
+def test_a_loop_is_followed_through_a_table_of_jumps(cubin_of):
+    cases = "".join(f"case {i}: x[{i}] = __sinf(x[{i} * i]); break;" for i in range(12))
+    source = f"""\
+        extern "C" __global__ void steps(float* x, const int* codes, int n) {{
+            #pragma unroll 1
+            for (int i = 0; i < n; ++i) switch (codes[i]) {{ {cases} }}
+        }}
+    """
+    [loop] = kernels(cubin_of(source))["steps"].loops
+    assert any(one.stem == "BRX" and len(one.targets) > 2 for one in loop)
+    assert sum(one.stem == "MUFU" for one in loop) == 12
+
+
 def test_one_kernel_is_taken_from_a_cubin_of_several(cubin_of):
     cubin = cubin_of(NESTED)
     assert list(read_sass(nvdisasm.disassemble(cubin, "fill"))) == ["fill"]

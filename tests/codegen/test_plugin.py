@@ -108,7 +108,9 @@ def test_loading_the_plugin_imports_nothing_heavy(python):
 
 
 def test_the_nvidia_study_holds(study, run):
-    outcomes, failures = run("test_nvidia.py")
+    # Triton's interpreter needs seconds for each answer, so without a card one must do.
+    chosen = "" if torch.cuda.is_available() else "descriptors or code"
+    outcomes, failures = run("test_nvidia.py", "-k", chosen)
     assert not failures
     assert outcomes["code-m=256,n=256,k=256-sm_90-pointers"] == "passed"
     assert outcomes["code-m=4096,n=4096,k=4096-sm_90"] == "passed"
@@ -118,7 +120,7 @@ def test_the_nvidia_study_holds(study, run):
 
 
 def test_the_nvidia_study_fails_without_descriptors(study, run):
-    study("nvidia.py", "descriptors, a, b, TensorDescriptor.from_tensor", "pointers, a, b")
+    study("on_nvidia.py", "descriptors, a, b, TensorDescriptor.from_tensor", "pointers, a, b")
     outcomes, failures = run("test_nvidia.py", "-k", "descriptors and code and 4096")
     assert list(outcomes.values()) == ["failed"]
     assert "Expected: it has block_loads" in failures

@@ -11,6 +11,7 @@ from kernellab._model.files import cache_folder, require_writable
 from kernellab._runtimes import open_runtime
 from kernellab._runtimes.protocols import Runtime
 from kernellab._toolchains import versions
+from kernellab._toolchains import ncu
 from kernellab._toolchains.sanitizer import find_sanitizer
 
 
@@ -83,6 +84,7 @@ _PARTS: list[tuple[str, Callable[[], object], str]] = [
     ("NVRTC", versions.nvrtc_library, "pip install nvidia-cuda-nvrtc"),
     ("nvcc", versions.nvcc_program, "Only for host code: pip install nvidia-cuda-nvcc"),
     ("compute-sanitizer", find_sanitizer, "micromamba install -c conda-forge cuda-sanitizer-api"),
+    ("Nsight Compute", ncu.find_ncu, ncu.INSTALL),
     ("Cache", _cache, "Set KERNELLAB_CACHE to a folder that you may write to."),
 ]
 

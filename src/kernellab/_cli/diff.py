@@ -1,10 +1,12 @@
 """The command diff."""
 
 import argparse
+import itertools
 
 import kernellab as kl
-from kernellab._cli import launching
+from kernellab._cli import launching, projects
 from kernellab._cli.command import Command, show
+from kernellab._model.errors import UsageError
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +15,8 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
         "given",
         metavar="WHAT",
         nargs="*",
-        help="a problem and two implementations; two cubins; or two folders of `compile`",
+        help="a problem and two implementations; two cubins; two folders of `compile`; "
+        "or a project (./config.yaml)",
     )
     add("--exit-code", action="store_true", help="exit with 1 if the code differs")
     add("--verbose", action="store_true", help="every kernel, and the whole listing")
@@ -27,15 +30,37 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help="cuda:N, the card that shows a closed library's code")
     add("--timeout", type=float, metavar="SECONDS", help="for one build (120)")
     add("--out", metavar="DIR", help="keep every stage, as `compile` does")
+    add("--extract-only", action="store_true", help="of a project: write the code, compare none")
     launching.add_flags(parser)
+    projects.add_flags(parser)
 
 
 def _run(parsed: argparse.Namespace) -> int:
     options = {name: value for name, value in vars(parsed).items() if value is not None}
     given, exit_code, verbose = map(options.pop, ("given", "exit_code", "verbose"))
-    found = kl.diff(*given, **options)
-    show(found._render(whole=verbose))
-    return found.status or int(exit_code and not found.same)
+    backends, extract_only = options.pop("backends", []), options.pop("extract_only")
+    if len(given) > 1:
+        if backends or extract_only:
+            raise UsageError("--backends and --extract-only go with a project, or a problem alone.")
+        diffs = [kl.diff(*given, **options)]
+        show(diffs[0]._render(whole=verbose))
+    else:
+        from kernellab._api.backend_diffs import extract
+
+        if len(backends) == 1 and "," not in backends[0] and not extract_only:
+            raise UsageError("Name two back ends to compare, or add --extract-only.")
+        extraction = extract(given[0] if given else None, backends, options)
+        if verbose or extract_only:
+            show(extraction.compilation)
+            print(*extraction.describe(verbose), sep="\n")
+        if extract_only:
+            return extraction.compilation.status
+        diffs = extraction.diffs()
+        for found, path in itertools.zip_longest(diffs, extraction.save(diffs)):
+            show(found._render(whole=verbose))
+            print(f"\nThe whole report is in {path}.\n" if path else "")
+    statuses = {found.status or int(exit_code and not found.same) for found in diffs}
+    return 1 if 1 in statuses else max(statuses, default=3)
 
 
 DIFF = Command(

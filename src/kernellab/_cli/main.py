@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import kernellab
 from kernellab._cli import compare, compile, doctor, measure, new
+from kernellab._cli import compare, compile, diff, doctor, measure, profile
 from kernellab._cli.command import Command
 from kernellab._model.errors import UsageError, suggest
 
@@ -20,6 +21,8 @@ COMMANDS: dict[str, Command] = {
     "compare": compare.COMPARE,
     "compile": compile.COMPILE,
     "new": new.NEW,
+    "diff": diff.DIFF,
+    "profile": profile.PROFILE,
     "doctor": doctor.DOCTOR,
 }
 

@@ -80,6 +80,8 @@ def _read_section(lines: list[str]) -> list[Instruction]:
                 jumps[len(code)] = _LOCAL_LABEL.findall(operands)
             # Notes and reuse flags come and go with the disassembler and the register allocation.
             operands = operands.partition("(*")[0].replace(".reuse", "").strip()
+            if opcode.startswith("BRX"):  # After the register comes its own address.
+                operands = operands.partition(" -0x")[0]
             code.append(Instruction(int(address, 16), guard, opcode, operands, place))
         elif found := _PLACE.match(line):
             callers.append(Place(found[1], int(found[2])))

@@ -1,7 +1,8 @@
 """Notes the binaries of a call on a real card, in every language at once."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from kernellab._frontends.cutile import standin as cutile
 from kernellab._frontends.triton.launches import noting_launches
@@ -12,5 +13,6 @@ from kernellab._model.recording import Recording, recording
 @contextmanager
 def noting_binaries(target: Target) -> Iterator[Recording]:
     """Only Triton's kernels still run, so the call's results mean nothing."""
-    with recording(target) as recorded, cutile.standing_in(target), noting_launches(recorded):
+    with_cutile = cutile.standing_in(target) if "cuda.tile" in sys.modules else nullcontext()
+    with recording(target) as recorded, with_cutile, noting_launches(recorded):
         yield recorded

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from kernellab._model.cases import Case, Cases, Point, complete_case, expand_cases
 from kernellab._model.errors import UsageError, suggest
+from kernellab._model.expectation import Expectation, as_expectations
 from kernellab._model.formula import Formula
 from kernellab._model.signature import Signature, TensorParameter, parse_signature
 
@@ -46,6 +47,7 @@ class Impl:
         requires: A formula over the case and the card, such as "k % 64 == 0 and sm >= 90".
         tune: Keyword arguments of `fn` with the values to try, or a list of such maps.
         env: Environment variables that hold while it compiles and runs.
+        expect: What its code and speed must be like, such as [kl.has("tensor_cores")].
     """
 
     fn: Callable[..., Any]
@@ -55,6 +57,7 @@ class Impl:
     requires: str | None = None
     tune: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None
     env: Mapping[str, str] | None = None
+    expect: Expectation | Sequence[Expectation] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
@@ -64,6 +67,7 @@ class Impl:
             raise UsageError(f"Impl(outputs={self.outputs!r}) is not known. {hint}")
         if self.requires is not None:
             Formula(str(self.requires))
+        object.__setattr__(self, "expect", as_expectations(self.expect))
         self.configs()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

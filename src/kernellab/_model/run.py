@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from kernellab._model.cases import Layout
+from kernellab._model.expectation import Outcome
 from kernellab._model.formula import Value
 
 Verdict = Literal["right", "wrong", "crashed", "timed-out", "unsupported", "compiled"]
@@ -74,6 +75,8 @@ class Run(Struct, frozen=True, kw_only=True):
     again: str | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    expectations: list[Outcome] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
     flops: float | None = None
     bytes: int | None = None
 
@@ -113,7 +116,8 @@ def config_text(config: dict[str, Any]) -> str:
 
 def exit_status(runs: list[Run], compile_only: bool = False) -> int:
     """0 if all that ran holds, 1 if something failed, 3 if what was asked for never ran."""
-    if any(run.verdict in FAILURES for run in runs):
+    missed = any(outcome.state == "missed" for run in runs for outcome in run.expectations)
+    if missed or any(run.verdict in FAILURES for run in runs):
         return 1
     asked = "compiled" if compile_only else "right"
     ran = {(run.problem, run.impl) for run in runs if run.verdict == asked}

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from rich.console import RenderableType
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 
 from kernellab._codegen.differences import Difference
@@ -15,7 +17,7 @@ from kernellab._report.listings import listing
 from kernellab._report.terminal import table_of
 
 _SHOWN_KERNELS = 4
-_SIGNS = {"-": "red", "+": "green", "@": "cyan"}
+_SIGNS = {"-": Style(color="red"), "+": Style(color="green"), "@": Style(color="cyan")}
 
 
 def headlines(differences: Sequence[Difference], names: tuple[str, str]) -> list[str]:
@@ -47,8 +49,9 @@ def details(
         yield table_of(["", *map(words.printable, names)], list(_rows(difference)))
         yield Text()
         yield Text(words.printable(_extent(difference, names)))
-        for line in listing(difference, whole, with_source):
-            yield Text(words.printable(line), style=_SIGNS.get(line[0], ""))
+        # Segments are not laid out, which for a long listing would take longer than all else.
+        lines = map(words.printable, listing(difference, whole, with_source))
+        yield Segments([Segment(f"{line}\n", _SIGNS.get(line[0])) for line in lines])
     if not whole and (more := len(differing) - _SHOWN_KERNELS) > 0:
         yield Text(f"\n... and {more} more that differ. --verbose shows them all.")
 

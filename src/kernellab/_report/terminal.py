@@ -13,6 +13,7 @@ from rich.text import Text
 
 from kernellab._model.run import FAILURES, Run, config_text
 from kernellab._report import words
+from kernellab._report.expectations import expectation_messages
 
 UNLIMITED_WIDTH = 1000
 _MESSAGES_EACH = 2
@@ -177,6 +178,7 @@ def _whom(runs: Iterable[Run]) -> str:
 
 
 def _failures(runs: list[Run]) -> Iterator[str]:
+    yield from expectation_messages(runs)
     failed: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         if run.verdict in FAILURES:

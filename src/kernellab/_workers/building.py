@@ -22,6 +22,7 @@ from kernellab._model.problem import Config
 from kernellab._model.recording import Recording, recording
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
+from kernellab._workers.expecting import with_code_judged
 from kernellab._workers.jobs import NO_SUBJECT, CaseJob, Event, FollowUp, Update
 from kernellab._workers.lineup import Lineup
 
@@ -88,6 +89,10 @@ class Builder:
                 binaries=[replace(b, config=b.config or run.config) for b in recorded.binaries],
                 has_unseen=bool(unseen),
             )
+        if entrant.binaries and self.job.target:
+            impl, case = self.lineup.entries[entrant.impl].impl, self.job.case
+            judged = with_code_judged(entrant.run, impl, entrant.binaries, case, self.job.target)
+            entrant = replace(entrant, run=judged)
         self.emit(Update(0, replace(entrant, state="done")))
 
     def _record(self, config: Config) -> Recording:

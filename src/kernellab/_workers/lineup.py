@@ -1,7 +1,7 @@
 """Turns a subject into a Problem and its implementations."""
 
 import importlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernellab._check.calling import convention_of
@@ -10,6 +10,7 @@ from kernellab._frontends.triton.pickling import kernel_function
 from kernellab._launch.flags import kernel_of, names_a_kernel
 from kernellab._model.card import CARD_VARIABLES
 from kernellab._model.errors import UsageError, suggest
+from kernellab._model.expectation import Expecting, Speed, as_expectations
 from kernellab._model.formula import Formula
 from kernellab._model.options import Options
 from kernellab._model.problem import Impl, Problem, as_impl, name_of
@@ -28,6 +29,7 @@ class Entry:
     Attributes:
         argument: How the command line names it, if it can.
         competes: False for what is there only as a baseline.
+        rivals: For each expectation of its speed, the place of the entry to beat.
     """
 
     impl: Impl
@@ -36,6 +38,7 @@ class Entry:
     named: bool = False
     competes: bool = False
     baseline: int | None = None
+    rivals: dict[Speed, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,10 @@ class _Loader:
             if reference.baseline is None:
                 reference.baseline = 0 if problem.baseline is None else 1
 
+        for entry in [entry for _, entry in self._entries if entry.competes]:
+            speeds = [e for e in as_expectations(entry.impl.expect) if isinstance(e, Speed)]
+            entry.rivals = {speed: self._place_of(speed.rival) for speed in speeds}
+
         stem = given.rpartition(":")[2].removesuffix(".py") if isinstance(given, str) else None
         name = problem.name or stem or name_of(problem.reference)
         return Lineup(
@@ -125,8 +132,17 @@ class _Loader:
         impl = Impl(problem.reference, name="reference", outputs="returned")
         return self._add("reference", Entry(impl, FULL_PRECISION, "reference"), again=False)
 
+    def _place_of(self, rival: object) -> int:
+        named = [entry for _, entry in self._entries if entry.impl.name == rival]
+        found = named[0] if named else self._entry(rival)
+        return next(at for at, (_, entry) in enumerate(self._entries) if entry is found)
+
     def _entry(self, given: object, again: bool = False) -> Entry:
         """With `again`, what is already there is entered once more."""
+        if isinstance(given, Expecting):
+            entry = self._entry(given.impl, again)
+            entry.impl = replace(entry.impl, expect=given.beside(entry.impl.expect))
+            return entry
         impls, settings = self._problem._impls, self._settings
         found, name = given, None
         if isinstance(given, str) and given in impls:
@@ -162,8 +178,9 @@ class _Loader:
             return known[0]
         signature = self._problem._parsed
         convention_of(entry.impl, signature)
-        if entry.impl.requires:
-            Formula(entry.impl.requires).require_names([*signature.variables, *CARD_VARIABLES])
+        whens = [expected.when for expected in as_expectations(entry.impl.expect)]
+        for formula in filter(None, [entry.impl.requires, *whens]):
+            Formula(formula).require_names([*signature.variables, *CARD_VARIABLES])
         taken, stem, count = {e.impl.name for _, e in self._entries}, entry.impl.name, 1
         while entry.impl.name in taken:
             count += 1

@@ -26,6 +26,7 @@ from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
 from kernellab._workers import coverage
+from kernellab._workers.expecting import unjudged
 from kernellab._workers.jobs import NO_SUBJECT, CaseJob, Entrant, PlanJob, Planned
 from kernellab._workers.lineup import Entry, Lineup
 from kernellab._workers.project_loading import with_sizes
@@ -68,6 +69,8 @@ class Planner:
         problem, options, card = self._problem, self._options, self._card
         entries = self._lineup.entries
         impls = rivals if self._command == "check" else list(range(len(entries)))
+        if self._command == "tune":  # Not those that are there only for an expectation.
+            impls = [i for i in impls if i in rivals or entries[i].baseline is not None]
         stated = coverage.stated_cases(problem, options, card)
         picks_sizes = self._command == "check" and not options.cases and problem._parsed.axes
         if not stated and not picks_sizes:
@@ -98,7 +101,9 @@ class Planner:
 
     def _entrants(self, index: int, task: Task) -> list[Entrant]:
         entry, run = self._lineup.entries[index], self._blank_run(index, task)
-        in_reserve = not entry.competes and entry.baseline != 0
+        to_beat = any(index in other.rivals.values() for other in self._lineup.entries)
+        is_wanted = entry.competes or (to_beat and self._command == "bench")
+        in_reserve = not is_wanted and entry.baseline != 0
         is_tuned = self._command == "tune" and entry.competes
         entrant = Entrant(
             index, run, baseline=None if is_tuned else entry.baseline, in_reserve=in_reserve
@@ -159,6 +164,7 @@ class Planner:
             seed=self._options.seed,
             again=self._again(entry, case),
             **work,
+            expectations=unjudged(entry.impl) if entry.competes else [],
         )
 
     def _again(self, entry: Entry, case: Case) -> str:

@@ -15,11 +15,13 @@ from kernellab._check.examiner import Examiner
 from kernellab._check.failures import Failure, Refused
 from kernellab._check.plain import call_plainly
 from kernellab._frontends.triton.interpreter import TooLargeToInterpret
+from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.run import Run
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
 from kernellab._workers.coverage import small_case
+from kernellab._workers.expecting import needs_its_code, with_code_read, with_speed_judged
 from kernellab._workers.jobs import NO_SUBJECT, CaseJob, Entrant, Event, FollowUp, PlanJob, Update
 from kernellab._workers.lineup import Lineup
 from kernellab._workers.planning import Planner
@@ -68,6 +70,23 @@ class CaseRunner:
                 self._admit(index)
         while self._right and self.job.action != "screen":
             self._time()
+        for index, entrant in enumerate(self._entrants):
+            if self.job.action in ("check", "bench") and entrant.run.verdict == "right":
+                self._read_code(index, entrant.run)
+
+    def _read_code(self, index: int, run: Run) -> None:
+        """It comes last, so that it can cost neither a verdict nor a time."""
+        contestant = self._contestant(index)
+        if not needs_its_code(run, contestant, self.runtime.card):
+            return
+        self.announce(Step("reading its code", index))
+        try:
+            self._record(index, with_code_read(run, contestant, self.runtime), "done")
+        except (Failure, Unsupported, UsageError, torch.OutOfMemoryError) as error:
+            warning = f"Its code could not be read. {error}"
+            self._record(index, replace(run, warnings=[*run.warnings, warning]), "done")
+            if isinstance(error, Failure) and error.spoils_worker:
+                raise Spoiled from None
 
     def _contestant(self, index: int) -> Contestant:
         entrant = self._entrants[index]
@@ -149,6 +168,9 @@ class CaseRunner:
             contest = Contest(self._examining(), self.runtime.timer(options.timer), options)
             measure = contest.tune if self.job.action == "tune" else contest.bench
             timed = measure(self._right, self._baseline())
+            if self.job.action == "bench":
+                by_place = {self._entrants[c.entrant].impl: c for c in timed}
+                timed = with_speed_judged(timed, by_place, self.lineup, contest, self.runtime.card)
         except Dropped as dropped:
             del self._right[dropped.contestant]
             self._fail(dropped.contestant.entrant, dropped.failure)

@@ -17,6 +17,7 @@ from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 from kernellab._runtimes import open_runtime
 from kernellab._toolchains import cuobjdump
+from kernellab._workers.expecting import with_code_judged
 from kernellab._workers.jobs import CaseJob, Update
 from kernellab._workers.lineup import Lineup
 
@@ -34,6 +35,9 @@ def watch(job: CaseJob, load: Callable[[], Lineup], announce: Announce) -> Updat
             raise Refused("It launches no kernel.")
         distinct = list({id(binary): binary for binary in binaries}.values())
         run = replace(entrant.run, verdict="compiled", reason=None, notes=[])
+        run = with_code_judged(
+            run, load().entries[entrant.impl].impl, distinct, job.case, job.target
+        )
         return Update(0, replace(entrant, run=run, binaries=distinct, state="done"))
     except (Unsupported, torch.OutOfMemoryError) as error:
         failure: Failure = Refused(str(error).partition("\n")[0])

@@ -1,6 +1,6 @@
 """Which way of addressing tiles gives TMA loads on an NVIDIA card, and what is that worth?
 
-    python nvidia.py OUT
+    python on_nvidia.py OUT
 
 writes result.json, table.md and plot.png. With no GPU it compiles for sm_90 and judges the code.
 """
@@ -63,7 +63,11 @@ PROBLEM = kl.Problem(
     cases=SIZES,
     impls={
         "pointers": kl.Impl(with_pointers, requires=WHOLE_TILES, expect=WITHOUT_TMA),
-        "block pointers": kl.Impl(with_block_pointers, requires=WHOLE_TILES, expect=WITHOUT_TMA),
+        "block pointers": kl.Impl(
+            with_block_pointers,
+            requires=WHOLE_TILES,
+            expect=WITHOUT_TMA if HAS_BLOCK_POINTERS else None,
+        ),
         "descriptors": kl.Impl(with_descriptors, requires=WHOLE_TILES, expect=WITH_TMA),
     },
     baseline="pointers",
