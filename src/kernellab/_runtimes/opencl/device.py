@@ -1,0 +1,125 @@
+"""Finding an OpenCL device that takes SPIR-V."""
+
+import contextlib
+import functools
+import importlib.metadata
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from kernellab._model.errors import Unsupported, UsageError
+from kernellab._runtimes.queues import Queue
+
+INSTALL = "pip install 'kernellab[opencl]'"
+_INTEL = 0x8086
+_BALLAST_BYTES = 512 << 20
+_PIECE_BYTES = 4 << 20
+_index = 0
+
+
+class Device:
+    def __init__(self, handle: Any) -> None:
+        import pyopencl as cl
+
+        self.handle = handle
+        self.context = cl.Context([handle])
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        self.commands = cl.CommandQueue(self.context, properties=profiling)
+        self.is_gpu = bool(handle.type & cl.device_type.GPU)
+        self.shares_memory = False
+        with contextlib.suppress(cl.Error):
+            system = cl.device_svm_capabilities.FINE_GRAIN_SYSTEM
+            self.shares_memory = not self.is_gpu and bool(handle.svm_capabilities & system)
+        name = handle.name.strip()
+        self.queue = Queue(
+            name if self.is_gpu else f"{name} (CPU, {handle.platform.name.strip()})",
+            "opencl",
+            max(handle.profiling_timer_resolution, 1) / 1e3,
+        )
+
+    def chill(self) -> None:
+        """Reads more than any cache holds, and writes little, so the lines stay clean."""
+        import pyopencl as cl
+
+        ballast, sink = self._ballast
+        for start in range(0, ballast.size - _PIECE_BYTES + 1, _PIECE_BYTES):
+            cl.enqueue_copy(self.commands, sink, ballast, byte_count=_PIECE_BYTES, src_offset=start)
+        self.commands.finish()
+
+    @functools.cached_property
+    def _ballast(self) -> tuple[Any, Any]:
+        import numpy
+        import pyopencl as cl
+
+        nbytes = min(max(2 * self.handle.global_mem_cache_size, 8 * _PIECE_BYTES), _BALLAST_BYTES)
+        flags = cl.mem_flags.READ_WRITE
+        # Random, since a card may compress memory that is all alike.
+        content = numpy.random.default_rng(0).bytes(nbytes)
+        ballast = cl.Buffer(self.context, flags | cl.mem_flags.COPY_HOST_PTR, hostbuf=content)
+        return ballast, cl.Buffer(self.context, flags, _PIECE_BYTES)
+
+
+def choose(index: int) -> None:
+    global _index
+    _index = index
+
+
+def current() -> Device:
+    return _open(_index)
+
+
+@functools.cache
+def _open(index: int) -> Device:
+    handles = _handles()
+    if not handles:
+        raise Unsupported(
+            "There is no Intel GPU, and no OpenCL runtime for the CPU that takes SPIR-V. "
+            f"Install one: {INSTALL}"
+        )
+    if index >= len(handles):
+        listed = ", ".join(f"opencl:{i} is {h.name.strip()}" for i, h in enumerate(handles))
+        raise UsageError(f"There is no opencl:{index}. Here {listed}.")
+    return Device(handles[index])
+
+
+def _handles() -> list[Any]:
+    """Intel's GPUs come first. Of the CPU runtimes, Intel's runs the most of Triton's output."""
+    try:
+        import pyopencl as cl
+    except ImportError:
+        raise Unsupported(f"pyopencl is missing. Install it: {INSTALL}") from None
+    platforms, found = [], []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, _vendors(folder)),
+        contextlib.suppress(cl.Error),
+    ):
+        platforms = cl.get_platforms()
+    for platform in platforms:
+        with contextlib.suppress(cl.Error):
+            found += [handle for handle in platform.get_devices() if "SPIR-V" in handle.il_version]
+    gpus = [h for h in found if h.type & cl.device_type.GPU and h.vendor_id == _INTEL]
+    cpus = [h for h in found if h.type & cl.device_type.CPU]
+    return gpus + sorted(cpus, key=lambda handle: "Intel" not in handle.platform.name)
+
+
+def _vendors(folder: str) -> dict[str, str]:
+    """Shows the loader Intel's wheel beside the machine's drivers, unless the user has chosen.
+
+    The wheel's own .icd file holds a placeholder, not a path.
+    """
+    if os.environ.get("OCL_ICD_VENDORS"):
+        return {}
+    try:
+        files = importlib.metadata.files("intel-opencl-rt") or []
+    except importlib.metadata.PackageNotFoundError:
+        return {}
+    for library in (file for file in files if file.name == "libintelocl.so"):
+        Path(folder, "intel-wheel.icd").write_text(f"{Path(str(library.locate())).resolve()}\n")
+    for driver in Path(os.environ.get("OPENCL_VENDOR_PATH", "/etc/OpenCL/vendors")).glob("*.icd"):
+        with contextlib.suppress(OSError):
+            shutil.copy(driver, folder)
+    return {"OCL_ICD_VENDORS": folder}

@@ -1,0 +1,47 @@
+"""Vulkan devices, for compute shaders."""
+
+import contextlib
+import functools
+import importlib
+from typing import TYPE_CHECKING
+
+from kernellab._model.errors import Unsupported
+from kernellab._runtimes.cpu import Cpu
+
+if TYPE_CHECKING:
+    from kernellab._runtimes.vulkan.device import Device
+
+INSTALL = "pip install 'kernellab[vulkan]'"
+INSTALL_DRIVER = "apt-get install libvulkan1 mesa-vulkan-drivers"
+_index = 0
+
+
+def open_device(index: int) -> Cpu:
+    """The tensors stay with the host. Kernels reach the chosen device through its queue."""
+    global _index
+    _index = index
+    with contextlib.suppress(Unsupported):  # That is each kernel's verdict, not a bad call.
+        current()
+    return Cpu()
+
+
+def current() -> "Device":
+    return _open(_index)
+
+
+@functools.cache
+def _open(index: int) -> "Device":
+    try:
+        importlib.import_module("vulkan")
+    except ImportError:
+        raise Unsupported(f"The package vulkan is missing. Install it: {INSTALL}") from None
+    except OSError:
+        raise Unsupported(f"Vulkan's loader is missing. Install it: {INSTALL_DRIVER}") from None
+    from kernellab._runtimes.vulkan.device import Device, physical_devices
+
+    if not (found := physical_devices()):
+        raise Unsupported(
+            "There is no Vulkan 1.2 device that computes and has timestamps. Install the card's "
+            f"driver, or one for the CPU: {INSTALL_DRIVER}"
+        )
+    return Device(found, index)
