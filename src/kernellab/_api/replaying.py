@@ -1,0 +1,116 @@
+"""replay."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+import msgspec
+
+from kernellab._api.keywords import read_options
+from kernellab._api.result import Result
+from kernellab._api.session import Session
+from kernellab._formats.saved import format_of
+from kernellab._model.errors import UsageError
+from kernellab._model.files import StrPath, require_writable, write_atomically
+from kernellab._model.replay import Replay, Tolerance
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Names = StrPath | Sequence[StrPath]
+
+
+class ReplayKeywords(TypedDict, total=False):
+    device: object
+    timeout: float
+    json: StrPath | None
+    csv: StrPath | None
+    cache: Literal["cold", "warm"]
+    precision: float | str
+    budget: float
+    rounds: int | None
+
+
+def replay(
+    folder: StrPath,
+    *others: StrPath,
+    outputs: Names | None = None,
+    verify: Names | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    profile: bool = False,
+    out: StrPath | None = None,
+    **options: Unpack[ReplayKeywords],
+) -> Result:
+    """Runs a saved launch without the program that made it.
+
+    Args:
+        folder: A dump of Triton for Intel GPUs.
+        others: Binaries to put in the saved one's place, and to compare in answer and time.
+        outputs: The tensors to judge and to write. Left out, all that the kernel may write.
+        verify: A file of expected values for each output, in the folder or anywhere else.
+        rtol, atol: A fixed tolerance, in the place of the lab's allowance.
+        profile: Whether to time it.
+        out: A folder to write the saved kernel's outputs to.
+        options: `device`, `timeout`, `json`, `csv`, `cache`, `precision`, `budget` and `rounds`.
+    """
+    is_fixed = rtol is not None or atol is not None
+    asked = Replay(
+        folder=os.path.expanduser(folder),
+        others=[os.fspath(other) for other in others],
+        outputs=None if outputs is None else listed(outputs),
+        expected=listed(verify or []),
+        tolerance=Tolerance(float(rtol or 0), float(atol or 0)) if is_fixed else None,
+        out=None if out is None else os.path.expanduser(out),
+    )
+    if asked.outputs == []:
+        raise UsageError("With no outputs there is nothing to judge. Name one, or leave -o out.")
+    return run_replay(asked, profile or bool(others), dict(options))
+
+
+def run_replay(asked: Replay, profile: bool, keywords: dict[str, Any]) -> Result:
+    saved = format_of(asked.folder)
+    options = read_options(
+        {**keywords, "device": keywords.get("device") or saved.device}, ReplayKeywords
+    )
+    if str(options.device).partition(":")[0] != saved.device:
+        raise UsageError(f"{asked.folder} runs on {saved.device}. Leave --device out.")
+    if asked.out:
+        require_writable(Path(asked.out, "output.pt"))
+        if Path(asked.out).resolve() == Path(asked.folder).resolve():
+            raise UsageError("The outputs would replace the saved tensors. Choose another --out.")
+    for path in filter(None, map(keywords.get, ("json", "csv"))):
+        require_writable(path)
+    result = Session("bench" if profile else "check", options).replay(asked)
+    # Nothing says how much of its tensors a saved kernel moves, so it is given no rate.
+    changes = {"again": _again(asked), "bytes": None, "seed": None, "dtype": None}
+    result = replace(result, runs=[msgspec.structs.replace(run, **changes) for run in result.runs])
+    for name, encode in (("json", result._as_json), ("csv", result._as_csv)):
+        if keywords.get(name):
+            write_atomically(keywords[name], encode())
+    return result
+
+
+def listed(names: Names) -> list[str]:
+    """A text may hold several, parted by commas. "skip" stands for none."""
+    items = [names] if isinstance(names, str | os.PathLike) else names
+    words = [
+        word.strip()
+        for item in items
+        for word in (item.split(",") if isinstance(item, str) else [os.fspath(item)])
+    ]
+    return [word for word in words if word and word.lower() != "skip"]
+
+
+def _again(asked: Replay) -> str:
+    words = ["kernellab", "replay", asked.folder, *asked.others]
+    for flag, names in (("-o", asked.outputs), ("-v", asked.expected)):
+        words += [flag, ",".join(names)] if names else []
+    if tolerance := asked.tolerance:
+        words += ["--rtol", f"{tolerance.rtol:g}", "--atol", f"{tolerance.atol:g}"]
+    return shlex.join(words)

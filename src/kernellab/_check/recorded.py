@@ -1,0 +1,235 @@
+"""The check of a saved launch: its own inputs, against outputs that were saved or are its own."""
+
+import io
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import torch
+
+from kernellab._check.allowance import ExpectedInPieces
+from kernellab._check.buffers import POISONS
+from kernellab._check.contestant import Contestant
+from kernellab._check.diagnosis import diagnose
+from kernellab._check.examiner import Examiner
+from kernellab._check.failures import Failure, Refused, Wrong
+from kernellab._check.inputs import Family
+from kernellab._check.oracle import Oracle, Truth
+from kernellab._check.roundings import relative_error
+from kernellab._check.settings import FULL_PRECISION
+from kernellab._check.tensors import Tensors, bits, pattern, pieces
+from kernellab._check.trial import Trial
+from kernellab._model.cases import Case
+from kernellab._model.files import write_atomically
+from kernellab._model.problem import Impl, Problem
+from kernellab._model.replay import Replay, Tolerance
+from kernellab._model.steps import Announce
+from kernellab._model.task import Task
+from kernellab._replay.recording import Recording, in_lab_type, lab_type_name, memory_of, seen_as
+from kernellab._runtimes.protocols import Runtime
+from kernellab._runtimes.queues import Watch, watching
+
+_AS_SAVED = Family("the saved inputs")
+_OVERWRITTEN = Family("the saved inputs, with the outputs overwritten")
+_FENCE_SECONDS = 10.0
+
+
+class _Within(ExpectedInPieces):
+    """A fixed tolerance in the place of the lab's allowance. Integers must still be equal."""
+
+    def __init__(self, tolerance: Tolerance, truth: torch.Tensor) -> None:
+        super().__init__(tolerance.rtol, truth)
+        self._atol = tolerance.atol
+
+    def _allowed(self, got: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+        if not truth.is_floating_point():
+            return got == truth
+        return got.double().isclose(truth.double(), self.relative, self._atol, equal_nan=True)
+
+
+class _Wanted:
+    """What one tensor should hold after the launch."""
+
+    def __init__(self, name: str, truth: torch.Tensor, tolerance: Tolerance | None) -> None:
+        signature = f"x:{lab_type_name(truth)}[{','.join(map(str, truth.shape))}] -> ()"
+        self._task = Task.of(Problem(lambda x: None, signature, mutates="x"), Case({}))
+        # The truth has errors of its own, as large as the kernel's.
+        relative = 2 * relative_error(self._task, self._task.inputs[0], None)
+        self._name, truth = name, in_lab_type(truth)
+        self._rule = _Within(tolerance, truth) if tolerance else ExpectedInPieces(relative, truth)
+
+    def is_met(self, got: torch.Tensor) -> bool:
+        return self._rule.off(got) is None
+
+    def fault(self, got: torch.Tensor) -> str | None:
+        if (off := self._rule.off(got)) is None:
+            return None
+        lines = diagnose(self._task, self._task.inputs[0], self._rule, got, off)[0].split("\n")
+        kind = lines[2:] if got.is_floating_point() else []  # The advice there is for problems.
+        return "\n".join([f"in '{self._name}', {lines[0]}", lines[1], self._worst(got, off), *kind])
+
+    def _worst(self, got: torch.Tensor, off: torch.Tensor) -> str:
+        got, truth, off = (tensor.reshape(-1) for tensor in (got, self._rule.truth, off))
+        absolute = relative = 0.0
+        for piece in pieces(len(got)):
+            wanted = truth[piece].double()
+            error = (got[piece].double() - wanted).abs_().nan_to_num_(torch.inf, torch.inf)
+            error = error.where(off[piece], 0)
+            absolute = max(absolute, error.max().item())
+            relative = max(relative, (error / wanted.abs()).nan_to_num_(0, torch.inf).max().item())
+        return f"The largest error is {absolute:.3g}, and the largest relative one {relative:.3g}."
+
+
+@dataclass(eq=False)
+class _RecordedTrial(Trial):
+    saved: Tensors = field(default_factory=dict)
+    wanted: dict[str, _Wanted] = field(default_factory=dict)
+    against: str = ""
+
+    def judge(self, results: list[torch.Tensor]) -> None:
+        for name, memory in zip(self.saved, results, strict=True):
+            wanted = self.wanted.get(name)
+            if fault := wanted and wanted.fault(seen_as(memory, self.saved[name])):
+                raise Wrong(f"On {self.family.name}, against {self.against}:\n{fault}")
+
+
+class _RecordedOracle(Oracle):
+    def __init__(
+        self,
+        make: Callable[[int], Trial | None],
+        truth: str,
+        task: Task,
+        runtime: Runtime,
+        announce: Announce,
+    ) -> None:
+        super().__init__(task, runtime, 0, announce)
+        self._maker, self._ways, self.note = make, [Truth(truth)], None
+        self.families = [_AS_SAVED, _OVERWRITTEN]
+
+    def _make(self, index: int) -> Trial | None:
+        return self._maker(index)
+
+    def is_constant(self) -> bool:
+        return False
+
+
+class _NothingToCompare(Refused):
+    spoils_worker = True
+
+
+class RecordingExaminer(Examiner):
+    """The saved kernel is the job's first entrant."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        replay: Replay,
+        task: Task,
+        runtime: Runtime,
+        seed: int,
+        announce: Announce,
+    ) -> None:
+        super().__init__(task, runtime, seed, announce)
+        self._recording, self._replay = recording, replay
+        self._inputs = {name: memory_of(tensor) for name, tensor in recording.tensors.items()}
+        self._saved = Contestant(0, as_impls(recording)[0], {}, FULL_PRECISION, task)
+        self._results: Tensors | None = None
+        self._seconds = 0.0
+        first_run = f"the first run of {self._saved.impl.name}"
+        truth = "the expected outputs" if recording.expected else first_run
+        self.oracle = _RecordedOracle(self._trial, truth, task, runtime, announce)
+        if replay.judges and not recording.expected:
+            self.warnings.append(
+                f"There are no expected outputs, so the measure is {truth}, which may itself "
+                "be wrong. Name the expected files with -v."
+            )
+
+    def check(self, contestant: Contestant, *, may_fault: bool, briefly: bool = False) -> list[str]:
+        if contestant.entrant == 0:
+            self._write(self._first_results())
+        elif not self._recording.expected:
+            try:
+                self._first_results()
+            except Failure:
+                why = f"{self._saved.impl.name} gives no answer to compare it with."
+                raise _NothingToCompare(f"{why} Name the expected files with -v.") from None
+        is_quick = 2 * len(self._inputs) * self._seconds <= _FENCE_SECONDS
+        notes = super().check(contestant, may_fault=may_fault and is_quick, briefly=briefly)
+        return notes if is_quick else ["It is too slow here to look for reads beyond its tensors."]
+
+    def _first_results(self) -> Tensors:
+        if self._results is None:
+            self._results = self._run_saved(self._inputs)
+        return self._results
+
+    def _run_saved(self, inputs: Tensors) -> Tensors:
+        call = self.rig.load(self._saved, Trial(self._task, _AS_SAVED, 0, inputs, []), margins=True)
+        results = self._run(call, watching(watch := Watch()))
+        self._seconds = sum(time_us for _, time_us in watch.dispatches) / 1e6
+        self.rig.require_untouched(call)
+        saved = self._recording.tensors
+        return {
+            name: seen_as(memory.clone(), saved[name])
+            for name, memory in zip(saved, results, strict=True)
+            if name in self._recording.outputs
+        }
+
+    def _write(self, results: Tensors) -> None:
+        for name, tensor in results.items() if self._replay.out else ():
+            torch.save(tensor.view(self._recording.tensors[name].dtype), content := io.BytesIO())
+            write_atomically(Path(str(self._replay.out), f"{name}.pt"), content.getvalue())
+
+    def _trial(self, index: int) -> Trial | None:
+        recording, saved = self._recording, self._recording.tensors
+        truths = {}
+        if self._replay.judges:
+            truths = {name: saved[name] for name in saved if name not in recording.written}
+            truths |= recording.expected or self._first_results()
+        wanted = {n: _Wanted(n, t, self._replay.tolerance) for n, t in truths.items() if t.numel()}
+        trial = _RecordedTrial(
+            self._task, _AS_SAVED, 0, self._inputs, [], [], saved, wanted, self.oracle.truth.name
+        )
+        is_compared = recording.expected or len(recording.kernels) > 1
+        return trial if index == 0 else self._overwritten(trial) if is_compared else None
+
+    def _overwritten(self, trial: _RecordedTrial) -> Trial | None:
+        """An output that was saved with its answer in it proves nothing until it is cleared.
+
+        A kernel may read its output, so that is asked of others only if the saved one allows it.
+        """
+        saved, wanted = trial.saved, trial.wanted
+        judged = [name for name in self._recording.outputs if name in wanted]
+        stale = [name for name in judged if wanted[name].is_met(in_lab_type(saved[name]))]
+        if not stale:
+            return None
+        # An integer may be an index, and a wild one would crash a right kernel.
+        cleared = {n: trial.inputs[n].clone() for n in stale if saved[n].is_floating_point()}
+        for memory in cleared.values():
+            bits(memory).fill_(pattern(POISONS[1], memory.itemsize))
+        holds = False
+        with suppress(Refused):
+            results = self._run_saved(trial.inputs | cleared) if cleared else None
+            holds = bool(results and all(wanted[name].is_met(results[name]) for name in judged))
+        names = ", ".join(f"'{name}'" for name in stale)
+        warning = f"The dumped output already equals the expected one in {names}, " + (
+            "so it was also run with that overwritten."
+            if holds and len(cleared) == len(stale)
+            else "so a kernel that does nothing there would pass. Dump it with other values there."
+        )
+        self.warnings += [warning] if warning not in self.warnings else []
+        return replace(trial, family=_OVERWRITTEN, inputs=trial.inputs | cleared) if holds else None
+
+
+def as_problem(recording: Recording) -> Problem:
+    """Every tensor is plain memory that a kernel may change; the examiner knows their shapes."""
+    saved = recording.tensors
+    inputs = " ".join(f"{n}:{lab_type_name(t)}[{len(memory_of(t))}]" for n, t in saved.items())
+    return Problem(lambda *_: None, f"{inputs} -> ()", mutates=list(saved), name=recording.name)
+
+
+def as_impls(recording: Recording) -> list[Impl]:
+    def by_position(kernel: Callable[..., None]) -> Callable[..., None]:
+        return lambda *tensors: kernel(**dict(zip(recording.tensors, tensors, strict=True)))
+
+    return [Impl(by_position(kernel), name=name) for name, kernel in recording.kernels.items()]

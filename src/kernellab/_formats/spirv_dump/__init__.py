@@ -1,0 +1,1 @@
+"""The folders that Triton for Intel GPUs dumps for SPIRVRunner."""

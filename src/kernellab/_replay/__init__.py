@@ -1,0 +1,1 @@
+"""Saved launches, whatever their format."""

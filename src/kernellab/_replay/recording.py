@@ -1,0 +1,50 @@
+"""A saved launch, as every format's reader gives it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from kernellab._model.dtypes import DTYPES
+
+_LAB_TYPES = {f"torch.{dtype.torch_name}": dtype for dtype in DTYPES.values()}
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+@dataclass(frozen=True)
+class Recording:
+    """
+    Attributes:
+        tensors: As they were before the launch, by names that are identifiers.
+        written: Those that the saved kernel may write.
+        outputs: Those that are judged.
+        expected: What the outputs should be; empty where that is not known.
+        kernels: The saved one first. Each takes by name the `memory_of` every tensor.
+    """
+
+    name: str
+    tensors: dict[str, torch.Tensor]
+    written: list[str]
+    outputs: list[str]
+    expected: dict[str, torch.Tensor]
+    kernels: dict[str, Callable[..., None]]
+
+
+def in_lab_type(tensor: torch.Tensor) -> torch.Tensor:
+    """A type that signatures lack, such as uint32, travels as the integer of its size."""
+    return tensor if str(tensor.dtype) in _LAB_TYPES else tensor.view(_INTEGERS[tensor.itemsize])
+
+
+def lab_type_name(tensor: torch.Tensor) -> str:
+    return _LAB_TYPES[str(in_lab_type(tensor).dtype)].name
+
+
+def memory_of(tensor: torch.Tensor) -> torch.Tensor:
+    """All from its first element to its last, in the order in which a kernel finds it."""
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return in_lab_type(tensor).as_strided((last + 1 if tensor.numel() else 0,), (1,))
+
+
+def seen_as(memory: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """Undoes `memory_of`, but for the type."""
+    return memory.as_strided(like.shape, like.stride())

@@ -1,0 +1,21 @@
+"""Turns a saved launch into a lineup, which is then checked and timed like any other."""
+
+import importlib
+from functools import partial
+
+from kernellab._check.recorded import RecordingExaminer, as_impls, as_problem
+from kernellab._check.settings import FULL_PRECISION
+from kernellab._formats.saved import format_of
+from kernellab._model.replay import Replay
+from kernellab._workers.lineup import Entry, Lineup
+
+
+def replay_lineup(replay: Replay) -> Lineup:
+    recording = importlib.import_module(format_of(replay.folder).reader).read_recording(replay)
+    entries = [
+        Entry(impl, FULL_PRECISION, named=True, competes=True) for impl in as_impls(recording)
+    ]
+    if len(entries) > 1:
+        entries[0].baseline = 0
+    examiner = partial(RecordingExaminer, recording, replay)
+    return Lineup(as_problem(recording), recording.name, None, entries, examiner)
