@@ -16,6 +16,7 @@ _HOMES = {
     "compile": "_api.measuring",
     "Compilation": "_api.compiling",
     "Binary": "_model.binary",
+    "replay": "_api.replaying",
     "compare": "_api.comparing",
     "Comparison": "_api.comparing",
     "diff": "_api.diffing",
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
     from kernellab._api.measuring import tune as tune
     from kernellab._api.profiling import Profile as Profile
     from kernellab._api.profiling import profile as profile
+    from kernellab._api.replaying import replay as replay
     from kernellab._api.result import Interrupted as Interrupted
     from kernellab._api.result import Result as Result
     from kernellab._api.result import load as load

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from kernellab._frontends.cutile import INSTALL
+from kernellab._frontends.mlir import tools as mlir
 from kernellab._model.files import cache_folder, require_writable
-from kernellab._runtimes import open_runtime
+from kernellab._runtimes import open_runtime, vulkan
+from kernellab._runtimes.opencl import device as opencl
 from kernellab._runtimes.protocols import Runtime
 from kernellab._toolchains import versions
 from kernellab._toolchains import ncu
@@ -85,6 +87,9 @@ _PARTS: list[tuple[str, Callable[[], object], str]] = [
     ("nvcc", versions.nvcc_program, "Only for host code: pip install nvidia-cuda-nvcc"),
     ("compute-sanitizer", find_sanitizer, "micromamba install -c conda-forge cuda-sanitizer-api"),
     ("Nsight Compute", ncu.find_ncu, ncu.INSTALL),
+    ("OpenCL", lambda: opencl.current().queue.device, opencl.INSTALL),
+    ("Vulkan", lambda: vulkan.current().queue.device, f"{vulkan.INSTALL}; {vulkan.INSTALL_DRIVER}"),
+    ("MLIR", lambda: mlir.find_tool("mlir-opt"), mlir.INSTALL),
     ("Cache", _cache, "Set KERNELLAB_CACHE to a folder that you may write to."),
 ]
 

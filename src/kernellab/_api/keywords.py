@@ -35,6 +35,8 @@ class SubjectKeywords(TypedDict, total=False):
     block: str
     shared_bytes: str
     args: str
+    bindings: str
+    constants: str
 
 
 class CompileKeywords(SubjectKeywords, total=False):

@@ -15,6 +15,7 @@ from kernellab._launch.flags import names_a_kernel
 from kernellab._model.cases import Case
 from kernellab._model.errors import UsageError
 from kernellab._model.options import Options
+from kernellab._model.replay import Replay
 from kernellab._model.run import Run
 from kernellab._report.progress import progress_bar
 from kernellab._runtimes import device_kind
@@ -120,6 +121,14 @@ class Session:
             else:
                 entrants[event.index] = _keep_winner(event.entrant)
         return follow_ups
+
+    def replay(self, replay: Replay) -> Result:
+        kind = device_kind(str(self._options.device))
+        try:
+            self._see_through(Subject(None, [], replay=replay), partial(LocalWorker, kind))
+        except KeyboardInterrupt:
+            raise Interrupted(self._result(interrupted=True)) from None
+        return self._result()
 
     def _require_sanitizer(self, planned: Planned) -> None:
         if not self._options.sanitize:

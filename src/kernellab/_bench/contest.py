@@ -15,6 +15,7 @@ from kernellab._frontends.triton.autotune import config_line
 from kernellab._model.options import Options
 from kernellab._model.run import Interval, Run, config_text
 from kernellab._runtimes.protocols import Timer
+from kernellab._runtimes.queues import QueueTimer
 from kernellab._stats.estimates import central
 from kernellab._stats.ratios import read
 
@@ -25,7 +26,8 @@ class Contest:
     """Its methods raise `Dropped` if a contestant fails while it is timed."""
 
     def __init__(self, examiner: Examiner, timer: Timer, options: Options) -> None:
-        self._task, self._gauges = examiner.rig.task, examiner.rig.runtime.gauges
+        self._task = examiner.rig.task
+        self._gauges = None if isinstance(timer, QueueTimer) else examiner.rig.runtime.gauges
         self._examiner, self._options, self._timer = examiner, options, timer
         self._sampler = Sampler(examiner, timer, options)
         self.rounds: Rounds[Contestant] = Rounds(

@@ -37,10 +37,16 @@ def matrix_dtype(task: Task) -> str:
 def with_context(run: Run, task: Task, gauges: Gauges | None) -> Run:
     assert run.time_us
     notes, warnings, limit = list(run.notes), list(run.warnings), None
-    if run.host_us and run.host_us > run.time_us.value + _NOTABLE_HOST_US and run.timer != "wall":
+    on_cuda = run.timer in ("cupti", "events")
+    if run.host_us and run.host_us > run.time_us.value + _NOTABLE_HOST_US and on_cuda:
         notes.append(
             f"The host is the limit: the call takes {run.host_us:,.0f} µs to return, and keeps "
             f"the card busy for {run.time_us.value:,.1f} µs. A CUDA graph would hide that."
+        )
+    if run.timer == "vulkan":
+        notes.append(
+            "Only its Vulkan dispatches are timed. Each counts some µs of starting and draining "
+            "that CUPTI would leave out."
         )
     if run.conditions and run.conditions.other_processes:
         warnings.append("Other processes are using the card. For times to act on, stop them.")

@@ -19,6 +19,7 @@ from kernellab._frontends.triton.environment import builds_of_its_own
 from kernellab._frontends.triton.pretence import cpu_as_cuda
 from kernellab._model.problem import Config, Impl, plain_config
 from kernellab._model.task import Task
+from kernellab._runtimes.queues import Queue
 
 
 class Contestant:
@@ -27,6 +28,7 @@ class Contestant:
         entrant: Its place in the job.
         interpreted: Whether Triton's interpreter ran it, so that it cannot be timed.
         needs_pretence: Whether its host function only accepts CUDA tensors.
+        queue: The Vulkan or OpenCL device that it sends its kernels to, if any.
     """
 
     def __init__(
@@ -34,6 +36,7 @@ class Contestant:
     ) -> None:
         self.entrant, self.impl, self.task = entrant, impl, task
         self.interpreted = self.needs_pretence = False
+        self.queue: Queue | None = None
         self._settings = settings.at_precision(task.precision)
         self._convention = convention_of(impl, task.problem._parsed)
         self.fills = self._convention.fills

@@ -28,6 +28,7 @@ class Examiner:
     def __init__(self, task: Task, runtime: Runtime, seed: int, announce: Announce) -> None:
         self.oracle = Oracle(task, runtime, seed, announce)
         self.rig = Rig(task, runtime, announce)
+        self.warnings: list[str] = []
         self._task, self._runtime = task, runtime
 
     def check(self, contestant: Contestant, *, may_fault: bool, briefly: bool = False) -> list[str]:

@@ -10,6 +10,7 @@ from kernellab._model.errors import Unsupported
 from kernellab._model.places import describe_error, users_frame
 from kernellab._model.recording import CompileError
 from kernellab._model.run import Verdict
+from kernellab._runtimes.queues import Trespass
 
 _REFUSAL = re.compile(
     r"divisible|multiple of|power of (2|two)|not support|unsupported|only support"
@@ -54,6 +55,8 @@ def failure_of(error: BaseException, case: Case) -> Failure:
     """The verdict for an exception that an implementation's call raised."""
     if isinstance(error, Failure):
         return error
+    if isinstance(error, Trespass):
+        return Overrun(str(error))
     if isinstance(error, Unsupported):
         return Refused(str(error))
     if isinstance(error, CompileError):

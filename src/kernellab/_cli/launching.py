@@ -10,3 +10,5 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--block", metavar="FORMULAS", help="threads of a block, such as 256 or 16,16")
     add("--shared-bytes", metavar="FORMULA", help="dynamic shared memory (0)")
     add("--args", metavar="FORMULAS", help='what it is passed, such as "a, b, out, n, a.stride(0)"')
+    add("--bindings", metavar="SLOTS", help='on Vulkan: such as "a=0:1 b=2:0", or spread')
+    add("--constants", metavar="VALUES", help='of a .spv file, such as "BIAS=0.5, 3=n"')

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import kernellab
-from kernellab._cli import compare, compile, doctor, measure, new
-from kernellab._cli import compare, compile, diff, doctor, measure, profile
+from kernellab._cli import compare, compile, diff, doctor, measure, new, profile, replay
 from kernellab._cli.command import Command
 from kernellab._model.errors import UsageError, suggest
 
@@ -23,6 +22,7 @@ COMMANDS: dict[str, Command] = {
     "new": new.NEW,
     "diff": diff.DIFF,
     "profile": profile.PROFILE,
+    "replay": replay.REPLAY,
     "doctor": doctor.DOCTOR,
 }
 

@@ -25,7 +25,7 @@ def add_subject(parser: argparse.ArgumentParser) -> None:
         help='such as "m=n=k=1024,4096" or "m=256:4096:128 n=1536 k=512"; repeatable',
     )
     add("--dtype", action="append", metavar="TYPES", help="the signature's T, such as bf16 or tf32")
-    add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+    add("--device", help="cpu, cuda[:N] or vulkan[:N] (default: the GPU if there is one)")
     add("--backward", action="store_true", help="the gradients of an autograd function")
     add(
         "--layout",

@@ -6,7 +6,7 @@ from typing import Any
 
 from kernellab._launch.kernel import Kernel, is_kernel_file
 
-FLAGS = ("kernel", "grid", "block", "shared_bytes", "args")
+FLAGS = ("kernel", "grid", "block", "shared_bytes", "args", "bindings", "constants")
 
 
 def _parts(reference: str) -> tuple[str, str]:

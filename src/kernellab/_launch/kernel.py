@@ -6,13 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from kernellab._launch.constants import Constants, read_constants
 from kernellab._launch.formulas import Formulas, Term, extent_of, terms_of
 from kernellab._model.binary import Launch
+from kernellab._model.bindings import Bindings, read_bindings
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.files import StrPath
 
 LAUNCHERS = {
     ".cu": "kernellab._launch.cuda",
+    ".mlir": "kernellab._launch.mlir",
+    ".spv": "kernellab._launch.spv",
 }
 """Each module has `launch(kernel, values)`, where `values` are those of `Kernel.__call__`."""
 
@@ -31,6 +35,9 @@ class Kernel:
         shared_bytes: Dynamic shared memory.
         args: What the parameters get, such as "a, b, out, n, a.stride(0)". Left out, pointers get
             the inputs and then the outputs, and numbers get the case's values of their names.
+        bindings: On Vulkan, each argument's (set, binding): a map, a list, "a=0:1 b=2:0",
+            "spread", or a function of the arguments' names and the device's limits.
+        constants: A .spv file's specialisation constants, by name or id: a map to formulas.
     """
 
     def __init__(
@@ -42,6 +49,8 @@ class Kernel:
         block: Formulas | None = None,
         shared_bytes: str | int = 0,
         args: Formulas | None = None,
+        bindings: Bindings | None = None,
+        constants: Constants | None = None,
     ) -> None:
         self.path, self.name = _located(Path(path).expanduser()), name
         self._modified_ns = self.path.stat().st_mtime_ns
@@ -49,9 +58,14 @@ class Kernel:
         self._grid, self._block = _extent_terms(grid, "grid"), _extent_terms(block, "block")
         self._shared_bytes = Term(shared_bytes)
         self._args = None if args is None else terms_of(args)
+        self._bindings = None if bindings is None else read_bindings(bindings)
+        self._constants = read_constants(constants)
+        if (bindings is not None or constants) and self.path.suffix.lower() == ".cu":
+            raise UsageError(f"bindings and constants are for Vulkan. Leave them out for {path}.")
 
     def __repr__(self) -> str:
         settings = f"grid={self._grid}, block={self._block}, shared_bytes={self._shared_bytes}"
+        settings += f", constants={self._constants}" if self._constants else ""
         return f"Kernel({self.path.name!r}, {self.name!r}, {settings}, args={self._args})"
 
     def __call__(self, /, *unnamed: Any, **named: Any) -> None:

@@ -22,6 +22,7 @@ _NEARLY_ALL = 0.95
 _STYLES = {"right": "green", "unsupported": "yellow", "faster": "green", "slower": "yellow"}
 _STYLES |= dict.fromkeys((*FAILURES, "regressed", "lost"), "bold red") | {"improved": "green"}
 _TIMERS = {"cupti": "device time by CUPTI", "events": "CUDA events", "wall": "wall clock"}
+_TIMERS |= {"opencl": "kernel time by OpenCL events", "vulkan": "dispatch time by timestamps"}
 _CACHES = {"cold": "cold cache", "warm": "warm cache", "sustained": "sustained load"}
 
 

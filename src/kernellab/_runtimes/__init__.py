@@ -8,6 +8,8 @@ from kernellab._runtimes.protocols import Runtime
 RUNTIMES = {
     "cpu": "kernellab._runtimes.cpu",
     "cuda": "kernellab._runtimes.cuda",
+    "opencl": "kernellab._runtimes.opencl",
+    "vulkan": "kernellab._runtimes.vulkan",
 }
 
 

@@ -12,6 +12,7 @@ from kernellab._workers.jobs import Ended, Event, Job, PlanJob, Subject
 from kernellab._workers.lineup import Lineup, load_lineup
 from kernellab._workers.parcel import NotPortable, Parcel, unpack
 from kernellab._workers.planning import Planner
+from kernellab._workers.replaying import replay_lineup
 from kernellab._workers.running import CaseRunner, Spoiled
 
 
@@ -60,6 +61,9 @@ class Executor:
         return self._runtime, self._load(job)
 
     def _load(self, job: Job) -> Lineup:
+        if job.subject.replay and self._loaded is None:
+            self._announce(Step("loading the saved launch"))
+            self._loaded = job.subject, replay_lineup(job.subject.replay)
         if self._loaded is None or self._loaded[0] != job.subject:
             self._announce(Step("loading the problem"))
             pickled = job.subject.pickled

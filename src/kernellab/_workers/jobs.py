@@ -8,6 +8,7 @@ from kernellab._model.binary import Binary, Target
 from kernellab._model.card import Card
 from kernellab._model.cases import Case
 from kernellab._model.options import Options
+from kernellab._model.replay import Replay
 from kernellab._model.run import Run
 
 Command = Literal["check", "bench", "tune", "compile"]
@@ -26,6 +27,7 @@ class Subject(Struct, frozen=True):
     impls: list[str | None]
     baseline: str | None = None
     pickled: bytes | None = None
+    replay: Replay | None = None
 
 
 class Entrant(Struct, frozen=True):

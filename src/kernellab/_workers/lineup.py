@@ -2,9 +2,11 @@
 
 import importlib
 from dataclasses import dataclass, field, replace
+from collections.abc import Callable
 from pathlib import Path
 
 from kernellab._check.calling import convention_of
+from kernellab._check.examiner import Examiner
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
 from kernellab._frontends.triton.pickling import kernel_function
 from kernellab._launch.flags import kernel_of, names_a_kernel
@@ -48,6 +50,7 @@ class Lineup:
     argument: str | None
     entries: list[Entry]
     work: Work | None = None
+    examiner: Callable[..., Examiner] = Examiner
 
 
 def bundled_problems() -> list[str]:

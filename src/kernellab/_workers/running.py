@@ -2,8 +2,9 @@
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from kernellab._model.run import Run
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
+from kernellab._runtimes.queues import Queue, QueueTimer, Watch, watching
 from kernellab._workers.coverage import small_case
 from kernellab._workers.expecting import needs_its_code, with_code_read, with_speed_judged
 from kernellab._workers.jobs import NO_SUBJECT, CaseJob, Entrant, Event, FollowUp, PlanJob, Update
@@ -30,6 +32,10 @@ _CONSTANT = (
     "The reference gives the same value everywhere, on all inputs, so this problem proves "
     "nothing. Check the reference."
 )
+
+
+def _once(*remarks: str) -> list[str]:
+    return list(dict.fromkeys(remarks))
 
 
 class Spoiled(Exception):
@@ -95,7 +101,7 @@ class CaseRunner:
 
     def _examining(self) -> Examiner:
         if self._examiner is None:
-            self._examiner = Examiner(
+            self._examiner = self.lineup.examiner(
                 self._task, self.runtime, self.job.options.seed, self.announce
             )
         return self._examiner
@@ -128,8 +134,9 @@ class CaseRunner:
         contestant, run = None, entrant.run
         try:
             contestant = self._contestant(index)
-            if entrant.state == "waiting":
-                run = self._checked(contestant, run)
+            # Only a call shows this worker the queue that an earlier one saw it use.
+            if entrant.state == "waiting" or run.device != self.runtime.card.name:
+                run = self._checked(contestant)
         except torch.OutOfMemoryError:
             self._fail(index, Refused("The lab's own buffers do not fit in memory at this case."))
         except Failure as failure:
@@ -140,10 +147,20 @@ class CaseRunner:
             if to_time:
                 self._right[contestant] = run
 
-    def _checked(self, contestant: Contestant, run: Run) -> Run:
+    def _use_queue(self, contestant: Contestant, queue: Queue, notes: Sequence[str]) -> None:
+        contestant.queue, entrant = queue, self._entrants[contestant.entrant]
+        if self.job.options.sanitize:
+            notes = [*notes, "compute-sanitizer does not see what runs on Vulkan."]
+        run = replace(entrant.run, device=queue.device, notes=_once(*entrant.run.notes, *notes))
+        if run != entrant.run:
+            self._record(contestant.entrant, run, entrant.state)
+
+    def _checked(self, contestant: Contestant) -> Run:
         examiner = self._examining()
         is_candidate = self._entrants[contestant.entrant].winner_key is not None
-        notes = examiner.check(contestant, may_fault=self.isolated, briefly=is_candidate)
+        with watching(Watch(partial(self._use_queue, contestant))):
+            notes = examiner.check(contestant, may_fault=self.isolated, briefly=is_candidate)
+        run = self._entrants[contestant.entrant].run
         oracle, case = examiner.oracle, self.job.case
         degenerate = case.chosen_by_lab and 1 in (case.values[a] for a in self._axes())
         return replace(
@@ -151,11 +168,12 @@ class CaseRunner:
             verdict="right",
             interpreted=contestant.interpreted,
             checked_against=oracle.truth.name,
-            notes=[*run.notes, *notes, *filter(None, [oracle.note])],
-            warnings=[
+            notes=_once(*run.notes, *notes, *filter(None, [oracle.note])),
+            warnings=_once(
                 *run.warnings,
+                *examiner.warnings,
                 *([_CONSTANT] if oracle.is_constant() and not degenerate else []),
-            ],
+            ),
         )
 
     def _axes(self) -> list[str]:
@@ -163,11 +181,16 @@ class CaseRunner:
 
     def _time(self) -> None:
         self.announce(Step("preparing to time"))
-        options = self.job.options
+        options, baseline = self.job.options, self._baseline()
+        # Times of two clocks are never ranked together.
+        queue = next(iter(self._right)).queue
+        runs = {c: run for c, run in self._right.items() if c.queue == queue}
         try:
-            contest = Contest(self._examining(), self.runtime.timer(options.timer), options)
+            timer = QueueTimer(queue, options) if queue else self.runtime.timer(options.timer)
+            options = replace(options, sustained=options.sustained and not queue)
+            contest = Contest(self._examining(), timer, options)
             measure = contest.tune if self.job.action == "tune" else contest.bench
-            timed = measure(self._right, self._baseline())
+            timed = measure(runs, baseline if baseline in runs else None)
             if self.job.action == "bench":
                 by_place = {self._entrants[c.entrant].impl: c for c in timed}
                 timed = with_speed_judged(timed, by_place, self.lineup, contest, self.runtime.card)
@@ -177,10 +200,10 @@ class CaseRunner:
             return
         except (torch.OutOfMemoryError, Refused):
             note = "It was not timed: the lab's own buffers do not fit in memory."
-            timed = {c: replace(r, warnings=[*r.warnings, note]) for c, r in self._right.items()}
+            timed = {c: replace(r, warnings=[*r.warnings, note]) for c, r in runs.items()}
         for contestant, run in timed.items():
             self._record(contestant.entrant, run, "done")
-        self._right = {}
+            del self._right[contestant]
 
     def _fail(self, index: int, failure: Failure, interpreted: bool = False) -> None:
         run = self._entrants[index].run
