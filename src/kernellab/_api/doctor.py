@@ -12,8 +12,7 @@ from kernellab._model.files import cache_folder, require_writable
 from kernellab._runtimes import open_runtime, vulkan
 from kernellab._runtimes.opencl import device as opencl
 from kernellab._runtimes.protocols import Runtime
-from kernellab._toolchains import versions
-from kernellab._toolchains import ncu
+from kernellab._toolchains import ncu, versions
 from kernellab._toolchains.sanitizer import find_sanitizer
 
 

@@ -1,8 +1,8 @@
 """Turns a subject into a Problem and its implementations."""
 
 import importlib
-from dataclasses import dataclass, field, replace
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernellab._check.calling import convention_of
