@@ -7,13 +7,13 @@ hundreds of comparisons take seconds. nvbench comes with `pip install ".[benchma
 """
 
 import argparse
-import json
+import multiprocessing
+import os
 import random
-import subprocess
-import sys
 import time
 from collections import Counter
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -86,14 +86,11 @@ class Bench:
         return self.rounds.measure(self.keys, self.keys[1]).speedup(*self.keys)
 
 
-def peer(name):
-    """nvbench and the profiler each want CUPTI or the process to themselves."""
-    done = subprocess.run(
-        [sys.executable, __file__, "--peer", name], capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(done.stderr[-1000:])
-    return json.loads(done.stdout.splitlines()[-1])
+@cache
+def peer(run):
+    """nvbench and the profiler each want a process to themselves, forked before CUDA starts."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(run).result()
 
 
 def run_profiler():
@@ -113,6 +110,7 @@ def run_profiler():
 def run_nvbench():
     from cuda import bench
 
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     walls = {}
     for name, (problem, n) in SIZES.items():
 
@@ -135,7 +133,7 @@ def run_nvbench():
 
 
 def accuracy(runtime, trials):
-    profiler, (a, b, out) = peer("profiler"), operands(ADD, 1024)
+    profiler, (a, b, out) = peer(run_profiler), operands(ADD, 1024)
     for cache in ("cold", "warm"):
         (ours,) = Bench(runtime, ADD, 1024, [filling(ADD)], cache=cache, rounds=200).times_us()
         print(
@@ -164,7 +162,7 @@ def slope(runtime, trials):
 
 
 def speed(runtime, trials):
-    nvbench = peer("nvbench")
+    nvbench = peer(run_nvbench)
     print("wall time for one figure within ±1% (median of 9); nvbench is stopped at 1.5 s")
     for name, (problem, n) in SIZES.items():
         bench, tensors = Bench(runtime, problem, n, [filling(problem)]), operands(problem, n)
@@ -231,11 +229,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS))
     parser.add_argument("--trials", type=int, default=200)
-    parser.add_argument("--peer", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.peer:
-        print("\n" + json.dumps({"profiler": run_profiler, "nvbench": run_nvbench}[options.peer]()))
-        return
+    for part, run in (("accuracy", run_profiler), ("speed", run_nvbench)):
+        if part in options.parts:
+            peer(run)
     runtime = open_runtime("cuda")
     print(f"{runtime.card.name}, torch {torch.__version__}, Triton {triton.__version__}")
     for part in options.parts:
