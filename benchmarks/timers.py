@@ -7,13 +7,14 @@ hundreds of comparisons take seconds. nvbench comes with `pip install ".[benchma
 """
 
 import argparse
+import functools
 import multiprocessing
 import os
 import random
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import torch
@@ -86,7 +87,7 @@ class Bench:
         return self.rounds.measure(self.keys, self.keys[1]).speedup(*self.keys)
 
 
-@cache
+@functools.cache
 def peer(run):
     """nvbench and the profiler each want a process to themselves, forked before CUDA starts."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:

@@ -17,7 +17,17 @@ from kernellab._model.problem import Implementation
 from kernellab._runtimes import device_kind
 
 
-class SubjectKeywords(TypedDict, total=False):
+class LaunchKeywords(TypedDict, total=False):
+    kernel: str
+    grid: str
+    block: str
+    shared_bytes: str
+    args: str
+    bindings: str
+    constants: str
+
+
+class SubjectKeywords(LaunchKeywords, total=False):
     cases: Cases | None
     dtype: object
     device: object
@@ -30,13 +40,6 @@ class SubjectKeywords(TypedDict, total=False):
     target: str | int | Sequence[str | int]
     backends: str | Sequence[str]
     sizes: int | str | Sequence[int | str]
-    kernel: str
-    grid: str
-    block: str
-    shared_bytes: str
-    args: str
-    bindings: str
-    constants: str
 
 
 class CompileKeywords(SubjectKeywords, total=False):

@@ -7,12 +7,12 @@ import re
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypedDict
+from typing import TYPE_CHECKING, Literal
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from kernellab._api.keywords import read_options
+from kernellab._api.keywords import LaunchKeywords, read_options
 from kernellab._api.subjects import subject_of
 from kernellab._codegen.counters import Counters, read_counters
 from kernellab._model.cases import Cases
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class ProfileKeywords(TypedDict, total=False):
+class ProfileKeywords(LaunchKeywords, total=False):
     cases: Cases | None
     dtype: object
     layout: str
@@ -44,11 +44,6 @@ class ProfileKeywords(TypedDict, total=False):
     timeout: float
     seed: int
     out: StrPath | None
-    kernel: str
-    grid: str
-    block: str
-    shared_bytes: str
-    args: str
 
 
 @dataclass(frozen=True, repr=False)

@@ -49,8 +49,8 @@ class Lineup:
     name: str
     argument: str | None
     entries: list[Entry]
-    work: Work | None = None
     examiner: Callable[..., Examiner] = Examiner
+    work: Work | None = None
 
 
 def bundled_problems() -> list[str]:
@@ -101,7 +101,7 @@ class _Loader:
         stem = given.rpartition(":")[2].removesuffix(".py") if isinstance(given, str) else None
         name = problem.name or stem or name_of(problem.reference)
         return Lineup(
-            problem, name, subject.problem, [entry for _, entry in self._entries], self._work
+            problem, name, subject.problem, [entry for _, entry in self._entries], work=self._work
         )
 
     def _load_problem(self, given: object) -> Problem:
