@@ -1,6 +1,7 @@
 """Telling users' code from libraries', and saying where in it an exception arose."""
 
 import functools
+import re
 import sys
 import sysconfig
 import traceback
@@ -18,7 +19,17 @@ def is_users_file(filename: str) -> bool:
     ):
         return False
     homes = [_PACKAGE, Path(sysconfig.get_path("stdlib")), Path(sys.base_prefix) / "lib"]
-    return not any(path.is_relative_to(home) for home in homes)
+    if any(path.is_relative_to(home) for home in homes):
+        return False
+    on_path = (folder for folder in path.parents if str(folder) in sys.path)
+    return not any(path.relative_to(at).parts[0] in _installed(at) for at in on_path)
+
+
+@functools.cache
+def _installed(folder: Path) -> set[str]:
+    """The packages that `pip install --target` has put there."""
+    records = (file.read_text(errors="replace") for file in folder.glob("*.dist-info/RECORD"))
+    return {re.split("[/,]", line)[0] for record in records for line in record.splitlines()}
 
 
 def users_frame(error: BaseException) -> traceback.FrameSummary | None:
