@@ -34,7 +34,8 @@ class Examiner:
     def check(self, contestant: Contestant, *, may_fault: bool, briefly: bool = False) -> list[str]:
         """Raises a Failure unless it is right. Returns notes on what could not be tried.
 
-        `briefly` repeats the call less often, for one of many configurations.
+        `briefly`, for one of many configurations, repeats the call less often, and fills the
+        allocator's free memory just once with each poison.
         """
         launches, graphs = interpreter.launches.count, _compiled_graphs()
         try:
@@ -45,8 +46,11 @@ class Examiner:
                         # The first call is plain, and so are all of torch.compile's, which
                         # would compile again around the guards.
                         guard = valid > 0 and graphs == _compiled_graphs()
-                        attempt = self._attempt if valid else self._first_attempt
-                        attempt(contestant, trial, POISONS[valid % 2], guard)
+                        if valid:
+                            in_full = not (briefly and guard and valid >= len(POISONS))
+                            self._attempt(contestant, trial, POISONS[valid % 2], guard, in_full)
+                        else:
+                            self._first_attempt(contestant, trial, POISONS[0], guard)
                         valid += 1
                     del trial  # Two large trials may not fit at once.
                 first = self.first_trials(1)[0]
@@ -105,11 +109,13 @@ class Examiner:
             if interpreter.launches.count == launches:
                 raise needs_card from None
 
-    def _attempt(self, contestant: Contestant, trial: Trial, poison: int, guard: bool) -> None:
+    def _attempt(
+        self, contestant: Contestant, trial: Trial, poison: int, guard: bool, in_full: bool = True
+    ) -> None:
         call = self.rig.load(contestant, trial, poison, margins=True)
         guards = GuardedAllocations(self._runtime.device, poison, self._runtime.free_bytes() // 2)
         try:
-            with self._runtime.poisoned_allocator(poison):
+            with self._runtime.poisoned_allocator(poison) if in_full else nullcontext():
                 results = self._run(call, guards if guard else nullcontext())
         except (Crashed, Refused) as failure:
             if not guard or "CUDA error" in str(failure):

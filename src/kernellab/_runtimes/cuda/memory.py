@@ -1,7 +1,8 @@
 """Device memory that exposes mistakes: fenced by unmapped pages, or poisoned while free."""
 
+import functools
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 
 import torch
@@ -10,10 +11,24 @@ from cuda.bindings import driver as cu
 from kernellab._runtimes.cuda.driver import ok, synchronize
 
 _FENCE_PAGES = 32
+_FEWEST_KEPT_BYTES, _MOST_KEPT_BYTES = 2 << 20, 64 << 20
+
+
+def fenced(nbytes: int, index: int) -> AbstractContextManager[torch.Tensor]:
+    """At least so many bytes. Mapping takes longer than most calls, so small ranges are kept."""
+    if nbytes > _MOST_KEPT_BYTES:
+        return _mapped(nbytes, index)
+    return nullcontext(_kept(max(_FEWEST_KEPT_BYTES, 1 << (nbytes - 1).bit_length()), index)[0])
+
+
+@functools.cache
+def _kept(nbytes: int, index: int) -> tuple[torch.Tensor, ExitStack]:
+    owner = ExitStack()
+    return owner.enter_context(_mapped(nbytes, index)), owner
 
 
 @contextmanager
-def fenced(nbytes: int, index: int) -> Iterator[torch.Tensor]:
+def _mapped(nbytes: int, index: int) -> Iterator[torch.Tensor]:
     properties = cu.CUmemAllocationProp()
     properties.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
