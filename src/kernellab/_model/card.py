@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
+from kernellab._model.cases import Case
 from kernellab._model.formula import Value
 
-CARD_VARIABLES = ["sm", "sms", "device", "dtype"]
+CARD_VARIABLES = ["sm", "sms", "device", "dtype", "layout"]
 """What `requires` may name beside the case."""
 
 
@@ -14,5 +15,7 @@ class Card(Struct, frozen=True):
     sm: int = 0
     sms: int = 0
 
-    def variables(self, dtype: str | None) -> dict[str, Value]:
-        return {"sm": self.sm, "sms": self.sms, "device": self.kind, "dtype": dtype or ""}
+    def variables(self, case: Case) -> dict[str, Value]:
+        """All that `requires` may name."""
+        own: dict[str, Value] = {"sm": self.sm, "sms": self.sms, "device": self.kind}
+        return {"layout": case.layout, **case.values, **own, "dtype": case.dtype or ""}

@@ -29,7 +29,7 @@ _SEARCH_STEPS = 20_000
 
 
 def is_allowed(requires: str | None, case: Case, card: Card) -> bool:
-    return not requires or bool(Formula(requires)({**case.values, **card.variables(case.dtype)}))
+    return not requires or bool(Formula(requires)(card.variables(case)))
 
 
 class Sizes:
@@ -97,7 +97,7 @@ class Sizes:
         formulas = [axis for p in self.problem._parsed.tensors for axis in p.axes]
         try:
             return (
-                bool(self.requires({**values, **self.card.variables(self.model.dtype)}))
+                bool(self.requires(self.card.variables(self._case(values))))
                 and all(axis.divides_exactly(values) and axis(values) >= 1 for axis in formulas)
                 and self._elements(values) > 0
             )

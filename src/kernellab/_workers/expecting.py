@@ -15,7 +15,6 @@ from kernellab._model.binary import TARGETS, Binary, Target
 from kernellab._model.card import Card
 from kernellab._model.cases import Case
 from kernellab._model.expectation import Outcome, Speed, as_expectations
-from kernellab._model.formula import Value
 from kernellab._model.problem import Impl
 from kernellab._model.run import Interval, Run
 from kernellab._model.task import Task
@@ -42,14 +41,10 @@ def _with(run: Run, outcomes: Sequence[Outcome]) -> Run:
     return replace(run, expectations=[*others, *outcomes])
 
 
-def _variables(case: Case, card: Card) -> dict[str, Value]:
-    return {**case.values, **card.variables(case.dtype)}
-
-
 def with_code_judged(
     run: Run, impl: Impl, binaries: Sequence[Binary], case: Case, target: Target
 ) -> Run:
-    variables = _variables(case, Card("cuda", target.name, target.sm, target.sms))
+    variables = Card("cuda", target.name, target.sm, target.sms).variables(case)
     return _with(run, judge_code(as_expectations(impl.expect), binaries, variables))
 
 
@@ -61,7 +56,7 @@ def with_speed_judged(
     def judged(contestant: Contestant, expected: Speed, place: int) -> Outcome:
         run, rival = timed[contestant], by_place.get(place)
         name = lineup.entries[place].impl.name
-        if not applies(expected, _variables(contestant.task.case, card)):
+        if not applies(expected, card.variables(contestant.task.case)):
             return Outcome(repr(expected), "skipped", NOT_HERE)
         if rival is None:
             return Outcome(repr(expected), "missed", f"{name} has no time here to compare with.")
