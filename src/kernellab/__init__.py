@@ -16,6 +16,7 @@ _HOMES = {
     "compile": "_api.measuring",
     "Compilation": "_api.compiling",
     "Binary": "_model.binary",
+    "TensorMap": "_launch.tensor_map",
     "replay": "_api.replaying",
     "compare": "_api.comparing",
     "Comparison": "_api.comparing",
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
     from kernellab._check.comparisons import close as close
     from kernellab._check.comparisons import same_choice as same_choice
     from kernellab._launch.kernel import Kernel as Kernel
+    from kernellab._launch.tensor_map import TensorMap as TensorMap
     from kernellab._model.binary import Binary as Binary
     from kernellab._model.errors import Unsupported as Unsupported
     from kernellab._model.errors import UsageError as UsageError

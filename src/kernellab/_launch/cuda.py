@@ -10,7 +10,9 @@ import torch
 
 from kernellab._frontends.cuda import arguments
 from kernellab._frontends.cuda.building import Program, build, flag_variables
+from kernellab._launch import tensor_map
 from kernellab._launch.kernel import Kernel
+from kernellab._launch.tensor_map import TensorMap
 from kernellab._model import recording
 from kernellab._model.binary import TARGETS, Binary, Launch, Target
 from kernellab._model.errors import Unsupported, UsageError
@@ -29,7 +31,8 @@ def launch(kernel: Kernel, values: Mapping[str, Any]) -> None:
     if into := recording.current():
         _record(kernel, values, geometry, into)
         return
-    devices = {value.device for value in values.values() if isinstance(value, torch.Tensor)}
+    unwrapped = (v.tensor if isinstance(v, TensorMap) else v for v in values.values())
+    devices = {value.device for value in unwrapped if isinstance(value, torch.Tensor)}
     if any(device.type != "cuda" for device in devices) or not (
         devices or torch.cuda.is_available()
     ):
@@ -88,6 +91,7 @@ def _record(
 
 
 def _packed(kernel: Kernel, program: Program, values: Mapping[str, Any]) -> list[bytes]:
+    values = {k: _encoded(v) if isinstance(v, TensorMap) else v for k, v in values.items()}
     given = kernel._arguments(values)
     try:
         if not program.symbol:
@@ -100,6 +104,16 @@ def _packed(kernel: Kernel, program: Program, values: Mapping[str, Any]) -> list
             f"({', '.join(map(str, program.parameters))}), but {error} "
             'Say what it is passed, such as: --args "a, b, out, n, a.stride(0)".'
         ) from None
+
+
+def _encoded(given: TensorMap) -> bytes:
+    if recording.current():  # There is no driver, and the code does not depend on it.
+        return bytes(tensor_map.NBYTES)
+    from kernellab._runtimes.cuda.tensor_maps import encoded
+
+    tensor = given.tensor
+    geometry = tuple(tensor.shape), given.strides_bytes, tuple(given.box)
+    return encoded(tensor.data_ptr(), tensor.itemsize, *geometry, given.swizzle_bytes)
 
 
 def _require_plain(program: Program) -> None:
