@@ -16,9 +16,10 @@ from pathlib import Path
 
 import torch
 import triton
+import triton.language as tl
 
 import kernellab as kl
-from kernellab.kernels.gemm.with_triton import pointer_kernel
+from kernellab.kernels.gemm.with_triton import tile_at
 
 SIDE = 4096
 CASE = f"m=n=k={SIDE}"
@@ -28,6 +29,25 @@ CONFIGS = [
     for (bm, bn), bk, stages, warps in itertools.product(TILES, (32, 64), (3, 4), (4, 8))
     if bm * bn <= 128 * 128 or warps == 8
 ][:50]
+
+
+@triton.jit
+def pointer_kernel(
+    a, b, c, m, n, k, a_row, a_column, b_row, b_column,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+):  # fmt: skip
+    row, column = tile_at(tl.program_id(0), m, n, BM, BN)
+    i = (row + tl.arange(0, BM)).to(tl.int64)[:, None]
+    j = (column + tl.arange(0, BN)).to(tl.int64)[None, :]
+    total = tl.zeros((BM, BN), tl.float32)
+    for step in range(tl.cdiv(k, BK)):
+        p = (step * BK + tl.arange(0, BK)).to(tl.int64)
+        x = tl.load(a + i * a_row + p[None, :] * a_column, (i < m) & (p[None, :] < k), 0.0)
+        y = tl.load(b + p[:, None] * b_row + j * b_column, (p[:, None] < k) & (j < n), 0.0)
+        total = tl.dot(x, y, total)
+    tl.store(c + i * n + j, total, (i < m) & (j < n))
+
+
 tuned_kernel = triton.autotune(CONFIGS, key=["m", "n", "k"])(pointer_kernel)
 
 
@@ -38,7 +58,7 @@ def launch(kernel, a, b, **config):
     def grid(meta):
         return (triton.cdiv(m, meta["BM"]) * triton.cdiv(n, meta["BN"]),)
 
-    kernel[grid](a, b, c, m, n, k, *a.stride(), *b.stride(), PRECISION="tf32", **config)
+    kernel[grid](a, b, c, m, n, k, *a.stride(), *b.stride(), **config)
     return c
 
 

@@ -92,7 +92,7 @@ def test_bench_shows_the_findings_under_a_kernel_that_loses(specimens):
 @pytest.mark.gpu
 def test_a_cuda_kernel_that_loses_gets_findings_and_its_expectations_judged():
     expecting = Expecting("cuda", (kl.has("block_loads"), kl.has("tensor_cores")), "code")
-    result = kl.bench("gemm", expecting, cases="m=n=k=2048")
-    print(result)
-    assert [outcome.state for outcome in result.runs[0].expectations] == ["missed", "held"]
+    result = kl.bench("gemm", expecting, cases="m=n=2048 k=2044")  # Not for TMA.
+    states = {outcome.expected: outcome.state for outcome in result.runs[0].expectations}
+    assert (states["has block_loads"], states["has tensor_cores"]) == ("missed", "held")
     assert "mma.sync" in " ".join(result.runs[0].findings)

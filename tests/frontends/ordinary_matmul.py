@@ -9,6 +9,7 @@ import triton.language as tl
     [
         triton.Config({"BM": 128, "BN": 128, "BK": 64}, num_warps=4, num_stages=4),
         triton.Config({"BM": 128, "BN": 256, "BK": 64}, num_warps=8, num_stages=3),
+        triton.Config({"BM": 64, "BN": 64, "BK": 32}, num_warps=4, num_stages=3),
     ],
     key=["m", "n", "k"],
 )

@@ -158,7 +158,7 @@ def test_occupancy_is_the_drivers(write):
     target = "sm_{}{}".format(*torch.cuda.get_device_capability())
     gemm = Path(kl.__file__).parent / "kernels" / "gemm" / "gemm.cu"
     half = X.half()
-    values = {"a": half, "b": half, "c": half, "args": "a, b, c, 1, 1, 1, 1, 1, 1, 1"}
+    values = {"a": half, "b": half, "c": half, "args": "a, b, c" + ", 1" * 9}
     tiny = write(
         "k.cu", "__global__ void f() { __shared__ volatile int s[900]; s[threadIdx.x]=1; }"
     )
@@ -175,3 +175,23 @@ def test_occupancy_is_the_drivers(write):
                 loaded.function, block, shared
             )[1]
             assert binary.resources.occupancy == blocks * -(-block // 32) / TARGETS[target].warps
+
+
+@pytest.mark.parametrize(
+    ("tensor", "box", "swizzle_bytes", "error", "message"),
+    [
+        (torch.empty(8, 64), (8,), 0, kl.UsageError, "a side for each"),
+        (torch.empty(8, 64), (8, 3), 0, kl.UsageError, "rows of 16n bytes"),
+        (torch.empty(8, 64), (300, 4), 0, kl.UsageError, "sides of 1 to 256"),
+        (torch.empty(8, 64), (8, 64), 128, kl.UsageError, "longer than swizzle_bytes"),
+        (torch.empty(8, 64), (8, 4), 16, kl.UsageError, "0, 32, 64 or 128"),
+        (torch.empty(8, 63), (8, 4), 0, kl.Unsupported, "aligned to 16 bytes"),
+        (torch.empty(8, 64)[:, 1:], (8, 4), 0, kl.Unsupported, "aligned to 16 bytes"),
+        (torch.empty(8, 64).T, (8, 4), 0, kl.Unsupported, "contiguous"),
+    ],
+)
+def test_a_tensor_map_that_the_card_would_refuse_is_explained(
+    tensor, box, swizzle_bytes, error, message
+):
+    with pytest.raises(error, match=message):
+        kl.TensorMap(tensor, box, swizzle_bytes)

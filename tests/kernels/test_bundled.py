@@ -1,25 +1,98 @@
+import importlib.util
+
 import pytest
 
 import kernellab as kl
+from kernellab.kernels.gemm import with_cuda, with_triton
+
+LAYOUTS = "contiguous,padded,strided,misaligned"
 
 
-def verdicts(result, impl):
-    return {run.verdict for run in result.runs if run.impl == impl}
+def require_right(result):
+    assert {run.verdict for run in result.runs} == {"right"}, result
+    assert result.ok, result
+
+
+@pytest.fixture
+def impl(request, require):
+    require(request.param != "cutile" or importlib.util.find_spec("cuda.tile"), "cuTile")
+    return request.param
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("problem", "dtype"),
-    [("add", "f32"), ("add", "bf16"), *(("gemm", t) for t in ("f16", "bf16", "tf32", "f32"))],
+    ("problem", "impl", "dtype"),
+    [
+        *(("add", impl, "f32") for impl in ("triton", "cutile", "cuda", "cublas")),
+        *(("gemm", impl, "bf16") for impl in ("triton", "cutile", "cuda", "cublas")),
+        *(("gemm", "triton", dtype) for dtype in ("f16", "tf32", "f32")),
+        *(("gemm_nt", impl, "f16") for impl in ("triton", "cutile", "cuda", "cublas")),
+        ("gemm_nt", "triton", "tf32"),
+        *(("batched_gemm", impl, "f16") for impl in ("triton", "cuda", "cublas")),
+        *(("gemv", impl, "f32") for impl in ("triton", "cuda", "cublas")),
+        *(("softmax", impl, "bf16") for impl in ("triton", "cutile")),
+        ("rms_norm", "triton", "bf16"),
+        *(("attention", impl, "bf16") for impl in ("triton", "flash", "cudnn")),
+    ],
+    indirect=["impl"],
 )
-def test_every_kernel_is_right_on_awkward_sizes(problem, dtype):
-    result = kl.check(problem, dtype=dtype)
-    assert result.ok, result
-    assert verdicts(result, "triton") == {"right"}
+def test_it_is_right_on_awkward_sizes(problem, impl, dtype):
+    require_right(kl.check(problem, impl, dtype=dtype))
 
 
-@pytest.mark.parametrize(("problem", "case"), [("add", "n=1025"), ("gemm", "m=130 n=72 k=40")])
+@pytest.mark.gpu
+@pytest.mark.parametrize("impl", ["cutile", "cuda"], indirect=True)
+@pytest.mark.parametrize(("problem", "case"), [("add", "n=1025"), ("gemm", "m=130 n=136 k=200")])
+def test_it_takes_every_layout(problem, case, impl):
+    require_right(kl.check(problem, impl, cases=case, dtype="bf16", layout=LAYOUTS))
+
+
+@pytest.mark.parametrize(
+    ("problem", "case"),
+    [
+        ("add", "n=1025"),
+        ("gemm", "m=130 n=72 k=40"),
+        ("gemv", "m=5 k=2100"),
+        ("softmax", "m=5 n=1000"),
+        ("rms_norm", "m=5 n=1000"),
+    ],
+)
 def test_triton_kernels_take_every_layout(problem, case, device):
-    layouts = "contiguous,padded,strided,misaligned"
-    result = kl.check(problem, "triton", cases=case, layout=layouts, device=device)
-    assert [run.verdict for run in result.runs] == ["right"] * 4, result
+    require_right(kl.check(problem, "triton", cases=case, layout=LAYOUTS, device=device))
+
+
+@pytest.mark.parametrize(
+    ("problem", "case"),
+    [
+        ("gemm_nt", "m=24 n=72 k=200"),
+        ("batched_gemm", "batches=3 m=24 n=72,73 k=40"),
+        ("softmax", "m=2 n=17000"),
+        ("rms_norm", "m=2 n=17000"),
+        ("attention", "b=1 h=2 s=150 d=24 causal=False,True"),
+    ],
+)
+def test_the_other_paths_of_triton_kernels_are_right(problem, case, device):
+    require_right(kl.check(problem, "triton", cases=case, device=device))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("problem", ["gemm", "gemm_nt"])
+def test_a_deep_tf32_product_is_right_in_either_layout(problem):
+    require_right(kl.check(problem, "triton", cases="m=300 n=520 k=20000", dtype="tf32"))
+
+
+def test_a_split_of_k_that_leaves_a_part_empty_is_right(device):
+    def in_three(a, b):
+        return with_triton.matmul(a, b, parts=3)
+
+    cases = "batches=2 m=24 n=72,73 k=100"
+    require_right(kl.check("batched_gemm", in_three, cases=cases, dtype="f16", device=device))
+
+
+@pytest.mark.gpu
+def test_every_tile_of_the_cuda_gemm_is_right_over_several_waves():
+    impls = {
+        str(tile): lambda a, b, tile=tile: with_cuda.matmul(a, b, tile=tile)
+        for tile in with_cuda.SPACE["tile"]
+    }
+    require_right(kl.check("batched_gemm", impls, cases="batches=2 m=2200 n=1800 k=584"))

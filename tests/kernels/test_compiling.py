@@ -1,11 +1,9 @@
 import importlib.util
-from pathlib import Path
 
 import pytest
 import torch
 
 import kernellab as kl
-from kernellab.kernels.gemm import with_cuda
 
 LANGUAGES = ("triton", "cutile", "cuda")
 STAGES = {
@@ -38,6 +36,33 @@ def test_it_compiles_in_three_languages_for_three_cards(problem):
             assert "LDG.E.128" in sass
         else:
             assert MATRIX_INSTRUCTIONS["sm_80" if is_portable else binary.target] in sass
+
+
+@pytest.mark.parametrize(
+    ("problem", "impls"),
+    [
+        ("gemm_nt", "triton cuda"),
+        ("gemv", "triton cuda"),
+        ("softmax", "triton cutile"),
+        ("rms_norm", "triton"),
+        ("attention", "triton"),
+    ],
+)
+def test_the_others_meet_their_expectations_on_ampere_and_hopper(problem, impls):
+    result = kl.compile(problem, impls.split(), target="sm_80,sm_90")
+    assert result.ok, result
+    assert {run.verdict for run in result.runs} == {"compiled"}
+    assert all(run.expectations for run in result.runs if run.impl != "cutile")
+
+
+def test_the_cuda_gemm_of_hopper_fetches_multiplies_and_stores_asynchronously():
+    [binary] = kl.compile("gemm", "cuda", target="sm_90").binaries
+    kl.assert_code(
+        binary,
+        kl.has(r"UTMALDG\S*MULTICAST", stage="sass"),
+        kl.in_order("HGMMA.64x256x16", "DEPBAR.LE gsb0, 0x1", "STSM", "UTMASTG", stage="sass"),
+        kl.lacks("spills"),
+    )
 
 
 def test_triton_compiles_for_amd():
@@ -86,35 +111,3 @@ def test_a_closed_librarys_kernel_is_seen_on_the_card(tmp_path):
     assert all(binary.resources.occupancy > 0 for binary in result.binaries)
     sm = "".join(map(str, torch.cuda.get_device_capability()))
     assert (tmp_path / "out" / "cublas" / f"gemm_sm{sm}.sass").exists()
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("impl", ["cutile", "cuda"])
-@pytest.mark.parametrize(
-    ("problem", "options"),
-    [
-        ("add", {"dtype": "f32,bf16", "layout": "contiguous,strided,misaligned"}),
-        ("gemm", {"dtype": "f16"}),
-        ("gemm", {"dtype": "bf16", "layout": "padded,strided", "cases": "m=130 n=136 k=200"}),
-    ],
-)
-def test_it_is_right_on_the_card(problem, options, impl):
-    result = kl.check(problem, impl, **options)
-    assert {run.verdict for run in result.runs} == {"right"}, result
-
-
-@pytest.mark.gpu
-def test_the_cuda_gemm_of_other_cards_is_right_on_this_one(write):
-    source = Path(with_cuda.__file__).with_name("gemm.cu")
-    write("other.cu", f'#undef __CUDA_ARCH_FEAT_SM90_ALL\n#include "{source}"')
-    kernel = kl.Kernel(
-        "other.cu",
-        "gemm<__half, true>",
-        grid="cdiv(m, 128) * cdiv(n, 128)",
-        block=128,
-        shared_bytes=96 << 10,
-        args="a, b, out, m, n, k, k, 1, n, 1",
-    )
-    case = "m=1100 n=264 k=520"
-    assert "HMMA.16816" in kl.compile("gemm", kernel, cases=case).binaries[0].text("sass")
-    assert kl.check("gemm", kernel, cases=case)

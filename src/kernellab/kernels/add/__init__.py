@@ -14,6 +14,10 @@ def _with_cutile(a: torch.Tensor, b: torch.Tensor, *, tile: int = 1024) -> torch
     return with_cutile.add(a, b, tile=tile)
 
 
+_WIDE_LOADS = kl.has(
+    r"LDG\.E.*\.128", stage="sass", when="sm > 0 and layout == 'contiguous' and n % 16 == 0"
+)
+
 PROBLEM = kl.Problem(
     torch.add,
     "a:T[n] b:T[n] -> T[n]",
@@ -23,11 +27,11 @@ PROBLEM = kl.Problem(
     impls={
         "torch": kl.Impl(torch.add),
         "cublas": kl.Impl(with_cublas.add, requires="device == 'cuda' and dtype in ('f32', 'f64')"),
-        "triton": kl.Impl(with_triton.add, tune=with_triton.SPACE),
+        "triton": kl.Impl(with_triton.add, tune=with_triton.SPACE, expect=_WIDE_LOADS),
         "cutile": kl.Impl(
             _with_cutile, requires="sm >= 80", tune={"tile": [512, 1024, 2048, 4096]}
         ),
-        "cuda": kl.Impl(with_cuda.add, requires=f"sm > 0 and {_FLOATS}"),
+        "cuda": kl.Impl(with_cuda.add, requires=f"sm > 0 and {_FLOATS}", expect=_WIDE_LOADS),
     },
     baseline="torch",
 )

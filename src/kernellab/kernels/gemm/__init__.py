@@ -17,26 +17,41 @@ def _with_cutile(
     return with_cutile.matmul(a, b, tile=tile)
 
 
+_ON_TENSOR_CORES = kl.has("tensor_cores", when="dtype != 'f32' and sm >= 80")
+_BY_TMA = kl.has(
+    "block_loads",
+    when="sm == 90 and dtype in ('f16', 'bf16') and layout == 'contiguous' and n % 8 + k % 8 == 0",
+)
+
+IMPLS = {
+    "torch": kl.Impl(torch.matmul),
+    "cublas": kl.Impl(with_cublas.matmul, requires=f"device == 'cuda' and {_FLOATS}"),
+    "triton": kl.Impl(
+        with_triton.matmul,
+        requires="dtype in ('f16', 'bf16', 'tf32', 'f32')",
+        tune=with_triton.SPACE,
+        expect=[_ON_TENSOR_CORES, _BY_TMA],
+    ),
+    "cutile": kl.Impl(
+        _with_cutile,
+        requires="sm >= 80 and dtype in ('f16', 'bf16', 'tf32', 'f32')",
+        tune={"tile": _TILES},
+        expect=_ON_TENSOR_CORES,
+    ),
+    "cuda": kl.Impl(
+        with_cuda.matmul,
+        requires="sm >= 80 and dtype in ('f16', 'bf16')",
+        tune=with_cuda.SPACE,
+        expect=[_ON_TENSOR_CORES, _BY_TMA],
+    ),
+}
+
 PROBLEM = kl.Problem(
     torch.matmul,
     "a:T[m,k] b:T[k,n] -> T[m,n]",
     name="gemm",
     flops="2*m*n*k",
     cases={"m=n=k": [1024, 2048, 4096, 8192], "dtype": "f16"},
-    impls={
-        "torch": kl.Impl(torch.matmul),
-        "cublas": kl.Impl(with_cublas.matmul, requires=f"device == 'cuda' and {_FLOATS}"),
-        "triton": kl.Impl(
-            with_triton.matmul,
-            requires="dtype in ('f16', 'bf16', 'tf32', 'f32')",
-            tune=with_triton.SPACE,
-        ),
-        "cutile": kl.Impl(
-            _with_cutile,
-            requires="sm >= 80 and dtype in ('f16', 'bf16', 'tf32', 'f32')",
-            tune={"tile": _TILES},
-        ),
-        "cuda": kl.Impl(with_cuda.matmul, requires="sm >= 80 and dtype in ('f16', 'bf16')"),
-    },
+    impls=IMPLS,
     baseline="cublas",
 )

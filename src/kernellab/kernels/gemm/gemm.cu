@@ -5,11 +5,10 @@
 // memory, without using registers. Two blocks share a multiprocessor, so that one of them
 // computes while the other waits at its barrier.
 //
-// The multiplying differs by card:
+// Each warp takes a quarter of the tile. ldmatrix deals the operands out to its threads in the
+// pattern that the tensor cores expect, and mma.sync multiplies them.
 //
-// - On Hopper the four warps issue wgmma together, which reads shared memory by itself.
-// - Elsewhere each warp takes a quarter of the tile. ldmatrix deals the operands out to its
-//   threads in the pattern that the tensor cores expect, and mma.sync multiplies them.
+// It takes any strides. On Hopper, hopper.cu is faster wherever TMA can fetch the operands.
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -26,7 +25,7 @@ struct Matrix {
 
 // The tensor cores are fed one chunk from each of eight rows, which would all lie in the same
 // banks. Mixing the row into the chunk's place spreads them over all the banks, with no padding.
-// A tile is stored as panels whose rows have eight chunks, which is what wgmma can follow.
+// A tile is stored as panels whose rows have eight chunks.
 template <int ROWS>
 __device__ int place(int row, int chunk) {
   return ((chunk / 8 * ROWS + row) * 8 + (chunk % 8 ^ row % 8)) * CHUNK;
@@ -60,56 +59,6 @@ __device__ void fetch(T* tile, const Matrix<T>& from, int top, int left) {
 // A warp's sums are 32 pieces of 16 x 8. In each, a thread holds two neighbours in each of two
 // rows that lie 8 apart. `corner` says where in the tile a piece lies.
 using Sums = float[32][4];
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-
-__device__ int2 corner(int piece) {
-  return make_int2(piece % 16 * 8, piece / 16 * 64 + threadIdx.x / 32 * 16);
-}
-
-// An operand as wgmma takes it: its address, the bytes from panel to panel and from one group of
-// eight rows to the next, all in units of 16, and that the chunks are mixed as in `place`.
-__device__ unsigned long long describe(const void* start, unsigned long long panel_bytes) {
-  return shared_address(start) % (1 << 18) / 16 | panel_bytes / 16 << 16 | 1024ull / 16 << 32 |
-         1ull << 62;
-}
-
-#define SUMS_4(i) "+f"(c[i][0]), "+f"(c[i][1]), "+f"(c[i][2]), "+f"(c[i][3])
-#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 1), SUMS_4(i + 2), SUMS_4(i + 3)
-#define DEFINE_MMA(T, NAME)                                                                        \
-  __device__ void mma(T, float (*c)[4], unsigned long long a, unsigned long long b) {              \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." NAME "." NAME " {"                 \
-        "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18,"     \
-        "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35,"     \
-        "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52,"     \
-        "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"                                    \
-        "}, %64, %65, 1, 1, 1, 0, 1;" /* Add to the sums, negate nothing, and b is by rows. */     \
-        : SUMS_16(0), SUMS_16(4), SUMS_16(8), SUMS_16(12) : "l"(a), "l"(b) : "memory");            \
-  }
-DEFINE_MMA(__half, "f16")
-DEFINE_MMA(__nv_bfloat16, "bf16")
-
-template <class T, class Meanwhile>
-__device__ void multiply(Sums& total, const T* a, const T* b, Meanwhile meanwhile) {
-  // wgmma sees what the block wrote to shared memory only after this fence.
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-  __syncthreads();
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-#pragma unroll
-  for (int depth = 0; depth < BK; depth += 16)
-#pragma unroll
-    for (int half = 0; half < 2; ++half)
-      mma(T(), total + 16 * half, describe(a + place<BM>(64 * half, depth / CHUNK), 16),
-          describe(b + place<BK>(depth, 0), BK * 128));
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-  meanwhile();
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-  // The compiler must not read a sum before that wait.
-#pragma unroll
-  for (int i = 0; i < 128; ++i) asm volatile("" : "+f"(total[i / 4][i % 4])::"memory");
-}
-
-#else
 
 __device__ int2 corner(int piece) {
   const int warp = threadIdx.x / 32;
@@ -149,13 +98,12 @@ __device__ void multiply(Sums& total, const T* a, const T* b, Meanwhile meanwhil
   }
 }
 
-#endif
-
 // WIDE promises that every row is contiguous, aligned to 16 bytes, and made of whole chunks.
 template <class T, bool WIDE>
 __global__ void __launch_bounds__(THREADS, 2)
-    gemm(const T* a, const T* b, T* c, int m, int n, int k, long long a_row, long long a_column,
-         long long b_row, long long b_column) {
+    gemm(const T* a, const T* b, T* c, int m, int n, int k, long long a_batch, long long a_row,
+         long long a_column, long long b_batch, long long b_row, long long b_column) {
+  a += blockIdx.y * a_batch, b += blockIdx.y * b_batch, c += (long long)blockIdx.y * m * n;
   extern __shared__ __align__(1024) char shared[];
   auto stage = [&](int step) { return (T*)shared + step % STAGES * (BM * BK + BK * BN); };
 

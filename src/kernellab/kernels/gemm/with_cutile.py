@@ -12,6 +12,8 @@ into warps that load and warps that multiply. What is left to the author:
 import cuda.tile as ct
 import torch
 
+from kernellab.kernels.gemm.shapes import is_tf32, suits_tma
+
 _BAND = 8
 
 
@@ -40,11 +42,11 @@ def matmul(
 ) -> torch.Tensor:
     m, n = a.shape[0], b.shape[1]
     c = a.new_empty(m, n)
-    is_tf32 = a.itemsize == 4 and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    is_aligned = all(x.stride(0) * x.itemsize % 16 == 0 and x.stride(1) == 1 for x in (a, b))
+    is_aligned = suits_tma(a) and (suits_tma(b) or suits_tma(b.mT))
     # Without wide loads each element needs an address of its own, and a large tile spills.
     bm, bn, bk = tile or ((128, 128, 64) if is_aligned and a.itemsize == 2 else (64, 64, 32))
     if c.numel():
         grid = (ct.cdiv(m, bm) * ct.cdiv(n, bn),)
-        ct.launch(torch.cuda.current_stream(), grid, matmul_kernel, (a, b, c, bm, bn, bk, is_tf32))
+        arguments = (a, b, c, bm, bn, bk, is_tf32(a))
+        ct.launch(torch.cuda.current_stream(), grid, matmul_kernel, arguments)
     return c

@@ -9,27 +9,42 @@ for a whole row or column of the tile. Triton pipelines that loop `num_stages` d
   and fills with zeros beyond the edges, but wants every row aligned to 16 bytes.
 - There the kernel is persistent: one program for each multiprocessor loops over tiles, and
   the loads of the next tile overlap the store of the last.
+- A deep product with few tiles would leave most of the card idle. So k is split: each part is
+  summed by a program of its own, in f32, and a second kernel adds the parts in a fixed order.
+- From shared memory, the tensor cores take TF32 only with k contiguous. A b that is stored by
+  rows is not, so the transposed product is computed, whose left operand may come from registers.
 
 Every other shape and card takes the kernel with pointers and masks.
 """
 
 import functools
+import itertools
 
 import torch
 import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from kernellab.kernels.gemm.shapes import batched, is_tf32, suits_tma, tiles
+
 # Rows, columns, depth in bytes, warps, stages.
 Tile = tuple[int, int, int, int, int]
 
 _LARGE: Tile = (128, 256, 128, 8, 3)
+_TALL: Tile = (256, 128, 128, 8, 3)
 _MEDIUM: Tile = (128, 128, 128, 4, 5)
 _SMALL: Tile = (64, 128, 128, 4, 6)
+_THIN: Tile = (16, 128, 256, 4, 4)
 _ANY_CARD: Tile = (128, 128, 64, 4, 4)
 _WITHOUT_TENSOR_CORES: Tile = (64, 64, 64, 4, 3)
 
-SPACE = {"tile": [_LARGE, _MEDIUM, _SMALL, _ANY_CARD, (256, 128, 128, 8, 3), (64, 64, 256, 4, 4)]}
+SPACE = {"tile": [_LARGE, _TALL, _MEDIUM, _SMALL, _THIN, _ANY_CARD, (128, 64, 256, 4, 4)]}
+
+_MOST_PARTS = 32
+# What loading a row or a column of a tile costs, in elements of the tile.
+_EDGE_COST = 48
+# What a part's store and its share of the second kernel cost, in bytes of depth.
+_PART_COST_BYTES = 1024
 
 
 @triton.jit
@@ -42,36 +57,72 @@ def tile_at(index, m, n, BM: tl.constexpr, BN: tl.constexpr):
 
 
 @triton.jit
+def as_tf32(x):
+    """The bits that the tensor cores would read. Computing them keeps `x` in registers."""
+    return (x.to(tl.int32, bitcast=True) & -(1 << 13)).to(tl.float32, bitcast=True)
+
+
+@triton.jit
 def tma_kernel(
-    a, b, c, m, n, k,
-    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, PRECISION: tl.constexpr,
+    a, b, c, batches, m, n, parts, steps,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+    B_BY_ROWS: tl.constexpr, SWAP: tl.constexpr,
 ):  # fmt: skip
-    tiles = tl.cdiv(m, BM) * tl.cdiv(n, BN)
-    for index in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=True):
-        row, column = tile_at(index, m, n, BM, BN)
-        total = tl.zeros((BM, BN), tl.float32)
-        for step in range(tl.cdiv(k, BK)):
-            left, right = a.load([row, step * BK]), b.load([step * BK, column])
-            total = tl.dot(left, right, total, input_precision=PRECISION)
-        c.store([row, column], total.to(c.dtype))
+    """`c` has a layer for each part of each batch."""
+    per_layer = tl.cdiv(m, BM) * tl.cdiv(n, BN)
+    count = batches * parts * per_layer
+    for index in tl.range(tl.program_id(0), count, tl.num_programs(0), flatten=True):
+        layer = index // per_layer
+        row, column = tile_at(index % per_layer, m, n, BM, BN)
+        batch, start = layer % batches, layer // batches * steps * BK
+        total = tl.zeros((BN, BM) if SWAP else (BM, BN), tl.float32)
+        for step in range(steps):
+            left = a.load([batch, row, start + step * BK]).reshape(BM, BK)
+            if B_BY_ROWS:
+                right = b.load([batch, start + step * BK, column]).reshape(BK, BN)
+            else:
+                right = b.load([batch, column, start + step * BK]).reshape(BN, BK).T
+            if SWAP:
+                left, right = as_tf32(right.T), left.T
+            total = tl.dot(left, right, total)
+        if SWAP:
+            total = total.T
+        # Half a tile at a time, which leaves more shared memory to the pipeline.
+        first, second = total.reshape(BM, 2, BN // 2).permute(0, 2, 1).split()
+        c.store([layer, row, column], first.to(c.dtype).reshape(1, BM, BN // 2))
+        c.store([layer, row, column + BN // 2], second.to(c.dtype).reshape(1, BM, BN // 2))
 
 
 @triton.jit
 def pointer_kernel(
-    a, b, c, m, n, k, a_row, a_column, b_row, b_column,
+    a, b, c, batches, m, n, k, steps, a_batch, a_row, a_column, b_batch, b_row, b_column,
     BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    row, column = tile_at(tl.program_id(0), m, n, BM, BN)
+    per_layer = tl.cdiv(m, BM) * tl.cdiv(n, BN)
+    layer = (tl.program_id(0) // per_layer).to(tl.int64)
+    row, column = tile_at(tl.program_id(0) % per_layer, m, n, BM, BN)
     rows = (row + tl.arange(0, BM)).to(tl.int64)[:, None]
     columns = (column + tl.arange(0, BN)).to(tl.int64)[None, :]
+    a += layer % batches * a_batch + rows * a_row
+    b += layer % batches * b_batch + columns * b_column
     total = tl.zeros((BM, BN), tl.float32)
-    for step in range(tl.cdiv(k, BK)):
-        depth = (step * BK + tl.arange(0, BK)).to(tl.int64)
+    for step in range(steps):
+        depth = (layer // batches * steps + step) * BK + tl.arange(0, BK)
         across, down = depth[None, :], depth[:, None]
-        left = tl.load(a + rows * a_row + across * a_column, (rows < m) & (across < k), 0.0)
-        right = tl.load(b + down * b_row + columns * b_column, (down < k) & (columns < n), 0.0)
+        left = tl.load(a + across * a_column, (rows < m) & (across < k), 0.0)
+        right = tl.load(b + down * b_row, (down < k) & (columns < n), 0.0)
         total = tl.dot(left, right, total, input_precision=PRECISION)
-    tl.store(c + rows * n + columns, total.to(c.dtype.element_ty), (rows < m) & (columns < n))
+    inside = (rows < m) & (columns < n)
+    tl.store(c + (layer * m + rows) * n + columns, total.to(c.dtype.element_ty), inside)
+
+
+@triton.jit
+def sum_kernel(layers, c, count, PARTS: tl.constexpr, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    total = tl.zeros((BLOCK,), tl.float32)
+    for part in tl.static_range(PARTS):
+        total += tl.load(layers + part * count + offsets, offsets < count)
+    tl.store(c + offsets, total.to(c.dtype.element_ty), offsets < count)
 
 
 @functools.cache
@@ -80,38 +131,59 @@ def _multiprocessors(device: int) -> int:
     return int(properties["multiprocessor_count"])
 
 
-def _suits_tma(x: torch.Tensor) -> bool:
-    return x.stride(1) == 1 and x.stride(0) * x.itemsize % 16 == 0 and x.data_ptr() % 16 == 0
+@functools.cache
+def _plan(
+    choices: tuple[Tile, ...], shape: tuple[int, ...], depth_bytes: int, multiprocessors: int
+) -> tuple[Tile, int]:
+    """The tile and the split of k that end soonest. The card works in waves of tiles."""
+
+    def cost(choice: tuple[Tile, int]) -> float:
+        (rows, columns, *_), parts = choice
+        waves = -(-tiles(shape, rows, columns) * parts // multiprocessors)
+        step = rows * columns + _EDGE_COST * (rows + columns)
+        return waves * step * (depth_bytes / parts + _PART_COST_BYTES * (parts > 1))
+
+    is_few = tiles(shape, *choices[0][:2]) < 4 * multiprocessors
+    return min(itertools.product(choices, range(1, _MOST_PARTS + 1) if is_few else [1]), key=cost)
 
 
-def _largest_tile_that_fills(m: int, n: int, multiprocessors: int) -> Tile:
-    for tile in (_LARGE, _MEDIUM):
-        if triton.cdiv(m, tile[0]) * triton.cdiv(n, tile[1]) >= 0.9 * multiprocessors:
-            return tile
-    return _SMALL
-
-
-def matmul(a: torch.Tensor, b: torch.Tensor, *, tile: Tile | None = None) -> torch.Tensor:
-    (m, k), n = a.shape, b.shape[1]
-    c = a.new_empty(m, n)
+def matmul(
+    a: torch.Tensor, b: torch.Tensor, *, tile: Tile | None = None, parts: int | None = None
+) -> torch.Tensor:
+    out = a.new_empty(*a.shape[:-1], b.shape[-1])
+    a, b, c = batched(a, b, out)
+    (batches, m, k), n = a.shape, b.shape[2]
     driver = triton.runtime.driver.active
     target = driver.get_current_target()
     multiprocessors = _multiprocessors(driver.get_current_device())
-    is_exact = a.itemsize == 4 and torch.backends.cuda.matmul.fp32_precision != "tf32"
-    has_tma = target.backend == "cuda" and target.arch >= 90
-    use_tma = has_tma and a.itemsize == 2 and all(map(_suits_tma, (a, b, c)))
+    is_exact = a.itemsize == 4 and not is_tf32(a)
+    stored = b if b.stride(2) == 1 else b.mT
+    use_tma = target.backend == "cuda" and target.arch >= 90 and not is_exact
+    use_tma &= all(map(suits_tma, (a, stored, c)))
 
+    choices: tuple[Tile, ...] = (tile or (_WITHOUT_TENSOR_CORES if is_exact else _ANY_CARD),)
+    swap = use_tma and a.itemsize == 4 and stored is b
     if tile is None and use_tma and target.arch < 120:  # Consumer cards lack the shared memory.
-        tile = _largest_tile_that_fills(m, n, multiprocessors)
-    bm, bn, depth_bytes, warps, stages = tile or (_WITHOUT_TENSOR_CORES if is_exact else _ANY_CARD)
-    bk = depth_bytes // a.itemsize
-    tiles = triton.cdiv(m, bm) * triton.cdiv(n, bn)
-    constants = {"BM": bm, "BN": bn, "BK": bk, "PRECISION": "ieee" if is_exact else "tf32"}
-    options = {"num_warps": warps, "num_stages": stages}
+        choices = (_TALL if swap else _LARGE, _MEDIUM, _SMALL) if m > 32 else (_THIN,)
+    tile, best = _plan(choices, c.shape, k * a.itemsize, multiprocessors)
+    bm, bn, depth_bytes, warps, stages = tile
+    bk, count, parts = depth_bytes // a.itemsize, tiles(c.shape, bm, bn), parts or best
+    steps = triton.cdiv(k, parts * bk)
+    layers = c if parts == 1 else c.new_empty(parts * batches, m, n, dtype=torch.float32)
+    options = {"BM": bm, "BN": bn, "BK": bk, "num_warps": warps, "num_stages": stages}
+
     if use_tma:
-        blocks = ((a, [bm, bk]), (b, [bk, bn]), (c, [bm, bn]))
-        descriptors = [TensorDescriptor.from_tensor(x, block) for x, block in blocks]
-        tma_kernel[(min(tiles, multiprocessors),)](*descriptors, m, n, k, **constants, **options)
+        boxes = [[1, bm, bk], [1, bk, bn] if stored is b else [1, bn, bk], [1, bm, bn // 2]]
+        descriptors = map(TensorDescriptor.from_tensor, (a, stored, layers), boxes)
+        tma_kernel[(min(parts * count, multiprocessors),)](
+            *descriptors, batches, m, n, parts, steps, B_BY_ROWS=stored is b, SWAP=swap, **options
+        )
     else:
-        pointer_kernel[(tiles,)](a, b, c, m, n, k, *a.stride(), *b.stride(), **constants, **options)
-    return c
+        pointer_kernel[(parts * count,)](
+            *(a, b, layers, batches, m, n, k, steps, *a.stride(), *b.stride()),
+            PRECISION="ieee" if is_exact else "tf32",
+            **options,
+        )
+    if parts > 1:
+        sum_kernel[(triton.cdiv(c.numel(), 512),)](layers, c, c.numel(), PARTS=parts, BLOCK=512)
+    return out

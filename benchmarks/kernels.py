@@ -1,0 +1,105 @@
+"""The best bundled kernel over the vendor's, in the same shuffled rounds with a cold cache.
+
+python benchmarks/kernels.py [WORD ...]
+
+Words choose the rows whose titles hold them. Needs a Hopper card for the targets to mean anything.
+"""
+
+import statistics
+import sys
+from dataclasses import dataclass
+
+import torch
+
+import kernellab as kl
+
+LAYERS = [f"m=16,128,2048 n={n} k={k}" for n, k in ((4096, 4096), (14336, 4096), (4096, 14336))]
+SWEEP = "m=256:4096:256 n=1536 k=512,65536"
+ROWS = [f"m={2**27 // n} n={n}" for n in (1024, 4096, 8192, 16384)]
+HEADS = [f"b={16384 // s} s={s} causal=False,True" for s in (1024, 2048, 4096, 8192, 16384)]
+
+
+@dataclass
+class Row:
+    """`mean` is the target for the geometric mean, and `least` that for every case."""
+
+    title: str
+    problem: str
+    impls: str
+    dtype: str
+    cases: object
+    mean: float
+    least: float = 0.0
+    baseline: object = None
+
+
+def compiled(problem):
+    return f"{__file__}:compiled_{problem}"
+
+
+@torch.compile(dynamic=False)
+def compiled_add(a, b):
+    return a + b
+
+
+@torch.compile(dynamic=False)
+def compiled_softmax(x):
+    return x.softmax(-1)
+
+
+@torch.compile(dynamic=False)
+def compiled_rms_norm(x, weight, eps):
+    return torch.nn.functional.rms_norm(x, weight.shape, weight, eps)
+
+
+SQUARES = "m=n=k=1024,2048,4096,6144,8192"
+TABLE = [
+    Row("gemm bf16, squares", "gemm", "triton cuda", "bf16", SQUARES, 1.0, 0.92),
+    Row("gemm bf16, layers", "gemm", "triton cuda", "bf16", LAYERS, 0.95),
+    Row("gemm TF32, b by columns", "gemm_nt", "triton", "tf32", SWEEP, 0.95),
+    Row("gemm TF32, b by rows", "gemm", "triton", "tf32", SWEEP, 0.95),
+    Row("gemm bf16, cuTile", "gemm", "cutile", "bf16", "m=n=k=4096", 0.9),
+    Row("gemv f32", "gemv", "triton cuda", "f32", {"m=k": [2**i for i in range(10, 16)]}, 1.0),
+    *(
+        Row(f"{name} over torch.compile", name, impls, "bf16", cases, 1.0, 0.99, compiled(name))
+        for name, impls, cases in (
+            ("add", "triton cutile cuda", {"n": [2**27, 2**29]}),
+            ("softmax", "triton cutile", ROWS),
+            ("rms_norm", "triton", ROWS),
+        )
+    ),
+    Row("attention bf16 over flash", "attention", "triton", "bf16", HEADS, 1.4),
+]
+
+
+def best_runs(row):
+    """Of several implementations, the lab has measured the fastest a second time."""
+    impls = row.impls.split()
+    result = kl.bench(row.problem, impls, cases=row.cases, dtype=row.dtype, baseline=row.baseline)
+    if not result.ok:
+        sys.exit(str(result))
+    return [run for run in result.runs if run.impl in impls and (run.best or len(impls) == 1)]
+
+
+def line(title, ratios, mean, least):
+    found = statistics.geometric_mean(ratios)
+    target = f"{mean:.2f}" + (f", none under {least:.2f}" if least else "")
+    verdict = "met" if found >= mean and min(ratios) >= least else "missed"
+    spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
+    return f"| {title} | {len(ratios)} | {found:.3f} | {spread} | {target} | {verdict} |"
+
+
+def main(words):
+    print("| | Cases | Geometric mean | Range | Target | |\n|---|---|---|---|---|---|")
+    for row in TABLE:
+        if not words or any(word in row.title for word in words):
+            runs = best_runs(row)
+            print(line(row.title, [run.speedup.value for run in runs], row.mean, row.least))
+            if row.baseline:
+                shares = [run.limit.share for run in runs]
+                print(line(f"{row.problem} over a copy", shares, 0.95, 0.95), flush=True)
+    print(f"\n{runs[0].device}, torch {torch.__version__}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
