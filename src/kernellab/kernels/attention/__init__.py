@@ -17,7 +17,7 @@ def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -
     """A few heads at a time, since in float64 torch holds all their scores."""
     heads = max(1, _MOST_SCORES // max(q.shape[2], 1) ** 2)
     groups = zip(*(x.flatten(0, 1)[None].split(heads, 1) for x in (q, k, v)), strict=True)
-    parts = [scaled_dot_product_attention(*group, is_causal=causal) for group in groups]
+    parts = [scaled_dot_product_attention(q, k, v, is_causal=causal) for q, k, v in groups]
     return torch.cat(parts, 1).view(q.shape)
 
 

@@ -11,6 +11,7 @@ import torch
 from kernellab.kernels.rows import tiling
 
 
+@ct.function
 def _load(x, index, shape):
     tile = ct.load(x, index, shape, padding_mode=ct.PaddingMode.NEG_INF, allow_tma=False)
     return tile.astype(ct.float32)
