@@ -1,0 +1,113 @@
+"""The record of a build: what it was made from, and so whether it still holds.
+
+It names files relative to the source and by content, so it holds on another machine too.
+"""
+
+import hashlib
+import os
+import platform
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from kernellab._model.files import write_atomically
+from kernellab._toolchains import exo, programs
+
+SCHEMA = 1
+FILENAME = "build.json"
+_NOT_THE_USERS = {"site-packages", "dist-packages", "lib-dynload"}
+
+
+class Step(Struct, frozen=True):
+    """
+    Attributes:
+        inputs: The user's files, relative to the source's folder, with their hashes.
+        outputs: Files of the build's folder, with their hashes.
+        key: All else that decides what comes out, on any machine.
+        compilers: Their identities on `host`.
+    """
+
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    key: str
+    host: str
+    compilers: dict[str, str]
+
+    def holds(self, source: Path, folder: Path, key: str) -> bool:
+        if key != self.key or any(sha(folder / n) != h for n, h in self.outputs.items()):
+            return False
+        is_home = self.host == _this_host()
+        for name, identity in self.compilers.items():
+            found = exo.find(name) if is_home or os.environ.get(exo.VARIABLES[name]) else None
+            if found and programs.identity(found) != identity:
+                return False
+        # A module from beyond the folder need not have come along to another machine.
+        hashes = {name: sha(source.parent / name) for name in self.inputs}
+        return all(
+            now == self.inputs[name] or (not now and not is_home and name.startswith(".."))
+            for name, now in hashes.items()
+        )
+
+
+class Record(Struct, frozen=True):
+    """`writes_manifest` says that running the source writes the .json beside it."""
+
+    schema: int
+    generated: Step
+    writes_manifest: bool
+    compiled: Step | None = None
+
+
+def _this_host() -> str:
+    """Virtual machines often share a name."""
+    return f"{platform.node()} {sha(Path('/etc/machine-id'))[:8]}".strip()
+
+
+def sha(path: Path) -> str:
+    """Empty for a file that is not there."""
+    try:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    except (OSError, ValueError):
+        return ""
+
+
+def step_of(
+    source: Path, inputs: Iterable[Path], outputs: Iterable[Path], key: str, compilers: list[str]
+) -> Step:
+    return Step(
+        {os.path.relpath(p, source.parent): sha(p) for p in inputs if p.is_file()},
+        {path.name: sha(path) for path in outputs},
+        key,
+        _this_host(),
+        {name: programs.identity(exo.require(name)) for name in compilers},
+    )
+
+
+def users_modules(modules: list[Path]) -> list[Path]:
+    """exocc may run on another Python, whose own library is where its `os` is."""
+    homes = [m.parent for m in modules if m.name in ("os.py", "argparse.py")]
+    exocc = exo.find("exocc")
+    return [
+        module
+        for module in modules
+        if not _NOT_THE_USERS.intersection(module.parts)
+        and not any(map(module.is_relative_to, homes))
+        and module != exocc
+    ]
+
+
+def read_record(folder: Path) -> Record | None:
+    """One that is damaged, or of another version, only costs a new build."""
+    try:
+        record = msgspec.json.decode((folder / FILENAME).read_bytes(), type=Record)
+    except (OSError, msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    steps = filter(None, (record.generated, record.compiled))
+    is_known = all(name in exo.VARIABLES for step in steps for name in step.compilers)
+    return record if record.schema == SCHEMA and is_known else None
+
+
+def write_record(folder: Path, record: Record) -> None:
+    write_atomically(folder / FILENAME, msgspec.json.format(msgspec.json.encode(record)) + b"\n")

@@ -1,0 +1,144 @@
+"""exocc, and the compilers for what it writes."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernellab._model.errors import Unsupported, UsageError
+from kernellab._model.recording import CompileError
+from kernellab._toolchains import programs
+
+MAX_SECONDS = 1800
+_SHOWN_LINES = 12
+
+VARIABLES = {"exocc": "EXO_EXOCC", "nvcc": "EXO_NVCC", "g++": "EXO_CXX"}
+_INSTALL = {
+    "exocc": "pip install exo-lang (CPU procs), or a GPU branch of exo-lang/exo",
+    "nvcc": "pip install nvidia-cuda-nvcc",
+    "g++": "apt install g++",
+}
+
+
+def find(name: str) -> Path | None:
+    """The program that its variable names; else the usual one, if it is installed."""
+    if chosen := os.environ.get(VARIABLES[name], "").strip():
+        if not (found := shutil.which(os.path.expanduser(chosen))):
+            raise UsageError(f"{VARIABLES[name]}={chosen} is no program. Correct it, or unset it.")
+        return Path(found).absolute()
+    if name == "nvcc":
+        return programs.find_cuda_program(name)
+    found = shutil.which(name) or shutil.which(name, path=Path(sys.executable).parent)
+    return Path(found).absolute() if found else None
+
+
+def require(name: str) -> Path:
+    if found := find(name):
+        return found
+    raise Unsupported(
+        f"There is no {name}. Building Exo needs it: {_INSTALL[name]}. "
+        f"{VARIABLES[name]} names one in another place or environment."
+    )
+
+
+def generate(source: Path, folder: Path, scratch: Path) -> list[Path]:
+    """Writes the source's C, and CUDA, into the folder. Returns the modules that it imported."""
+    search = filter(None, [str(source.parent), os.environ.get("PYTHONPATH")])
+    _call(
+        [require("exocc"), source, "-o", folder],
+        folder,
+        # PyPI's exocc leaves the source's folder out. A .pyc could miss a quick edit.
+        PYTHONPATH=os.pathsep.join(os.path.abspath(p) for s in search for p in s.split(os.pathsep)),
+        PYTHONDONTWRITEBYTECODE="1",
+        # The GPU branch builds its checker with ninja, which takes a minute if it is not kept.
+        CAMSPORK_JIT_DIR=str(scratch),
+        # Its environment, which may hold that ninja, need not be the active one.
+        PATH=os.pathsep.join([*os.get_exec_path(), str(require("exocc").parent)]),
+    )
+    listed = (folder / f"{source.stem}.d").read_text(errors="replace").partition(" : ")[2]
+    return [Path(line.strip()) for line in listed.split(" \\\n") if line.strip()]
+
+
+def compile_for_cpu(code: Path, library: Path, include: Path) -> list[Path]:
+    """Like `compile_for_cuda`, it returns the files that were included."""
+    rule = library.with_suffix(".d")
+    threads = ["-fopenmp"] if b"#pragma omp" in code.read_bytes() else []
+    flags = ["-O3", "-march=native", "-fPIC", "-shared", "-Wl,--no-undefined", *threads]
+    flags += [f"-I{include}", "-MMD", f"-MF{rule}"]
+    _call([require("g++"), *flags, "-x", "c", code, "-o", library], code.parent)
+    return _prerequisites(rule, code.parent)
+
+
+def compile_for_cuda(
+    device: Path, host: Path | None, library: Path, include: Path, architecture: str
+) -> list[Path]:
+    """PTX and cubins are left beside the library. `host` is the C that calls into `device`."""
+    nvcc, folder = require("nvcc"), library.parent
+    # nvcc hands its arguments to a shell, so the user's paths stay out of them.
+    (folder / "include").symlink_to(include)
+    start = [nvcc, "-ccbin", require("g++"), "-O3", "-Xcompiler=-fPIC", "-Iinclude", architecture]
+    objects = ["host.o"] if host else []
+    if host:
+        _call([*start, "-c", host.name, "-MMD", "-MF", "host.d", "-o", "host.o"], folder)
+    flags = ["-std=c++20", "-lineinfo", "--expt-extended-lambda", "--expt-relaxed-constexpr"]
+    flags += ["-DNDEBUG=1", "--keep", "-MMD", "-MF", "device.d"]
+    _call([*start, *flags, "-c", device.name, "-o", "device.o"], folder)
+    # The wheels keep in lib what the toolkit keeps in lib64.
+    linking = ["-shared", f"-L{nvcc.parents[1] / 'lib'}", "-o", library.name]
+    _call([*start, *linking, *objects, "device.o"], folder)
+    rules = [folder / name for name in ("host.d", "device.d") if (folder / name).exists()]
+    return [path for rule in rules for path in _prerequisites(rule, folder)]
+
+
+def _prerequisites(rule: Path, folder: Path) -> list[Path]:
+    listed = rule.read_text(errors="replace").replace("\\\n", " ").partition(": ")[2]
+    words = re.findall(r"(?:\\ |\S)+", listed)
+    return [(folder / re.sub(r"\\([ #])|\$(\$)", r"\1\2", word)).resolve() for word in words]
+
+
+def _call(command: Sequence[object], folder: Path, **variables: str) -> None:
+    words = list(map(str, command))
+    name = Path(words[0]).name
+    try:
+        done = subprocess.run(
+            words,
+            # A source may open files by names that hold where the user stands.
+            cwd=None if variables else folder,
+            env={**os.environ, **variables},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=MAX_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise CompileError(f"{name} gave no answer in {MAX_SECONDS} s.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot start {words[0]}: {error.strerror}. Install it again.") from None
+    if done.returncode:
+        raise _explained(name, (done.stderr or done.stdout).replace(f"{folder}/", ""))
+
+
+def _explained(name: str, log: str) -> Exception:
+    if re.search(r"No module named 'exo\.(platforms\.(cuda|Sm\w+)|spork)", log):
+        return Unsupported(
+            "It needs Exo-GPU, and this exocc is for the CPU. Install a GPU branch of "
+            "exo-lang/exo with pip, and name its exocc in EXO_EXOCC."
+        )
+    if other := re.search(r"Unsupported gpu architecture.*", log):
+        return Unsupported(f"{other[0]}: pip install --upgrade nvidia-cuda-nvcc")
+    lines = log.strip().splitlines()
+    frames = [i for i, line in enumerate(lines) if line.startswith('  File "')]
+    if frames:
+        places = [m for i in frames if (m := re.match(r'  File "(/.*)", line (\d+)', lines[i]))]
+        own = [
+            f"at {m[1]}:{m[2]}" for m in places if not re.search(r"/exo(/|cc$)|-packages/", m[1])
+        ]
+        said = [line for line in lines[frames[-1] :] if not line.startswith("  ")]
+        lines = [*said[: _SHOWN_LINES - 1], *own[-1:]]
+    else:
+        lines = [line for line in lines if "error" in line] or lines
+    return CompileError(f"{name}: " + "\n".join(lines[:_SHOWN_LINES]))
