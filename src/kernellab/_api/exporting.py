@@ -1,0 +1,51 @@
+"""The lab's kernels and cases in another harness: a script for nvbench, and what it calls."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kernellab._api import measuring
+from kernellab._api.exo_folders import exo_folder_named
+from kernellab._api.keywords import BenchKeywords, SubjectKeywords, read_options
+from kernellab._formats.nvbench import script
+from kernellab._model.errors import UsageError
+from kernellab._model.files import StrPath, require_writable, write_atomically
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from kernellab._workers.staging import Call
+
+
+def calls(problem: str, *impls: str, **options: Unpack[SubjectKeywords]) -> list[Call]:
+    """Checks what `bench` would time, and loads it into this process for another harness.
+
+    Each has a `run` with its verdict. For one that is right, `with call.ready() as launch:`
+    gives a function of no arguments that runs it. All is named as on the command line.
+    """
+    from kernellab._workers.staging import Call
+
+    if not all(isinstance(given, str) for given in (problem, *impls)):
+        raise UsageError("kl.calls takes names, such as 'gemm' and 'file.py:name'.")
+    read = read_options(dict(options), SubjectKeywords)
+    if folder := exo_folder_named(problem):
+        folder.writes_outputs = False
+        brief = read_options({**options, "rounds": 2}, BenchKeywords)
+        result = folder.run("bench", impls, None, brief, ["rounds"])
+    else:
+        result = measuring.bench(problem, *impls, rounds=2, **options)
+    return [Call(run, read) for run in result.runs]
+
+
+def export_nvbench(
+    problem: str, impls: Sequence[str], keywords: dict[str, Any], out: StrPath
+) -> None:
+    """It compiles them first, so that a wrong name is found here and not on the card."""
+    keywords = {name: value for name, value in keywords.items() if value not in (None, False)}
+    require_writable(out)
+    measuring.compile(problem, *impls, **keywords)
+    home = os.path.relpath(Path.cwd(), Path(out).expanduser().resolve().parent)
+    write_atomically(out, script(problem, impls, keywords, home).encode())

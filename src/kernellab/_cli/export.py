@@ -1,0 +1,46 @@
+"""The command export."""
+
+import argparse
+
+import kernellab as kl
+from kernellab._cli import launching
+from kernellab._cli.command import Command
+from kernellab._model.errors import UsageError
+
+
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "format", type=str.lower, choices=("nvbench", "sporkbench"), help="a script, or a data file"
+    )
+    add("source", metavar="PROBLEM|RESULT.json", help="a problem for nvbench, else a result")
+    add("impls", metavar="IMPL", nargs="*", help="a name that the problem has, or file.py:name")
+    add("--out", metavar="FILE", help="where it goes (run_nvbench.py, data.json)")
+    add("--case", dest="cases", action="append", metavar="CASE", help="as for bench; repeatable")
+    add("--dtype", action="append", metavar="TYPES", help="the signature's T")
+    launching.add_flags(parser)
+
+
+def _run(parsed: argparse.Namespace) -> int:
+    options = vars(parsed)
+    format_, source, impls, out = map(options.pop, ("format", "source", "impls", "out"))
+    if format_ == "nvbench":
+        from kernellab._api.exporting import export_nvbench
+
+        export_nvbench(source, impls, options, out := out or "run_nvbench.py")
+    elif impls or any(options.values()):
+        raise UsageError("export sporkbench takes a result and --out. Leave out the rest.")
+    else:
+        from kernellab._api.reporting import export_sporkbench
+
+        export_sporkbench(kl.load(source), out := out or "data.json")
+    print(out)
+    return 0
+
+
+EXPORT = Command(
+    "Writes a script for nvbench, or Sporkbench's data file.",
+    'kernellab export nvbench gemm triton --case "m=n=k=4096" --out run_nvbench.py',
+    _add_arguments,
+    _run,
+)
