@@ -1,0 +1,128 @@
+"""Source folders for the card: real nvcc everywhere, and real launches where there is a card."""
+
+import ctypes
+import itertools
+import shutil
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import kernellab as kl
+from kernellab._formats.sporkbench import cublas
+from kernellab._frontends.exo.building import LAST_ERROR
+from kernellab._toolchains import exo
+
+
+@pytest.fixture
+def folder(example, require):
+    require(exo.find("nvcc"), "nvcc")
+    return example("cuda")
+
+
+def renamed(folder, architecture):
+    for path in folder.glob("exocc_*"):
+        path.rename(path.with_name(path.name.replace("Sm80", architecture)))
+    shutil.rmtree(folder / "bin")
+
+
+def test_sm80_code_is_built_once_for_ampere_and_hopper(folder, started):
+    started.clear()
+    result = kl.compile(folder, target="sm_80,sm_90,sm_100", out="build")
+    assert [run.verdict for run in result.runs] == ["compiled", "compiled", "unsupported"]
+    for binary in result.binaries:
+        assert f"code for {binary.target}" in binary.text("sass")
+        assert "SHFL.DOWN" in binary.text("sass")
+    assert (folder.parent / "build/warp_a_row/gemv_f32_f32_sm90.cubin").exists()
+    assert not {"exocc", "nvcc"} & {*started}
+
+
+def test_sm100a_compiles_and_is_unsupported_on_other_cards(folder):
+    renamed(folder, "Sm100a")
+    hopper, blackwell = kl.compile(folder, target="sm_90a,sm_100a").builds
+    assert (hopper.run.verdict, hopper.run.reason) == ("unsupported", "It requires sm == 100.")
+    assert ".target sm_100a" in blackwell.binaries[0].text("ptx")
+
+
+def test_an_edited_header_goes_to_nvcc_alone(folder, started):
+    (folder / "warp_gemv.cuh").write_text("#error edited\n")
+    started.clear()
+    [run] = kl.compile(folder).runs
+    assert (run.verdict, started) == ("crashed", ["nvcc"])
+    assert "warp_gemv.cuh:1" in run.reason
+
+
+def test_an_unknown_architecture_is_refused(folder):
+    renamed(folder, "Sm90")
+    with pytest.raises(kl.UsageError, match=r"'Sm90' is no architecture.*Did you mean 'Sm90a'"):
+        kl.compile(folder)
+
+
+def test_the_library_keeps_the_error_of_a_launch(folder):
+    library = ctypes.CDLL(str(next(folder.rglob("lib*.so")).resolve()))
+    last_error = library[LAST_ERROR]
+    last_error.restype = ctypes.c_char_p
+    library.warp_a_row(None, ctypes.c_int64(0), ctypes.c_int64(4), None, None, None)  # No blocks.
+    assert last_error()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a card")
+def test_with_no_card_it_is_compiled_and_proves_nothing(folder):
+    result = kl.check(folder, cases="M=K=64")
+    assert (result.runs[0].verdict, result.status) == ("compiled", 3)
+
+
+@pytest.mark.gpu
+def test_it_is_timed_against_cublas(folder):
+    result = kl.bench(folder, cases="M=K=1024,1022", rounds=10)
+    assert [run.verdict for run in result.runs] == ["right", "right", "unsupported", "right"]
+    assert result.runs[0].baseline == "cublas"
+
+
+@pytest.mark.gpu
+def test_a_launch_error_is_reported(folder):
+    source = folder / "exocc_Sm80_gemv.py"
+    source.write_text(source.read_text().replace("dim3(32, 4)", "dim3(32, 64)"))
+    run = kl.check(folder, cases="M=K=64").runs[0]
+    assert run.verdict == "crashed"
+    assert "as warp_a_row launched" in run.reason
+
+
+def by_the_manual(_, turn_a, turn_b, m, n, k, alpha, *rest):
+    """cublasGemmStridedBatchedEx in f32, on the host's memory."""
+    a, _, lda, stride_a, b, _, ldb, stride_b, beta, c, _, ldc, stride_c, batch, compute, _ = rest
+
+    def floats(address, shape, strides):
+        first = np.ctypeslib.as_array(ctypes.cast(address, ctypes.POINTER(ctypes.c_float)), (1,))
+        return np.lib.stride_tricks.as_strided(first, shape, [4 * s for s in strides])
+
+    def matrices(address, turned, rows, columns, leading, stride):
+        assert leading >= (columns if turned else rows)
+        strides = (leading, 1) if turned else (1, leading)
+        return floats(address, (batch, rows, columns), (stride, *strides))
+
+    assert (floats(alpha, (), ()), floats(beta, (), ()), compute) == (1, 0, 77)  # 77 is TF32.
+    product = matrices(a, turn_a, m, k, lda, stride_a) @ matrices(b, turn_b, k, n, ldb, stride_b)
+    matrices(c, 0, m, n, ldc, stride_c)[:] = product
+
+
+@pytest.mark.parametrize(("batch", "m", "n", "k"), [(1, 3, 5, 7), (2, 3, 5, 7), (2, 1, 5, 1)])
+def test_the_baseline_works_in_place_in_every_layout(batch, m, n, k, device, monkeypatch):
+    if device == "cpu":
+
+        def gemm_ex(*w):
+            by_the_manual(*w[:10], 0, *w[10:13], 0, *w[13:17], 0, 1, *w[17:])
+
+        host = SimpleNamespace(gemm_ex=gemm_ex, gemm_strided_batched_ex=by_the_manual)
+        monkeypatch.setitem(sys.modules, "nvmath.bindings", SimpleNamespace(cublas=host))
+        monkeypatch.setattr(torch.cuda, "current_blas_handle", lambda: 0)
+    for by_columns in itertools.product([False, True], repeat=3):
+        tensors = [torch.randint(9, (batch, *s)).float() for s in [(m, k), (k, n), (m, n)]]
+        a, b, c = (
+            (t.mT.contiguous().mT if turned else t).to(device)
+            for t, turned in zip(tensors, by_columns, strict=True)
+        )
+        cublas.gemm(a, b, c)
+        assert torch.equal(c, a @ b)
