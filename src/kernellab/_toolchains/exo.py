@@ -130,7 +130,9 @@ def _explained(name: str, log: str) -> Exception:
         )
     if other := re.search(r"Unsupported gpu architecture.*", log):
         return Unsupported(f"{other[0]}: pip install --upgrade nvidia-cuda-nvcc")
-    lines = log.strip().splitlines()
+    # Exo-GPU colours its messages, and lists files for debugging that are gone by now.
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", log).strip().splitlines()
+    lines = [line for line in lines if not line.startswith("Debug output:")]
     frames = [i for i, line in enumerate(lines) if line.startswith('  File "')]
     if frames:
         places = [m for i in frames if (m := re.match(r'  File "(/.*)", line (\d+)', lines[i]))]

@@ -115,7 +115,7 @@ def test_every_combination_of_majors_is_right_with_a_batch(exocc, write):
 
 def test_each_fault_costs_one_verdict_and_the_sweep_finishes(exocc, write):
     write("exocc_faulty.py", FAULTY)
-    write("exocc_broken.py", "from exo import proc\n\nraise KeyError('no schedule')\n")
+    write("exocc_broken.py", "from exo import proc\n\nraise ValueError('\\x1b[1mno schedule')\n")
     entry = {"algorithm": "gemv", "args": ["M", "K", "A", "x", "y"]}
     procs = ["forgets_a_term", "hides_a_limit", "dies"]
     write("exocc_faulty.py.json", json.dumps([{**entry, "proc": proc} for proc in procs]))
@@ -130,7 +130,7 @@ def test_each_fault_costs_one_verdict_and_the_sweep_finishes(exocc, write):
         **{("torch", k): "right" for k in (64, 16)},
     }
     assert all(bool(run.time_us) == (run.verdict == "right") for run in result.runs)
-    assert re.search(r"no schedule.*exocc_broken.py:3", result.runs[0].reason, re.S)
+    assert re.search(r"ValueError: no schedule.*exocc_broken.py:3", result.runs[0].reason, re.S)
     assert "K <= 32" in result.runs[2].reason
     assert result.status == 1
     plots = json.loads(Path("bin/kernellab/results/data.json").read_text())
