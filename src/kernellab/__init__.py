@@ -18,6 +18,7 @@ _HOMES = {
     "Binary": "_model.binary",
     "TensorMap": "_launch.tensor_map",
     "replay": "_api.replaying",
+    "calls": "_api.exporting",
     "compare": "_api.comparing",
     "Comparison": "_api.comparing",
     "diff": "_api.diffing",
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from kernellab._api.compiling import Compilation as Compilation
     from kernellab._api.diffing import Diff as Diff
     from kernellab._api.diffing import diff as diff
+    from kernellab._api.exporting import calls as calls
     from kernellab._api.measuring import bench as bench
     from kernellab._api.measuring import check as check
     from kernellab._api.measuring import compile as compile

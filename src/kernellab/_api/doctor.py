@@ -12,7 +12,7 @@ from kernellab._model.files import cache_folder, require_writable
 from kernellab._runtimes import open_runtime, vulkan
 from kernellab._runtimes.opencl import device as opencl
 from kernellab._runtimes.protocols import Runtime
-from kernellab._toolchains import ncu, versions
+from kernellab._toolchains import exo, ncu, versions
 from kernellab._toolchains.sanitizer import find_sanitizer
 
 
@@ -84,6 +84,7 @@ _PARTS: list[tuple[str, Callable[[], object], str]] = [
     ("cuTile", versions.cutile, INSTALL),
     ("NVRTC", versions.nvrtc_library, "pip install nvidia-cuda-nvrtc"),
     ("nvcc", versions.nvcc_program, "Only for host code: pip install nvidia-cuda-nvcc"),
+    ("exocc", lambda: exo.require("exocc"), "Only for Exo: pip install exo-lang"),
     ("compute-sanitizer", find_sanitizer, "micromamba install -c conda-forge cuda-sanitizer-api"),
     ("Nsight Compute", ncu.find_ncu, ncu.INSTALL),
     ("OpenCL", lambda: opencl.current().queue.device, opencl.INSTALL),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernellab._api.build_folder import require_usable, write_folder
 from kernellab._api.compiling import Compilation
+from kernellab._api.exo_folders import exo_folder_named
 from kernellab._api.keywords import BenchKeywords, CheckKeywords, CompileKeywords, read_options
 from kernellab._api.projects import project_named
 from kernellab._api.result import Interrupted, Result
@@ -94,7 +95,7 @@ def _run(
 
     try:
         listed, baseline = _flat(impls), keywords.get("baseline")
-        if project := project_named(problem):
+        if project := exo_folder_named(problem) or project_named(problem):
             given = [name for name, value in keywords.items() if value is not None]
             return save(project.run(command, listed, baseline, options, given))
         return save(Session(command, options).run(problem, [*listed, *options.backends], baseline))

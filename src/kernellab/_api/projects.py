@@ -74,7 +74,7 @@ class Project:
         if command != "tune" and config.hardware.hardware_mode == "compile_only":
             options = replace(options, compile_only=True)
         if command in ("bench", "tune"):
-            options = _with_iterations(options, section, given)
+            options = with_iterations(options, section, given)
         if "out" not in given:
             require_usable(self.outputs)
         asked = [name.lower() for name in options.backends]
@@ -167,7 +167,7 @@ class Project:
             result.save(self.outputs / f"{stem}.{suffix}")
 
 
-def _with_iterations(options: Options, section: Section, given: Sequence[str]) -> Options:
+def with_iterations(options: Options, section: Section, given: Sequence[str]) -> Options:
     if section.warmup_iterations is not None and "warmup" not in given:
         options = replace(options, warmup=section.warmup_iterations)
     if section.benchmark_iterations and not {"rounds", "precision", "budget"} & {*given}:

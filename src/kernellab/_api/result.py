@@ -65,6 +65,12 @@ class Result:
         is_csv = Path(path).suffix.lower() == ".csv"
         write_atomically(path, self._as_csv() if is_csv else self._as_json())
 
+    def report(self, out: StrPath) -> list[Path]:
+        """Writes its plots into a folder, as SVG and PNG. Returns the files."""
+        from kernellab._api.reporting import report
+
+        return report(self, out)
+
     def _as_json(self) -> bytes:
         stored = _File(SCHEMA, self.environment, self.runs, self.interrupted, self.compile_only)
         return msgspec.json.encode(stored) + b"\n"

@@ -11,6 +11,8 @@ from typing import NoReturn
 import kernellab
 from kernellab._cli import compare, compile, diff, doctor, measure, new, profile, replay
 from kernellab._cli.command import Command
+from kernellab._cli.export import EXPORT
+from kernellab._cli.report import REPORT
 from kernellab._model.errors import UsageError, suggest
 
 COMMANDS: dict[str, Command] = {
@@ -23,6 +25,8 @@ COMMANDS: dict[str, Command] = {
     "diff": diff.DIFF,
     "profile": profile.PROFILE,
     "replay": replay.REPLAY,
+    "report": REPORT,
+    "export": EXPORT,
     "doctor": doctor.DOCTOR,
 }
 

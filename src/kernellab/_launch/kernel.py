@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from kernellab._frontends.exo.architectures import is_source
 from kernellab._launch.constants import Constants, read_constants
 from kernellab._launch.formulas import Formulas, Term, extent_of, terms_of
 from kernellab._model.binary import Launch
@@ -17,6 +18,7 @@ LAUNCHERS = {
     ".cu": "kernellab._launch.cuda",
     ".mlir": "kernellab._launch.mlir",
     ".spv": "kernellab._launch.spv",
+    ".py": "kernellab._launch.exo",
 }
 """Each module has `launch(kernel, values)`, where `values` are those of `Kernel.__call__`."""
 
@@ -90,12 +92,15 @@ class Kernel:
 
 
 def is_kernel_file(text: str) -> bool:
-    return Path(text).suffix.lower() in LAUNCHERS
+    """Of Python files, only Exo's sources are kernels: exocc_*.py."""
+    suffix = Path(text).suffix.lower()
+    return is_source(Path(text).name) if suffix == ".py" else suffix in LAUNCHERS
 
 
 def _located(path: Path) -> Path:
     if not is_kernel_file(path.name):
-        raise UsageError(f"{path} is no kernel file. {suggest(path.suffix, LAUNCHERS)}")
+        kinds = [suffix.replace(".py", "exocc_*.py") for suffix in LAUNCHERS]
+        raise UsageError(f"{path} is no kernel file. {suggest(path.suffix, kinds)}")
     frame = inspect.currentframe()
     while frame and frame.f_code.co_filename == __file__:
         frame = frame.f_back

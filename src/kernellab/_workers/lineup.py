@@ -8,6 +8,7 @@ from pathlib import Path
 from kernellab._check.calling import convention_of
 from kernellab._check.examiner import Examiner
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
+from kernellab._formats.sporkbench.problems import exo_problem
 from kernellab._frontends.triton.pickling import kernel_function
 from kernellab._launch.flags import kernel_of, names_a_kernel
 from kernellab._model.card import CARD_VARIABLES
@@ -106,7 +107,9 @@ class _Loader:
 
     def _load_problem(self, given: object) -> Problem:
         found = given
-        if isinstance(given, str) and names_a_project_kernel(given):
+        if isinstance(given, str) and (of_exo := exo_problem(given, self._options.device)):
+            found = of_exo
+        elif isinstance(given, str) and names_a_project_kernel(given):
             backends, load = self._options.backends, self._load_problem
             found, self._work = load_project_kernel(given, backends, self._importer, load)
         elif isinstance(given, str) and _is_file_reference(given):

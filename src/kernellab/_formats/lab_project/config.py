@@ -88,7 +88,7 @@ def split_reference(reference: str) -> tuple[Path, str | None] | None:
     return None
 
 
-def read_config(path: Path) -> ProjectConfig:
+def read_config(path: Path, *, needs_kernels: bool = True) -> ProjectConfig:
     path = path.absolute()
     document = read_document(path)
     own_keys = functools.cache(lambda: _strings_in_sources(path.parent))
@@ -117,7 +117,7 @@ def read_config(path: Path) -> ProjectConfig:
     readers = {name: functools.partial(section, readers=own) for name, own in _SECTIONS.items()}
     raw = section(document, {**readers, "kernels": kernels})
     listed = raw.get("kernels") or {name: {} for name in _folders(path.parent)}
-    if not listed:
+    if needs_kernels and not listed:
         document.fail("it names no kernel, and kernels/ has none. Add `kernels: {add: {}}`.")
     hardware = _known(raw.get("hardware", {}), _SECTIONS["hardware"])
     if target := hardware.get("target_sm"):

@@ -32,7 +32,7 @@ class Cuda:
         self._index = index
 
     def versions(self) -> dict[str, str]:
-        return {"driver": driver_version()}
+        return {"driver": driver_version(), "sm": str(self.card.sm)}
 
     def synchronize(self) -> None:
         driver.synchronize()
