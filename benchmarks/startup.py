@@ -24,10 +24,7 @@ def seconds(*arguments):
     return statistics.median(walls)
 
 
-def main():
-    torch_s, help_s = seconds("-c", "import torch"), seconds("-m", "kernellab", "--help")
-    print(f"--help: {help_s:.3f} s, {help_s / torch_s:.3f} of importing torch ({torch_s:.2f} s)")
-
+def seconds_after_a_crash():
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "calls"
 
@@ -38,9 +35,16 @@ def main():
 
         result = kl.check("add", [crashes] * 6, cases={"n": 1024})
         calls = [float(line) for line in log.read_text().split()]
-    gap_s = statistics.median(after - before for before, after in itertools.pairwise(calls))
+    gaps = (after - before for before, after in itertools.pairwise(calls))
+    return result.runs[0].device, statistics.median(gaps)
+
+
+def main():
+    torch_s, help_s = seconds("-c", "import torch"), seconds("-m", "kernellab", "--help")
+    print(f"--help: {help_s:.3f} s, {help_s / torch_s:.3f} of importing torch ({torch_s:.2f} s)")
+    device, gap_s = seconds_after_a_crash()
     print(
-        f"{result.runs[0].device}: from a crash to the next kernel's first call: {gap_s:.2f} s, "
+        f"{device}: from a crash to the next kernel's first call: {gap_s:.2f} s, "
         f"{gap_s / torch_s:.2f} of importing torch"
     )
 

@@ -38,6 +38,7 @@ ADD = kl.Problem(torch.add, "a:f32[n] b:f32[n] -> f32[n]")
 GEMM = kl.Problem(torch.matmul, "a:bf16[n,n] b:bf16[n,n] -> bf16[n,n]")
 SIZES = {"add 1M": (ADD, 2**20), "add 16M": (ADD, 2**24), "add 64M": (ADD, 2**26)}
 SIZES |= {"matmul 2048": (GEMM, 2048), "matmul 4096": (GEMM, 4096)}
+TWINS = {"add 1M": (ADD, 2**20), "matmul 4096": (GEMM, 4096), "matmul 8192": (GEMM, 8192)}
 
 
 @triton.jit(do_not_specialize=["ns"])
@@ -187,8 +188,7 @@ def speed(runtime, trials):
 
 
 def with_itself(runtime, trials):
-    sizes = {"add 1M": (ADD, 2**20), "matmul 4096": (GEMM, 4096), "matmul 8192": (GEMM, 8192)}
-    for name, (problem, n) in sizes.items():
+    for name, (problem, n) in TWINS.items():
         bench, tensors = Bench(runtime, problem, n, [filling(problem)] * 2), operands(problem, n)
         readings = Counter(read(bench.speedup(), 0.01) for _ in range(trials))
         times = [do_bench(partial(filling(problem), *tensors)) for _ in range(10)]
