@@ -4,6 +4,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from kernellab._codegen.expectations import NOT_HERE
 from kernellab._model.expectation import Outcome
 from kernellab._model.run import Run, config_text
 from kernellab._report.words import case_label
@@ -50,20 +51,22 @@ def _outcomes(runs: Sequence[Run]) -> Iterator[str]:
     for run in runs:
         for outcome in run.expectations:
             seen[outcome.expected].append((run, outcome))
-    held, skipped, missed = [], [], []
+    held, missed = [], []
+    skipped: dict[str, list[str]] = defaultdict(list)
     for expected, pairs in seen.items():
         states = {outcome.state for _, outcome in pairs}
         if "missed" in states:
             missed.append([pair for pair in pairs if pair[1].state == "missed"])
         elif "held" in states:
-            held.append(f"It {expected}.")
-        else:
-            skipped.append(f"That it {expected}. {pairs[-1][1].detail}")
+            held.append(expected.partition(" when ")[0])
+        elif (why := pairs[-1][1].detail) != NOT_HERE:
+            skipped[why].append(expected.partition(" when ")[0])
     if held:
         judged = [run for run in runs if any(o.state == "held" for o in run.expectations)]
-        yield _message("held", judged, held)
+        yield _message("held", judged, [f"It {'; '.join(held)}."])
     if skipped:
-        yield _message("skipped", runs, skipped)
+        lines = [f"That it {'; '.join(each)}. {why}" for why, each in skipped.items()]
+        yield _message("skipped", runs, lines)
     for pairs in missed:
         for run, outcome in pairs[:_MESSAGES_EACH]:
             yield _message("missed", [run], [describe_miss(outcome)])
