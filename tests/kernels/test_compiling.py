@@ -57,6 +57,7 @@ def test_the_others_meet_their_expectations_on_ampere_and_hopper(problem, impls)
 
 def test_the_cuda_gemm_of_hopper_fetches_multiplies_and_stores_asynchronously():
     [binary] = kl.compile("gemm", "cuda", target="sm_90").binaries
+    assert binary.launch.cluster == (2, 1, 1)
     kl.assert_code(
         binary,
         kl.has(r"UTMALDG\S*MULTICAST", stage="sass"),

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 
-from kernellab._frontends.cuda import arguments
+from kernellab._frontends.cuda import abi, arguments
 from kernellab._frontends.cuda.building import Program, build, flag_variables
 from kernellab._launch import tensor_map
 from kernellab._launch.kernel import Kernel
@@ -77,12 +78,13 @@ def _record(
     in_file = cuobjdump.usages(program.stages["cubin"])
     entries = [name for name in in_file if f".entry {name}(".encode() in program.stages["ptx"]]
     for symbol in [program.symbol] if program.symbol else entries:
+        cluster = abi.required_cluster(program.stages["ptx"].decode(errors="replace"), symbol)
         bare = Binary(
             name=symbol,
             language="cuda",
             target=into.target.name,
             stages=program.stages,
-            launch=geometry,
+            launch=geometry and replace(geometry, cluster=cluster),
         )
         binary = cuobjdump.completed(bare, into.target)
         assert binary.resources

@@ -95,6 +95,13 @@ def entry_symbol(ptx: str) -> str | None:
     return found[1] if found and f".entry {found[1]}(" in ptx else None
 
 
+def required_cluster(ptx: str, symbol: str) -> tuple[int, int, int]:
+    """What `__cluster_dims__` says."""
+    heading = ptx.partition(f".entry {symbol}(")[2].partition("{")[0]
+    found = re.search(r"\.reqnctapercluster (\d+), (\d+), (\d+)", heading)
+    return (int(found[1]), int(found[2]), int(found[3])) if found else (1, 1, 1)
+
+
 def parameters(ptx: str, names: list[str] | None) -> list[Parameter]:
     found = re.search(r"\.b8 kernellab_parameters\[\d+\] = \{([^}]*)\}", ptx)
     assert found
