@@ -152,7 +152,11 @@ __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(2 * BM + 32, 1
                  "n"(WARPS * CLUSTER));
     asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async;" ::: "memory");
   }
-  meet_cluster();
+  // A short product is bound by latency. The descriptors' is hidden behind the first barrier.
+  if (warp == WARPS && lane < 3)
+    asm volatile("prefetch.tensormap [%0];" ::"l"(lane == 0 ? &a : lane == 1 ? &b : &c));
+  if (CLUSTER > 1) meet_cluster();
+  else __syncthreads();
 
   // Clusters go down the columns of a band of rows, so that those which run at the same time
   // cover a square of the result, and find one another's operands in L2.
@@ -170,6 +174,7 @@ __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(2 * BM + 32, 1
   if (warp == WARPS) {
     if (is_elected()) for (int tile = blockIdx.x / CLUSTER; tile < tiles; tile += clusters) {
       const int3 at = corner(tile);
+#pragma unroll 1
       for (int depth = 0; depth < k; depth += SIDE, ring.advance()) {
         const unsigned to = stages + ring.stage * STAGE_BYTES, barrier = full + 8 * ring.stage;
         wait(empty + 8 * ring.stage, ring.phase ^ 1);  // The first lap passes at once.

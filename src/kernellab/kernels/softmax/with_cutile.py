@@ -2,7 +2,8 @@
 
 The plan is that of the Triton kernel. Where that has masks, a load here pads its tile with -inf,
 and a store stops at the array's edge by itself. TMA is declined: a row is used once, so staging
-it in shared memory gains nothing.
+it in shared memory gains nothing. A block takes a single row: with two, tileiras 13.3 spills
+13 KB and runs a thousand times slower.
 """
 
 import cuda.tile as ct
@@ -18,11 +19,8 @@ def _load(x, index, shape):
 
 
 @ct.kernel
-def softmax_kernel(
-    x: ct.IndexedWithInt64, y: ct.IndexedWithInt64,
-    ROWS: ct.Constant[int], COLUMNS: ct.Constant[int],
-):  # fmt: skip
-    tile = _load(x, (ct.bid(0), 0), (ROWS, COLUMNS))
+def softmax_kernel(x: ct.IndexedWithInt64, y: ct.IndexedWithInt64, COLUMNS: ct.Constant[int]):
+    tile = _load(x, (ct.bid(0), 0), (1, COLUMNS))
     weights = ct.exp(tile - ct.max(tile, 1, keepdims=True))
     weights = weights * (1 / ct.sum(weights, 1, keepdims=True))
     ct.store(y, (ct.bid(0), 0), weights.astype(y.dtype), allow_tma=False)
@@ -45,10 +43,10 @@ def long_softmax_kernel(
 
 
 def softmax(x: torch.Tensor) -> torch.Tensor:
-    (m, n), (rows, columns, _) = x.shape, tiling(x)
+    (m, n), columns = x.shape, tiling(x)[1]
     y, stream = x.new_empty(m, n), torch.cuda.current_stream()
     if n > columns and m:
         ct.launch(stream, (m,), long_softmax_kernel, (x, y, ct.cdiv(n, columns), columns))
     elif y.numel():
-        ct.launch(stream, (ct.cdiv(m, rows),), softmax_kernel, (x, y, rows, columns))
+        ct.launch(stream, (m,), softmax_kernel, (x, y, columns))
     return y
