@@ -83,18 +83,24 @@ def test_natively_the_lab_finds_what_the_suite_misses(project, device):
 
 
 @pytest.mark.gpu
-def test_a_project_passes_natively(project):
+def test_a_project_is_checked_natively(project):
     project("config.yaml", "compile_only", "native")
     checked = kl.check("config.yaml:matmul")
     assert checked.ok, checked
     assert f"{SUITE}: 3 passed." in str(checked)
-    timed = kl.bench()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kernel", ["add", "matmul"])
+def test_a_project_is_timed_natively(project, kernel):
+    project("config.yaml", "compile_only", "native")
+    timed = kl.bench(f"config.yaml:{kernel}")
     assert timed.ok, timed
     has_cupy = importlib.util.find_spec("cupy")
     ran = [run for run in timed.runs if has_cupy or (run.problem, run.impl) != ("matmul", "cublas")]
     assert {(run.verdict, len(run.samples_us)) for run in ran} == {("right", 7)}, timed
     sm = "".join(map(str, torch.cuda.get_device_capability()))
-    assert Path(f"outputs/triton/matmul_sm{sm}.sass").exists()
+    assert Path(f"outputs/triton/{kernel}_sm{sm}.sass").exists()
 
 
 def test_a_wrong_name_gets_the_nearest(project, cli):
