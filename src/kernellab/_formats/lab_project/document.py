@@ -9,6 +9,7 @@ import yaml
 
 from kernellab._model.errors import UsageError
 from kernellab._model.places import short_path
+from kernellab._model.reading import read_at_most
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 20
@@ -65,13 +66,7 @@ class Node:
 
 def read_document(path: Path) -> Node:
     shown = short_path(str(path))
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {shown}: {error.strerror}.") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise UsageError(f"{shown} is larger than {MAX_FILE_BYTES >> 20} MiB. Shorten it.")
+    content = read_at_most(path, MAX_FILE_BYTES)
     try:
         loader = yaml.SafeLoader(_decoded(content))
         root = loader.get_single_node()
