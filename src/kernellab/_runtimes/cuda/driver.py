@@ -1,15 +1,24 @@
-"""The CUDA driver's calls, with their error codes turned into exceptions."""
+"""The CUDA driver's calls, with their error codes turned into exceptions.
 
-from typing import Any
+It imports torch late: a program that is being captured may not use it, or not yet.
+"""
 
-import torch
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
 from cuda.bindings import driver as cu
+
+if TYPE_CHECKING:
+    import torch
 
 
 def ok(result: tuple[Any, ...]) -> Any:
     """The value that a cuda-bindings call returned after its status."""
     status, *values = result
     if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        import torch
+
         raise torch.OutOfMemoryError("CUDA out of memory")
     if status != cu.CUresult.CUDA_SUCCESS:
         text = cu.cuGetErrorString(status)[1] or b"unknown"
@@ -24,6 +33,8 @@ def synchronize() -> None:
 
 def private_stream() -> torch.cuda.Stream:
     """A stream that no user's code can be given: torch's own come from a pool that repeats."""
+    import torch
+
     handle = ok(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
     return torch.cuda.ExternalStream(int(handle))
 

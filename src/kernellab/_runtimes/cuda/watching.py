@@ -1,15 +1,13 @@
 """The kernels that a call launches, each with its cubin, from any language or library."""
 
-import ctypes
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from kernellab._model.binary import Launch
-from kernellab._model.errors import Unsupported
+from kernellab._runtimes.cuda.callbacks import MODULE_LOADED, RESOURCE, Subscription, cubin_in
 from kernellab._runtimes.cuda.driver import synchronize
+from kernellab._toolchains.cubin import has_kernel
 
 _BUFFER_BYTES = 256 << 10
 _FLUSH_FORCED = 1
@@ -34,12 +32,7 @@ class Watcher:
         self._cupti = cupti
         self._cubins: list[bytes] = []
         self._launches: list[tuple[int, str, Launch, int]] = []
-        try:
-            subscriber = cupti.subscribe(self._on_load, None)
-            loaded = cupti.CallbackIdResource.MODULE_LOADED
-            cupti.enable_callback(1, subscriber, cupti.CallbackDomain.RESOURCE, loaded)
-        except cupti.cuptiError as error:
-            raise Unsupported(f"CUPTI refuses ({error}). Run it without a profiler.") from None
+        Subscription(self._on_load).enable(RESOURCE, [MODULE_LOADED])
 
     def watch(self, call: Callable[[], object]) -> list[Sighting]:
         cupti, kind = self._cupti, self._cupti.ActivityKind.CONCURRENT_KERNEL
@@ -62,15 +55,10 @@ class Watcher:
         ]
 
     def _naming(self, name: str) -> list[bytes]:
-        section = f".text.{name}\0".encode()
-        return [cubin for cubin in reversed(self._cubins) if section in cubin]
+        return [cubin for cubin in reversed(self._cubins) if has_kernel(cubin, name)]
 
-    def _on_load(self, _: object, domain: int, callback: int, resource: Any) -> None:
-        # The binding would read the cubin as a string, up to its first zero.
-        layout = self._cupti.module_resource_data_dtype
-        raw = ctypes.string_at(resource.resource_descriptor, layout.itemsize)
-        module = np.frombuffer(raw, layout)[0]
-        self._cubins.append(ctypes.string_at(int(module["p_cubin"]), int(module["cubin_size"])))
+    def _on_load(self, _: object, domain: int, number: int, resource: int) -> None:
+        self._cubins.append(cubin_in(resource))
 
     def _on_records(self, records: Iterable[Any]) -> None:
         for r in records:

@@ -1,0 +1,96 @@
+"""What the driver tells of a launch, and of the card's memory, while the launch is held up."""
+
+import itertools
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver as cu
+from numpy.typing import NDArray
+
+from kernellab._model.capture import FUNCTION_SETTINGS
+from kernellab._model.card import Card
+from kernellab._runtimes.cuda import driver
+from kernellab._runtimes.cuda.driver import ok
+from kernellab._runtimes.cuda.launch_calls import LaunchCall
+from kernellab._toolchains.cubin import Slot
+
+
+def _value(result: tuple[Any, ...]) -> Any:
+    """None where the driver has no answer."""
+    return ok(result) if result[0] == cu.CUresult.CUDA_SUCCESS else None
+
+
+class Stopped:
+    """It may be used only on the launching thread, and until the launch returns to its caller."""
+
+    def __init__(self, call: LaunchCall) -> None:
+        self.call = call
+
+    def is_for_graph(self) -> bool:
+        status = _value(cu.cuStreamIsCapturing(self.call.stream))
+        return bool(status != cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE)
+
+    def synchronize(self) -> None:
+        driver.synchronize()
+
+    def card(self) -> Card:
+        index = int(ok(cu.cuCtxGetDevice()))
+        name = ok(cu.cuDeviceGetName(256, index)).partition(b"\0")[0].decode()
+        major, minor = (
+            driver.attribute(f"COMPUTE_CAPABILITY_{p}", index) for p in ("MAJOR", "MINOR")
+        )
+        return Card(
+            "cuda", name, 10 * major + minor, driver.attribute("MULTIPROCESSOR_COUNT", index)
+        )
+
+    @cached_property
+    def _is_of_library(self) -> bool:
+        return _value(cu.cuFuncGetName(self.call.handle)) is None
+
+    @cached_property
+    def _function(self) -> Any:
+        handle = self.call.handle
+        return ok(cu.cuKernelGetFunction(handle)) if self._is_of_library else cu.CUfunction(handle)
+
+    @cached_property
+    def _module(self) -> Any:
+        return _value(cu.cuFuncGetModule(self._function))
+
+    def owners(self) -> list[int]:
+        """The handles that its cubin may have been loaded for."""
+        library = _value(cu.cuKernelGetLibrary(self.call.handle)) if self._is_of_library else None
+        handles = (self._function, self._module, library)
+        return [self.call.handle, *(int(handle) for handle in handles if handle is not None)]
+
+    def slots(self) -> list[Slot]:
+        answers = (_value(cu.cuFuncGetParamInfo(self._function, i)) for i in itertools.count())
+        return [Slot(*answer) for answer in itertools.takewhile(bool, answers)]
+
+    def arguments(self) -> list[bytes]:
+        return self.call.arguments(self.slots())
+
+    def settings(self) -> dict[str, int]:
+        found = {}
+        for name in FUNCTION_SETTINGS:
+            attribute = getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name.upper()}")
+            if (value := _value(cu.cuFuncGetAttribute(attribute, self._function))) is not None:
+                found[name] = int(value)
+        return found
+
+    def variable(self, name: str) -> bytes | None:
+        place = self._module and _value(cu.cuModuleGetGlobal(self._module, name.encode()))
+        return self.read(int(place[0]), place[1]).tobytes() if place else None
+
+    def mapping(self, address: int) -> tuple[int, int] | None:
+        """The start and the end of the driver's allocation. Pinned host memory counts too."""
+        kinds = cu.CUpointer_attribute
+        if not _value(cu.cuPointerGetAttribute(kinds.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address)):
+            return None
+        start, nbytes = _value(cu.cuMemGetAddressRange(address)) or (address, 0)
+        return int(start), int(start) + nbytes
+
+    def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
+        content = np.empty(nbytes, np.uint8)
+        ok(cu.cuMemcpyDtoH(content.ctypes.data, address, nbytes))
+        return content
