@@ -6,9 +6,25 @@ from dataclasses import dataclass
 import torch
 
 from kernellab._model.dtypes import DTYPES
+from kernellab._replay.bundle.manifest import Manifest
 
 _LAB_TYPES = {f"torch.{dtype.torch_name}": dtype for dtype in DTYPES.values()}
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+@dataclass(frozen=True)
+class Captured:
+    """What a bundle knows beyond a dump.
+
+    Attributes:
+        notes: On each of the kernels.
+        untyped: The outputs that are only known as bytes.
+    """
+
+    manifest: Manifest
+    cubin: bytes
+    notes: dict[str, list[str]]
+    untyped: list[str]
 
 
 @dataclass(frozen=True)
@@ -28,6 +44,7 @@ class Recording:
     outputs: list[str]
     expected: dict[str, torch.Tensor]
     kernels: dict[str, Callable[..., None]]
+    captured: Captured | None = None
 
 
 def in_lab_type(tensor: torch.Tensor) -> torch.Tensor:

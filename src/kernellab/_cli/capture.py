@@ -1,0 +1,59 @@
+"""The command capture."""
+
+import argparse
+import signal
+import sys
+
+from kernellab._cli.command import Command
+from kernellab._model.errors import UsageError
+
+_EXAMPLE = "kernellab capture --out bundles --kernel softmax --skip 10 -- python train.py"
+
+
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("command", metavar="COMMAND", nargs="*", help="a program in Python, after --")
+    add("--out", metavar="DIR", help="an empty or new folder; each launch gets one in it")
+    add("--list", action="store_true", help="save nothing; print the kernels, counts and times")
+    add("--kernel", metavar="PATTERN", default="", help="a regular expression for the symbol")
+    add("--skip", type=int, default=0, metavar="N", help="pass over so many that match (0)")
+    add("--count", type=int, default=1, metavar="N", help="then save so many (1)")
+    add("--whole", action="store_true", help="save whole allocations, not only the views passed")
+
+
+def _run(parsed: argparse.Namespace) -> int:
+    from kernellab._api.capturing import vacant
+    from kernellab._model.capture import Request
+    from kernellab._replay.capture.host import run_command
+    from kernellab._report import captures
+
+    if not parsed.command:
+        raise UsageError(f"Name the program after --, as in: {_EXAMPLE}")
+    if parsed.list == (parsed.out is not None):
+        raise UsageError("Give either --out DIR, to save launches, or --list, to see the kernels.")
+    if parsed.list and (parsed.skip, parsed.count, parsed.whole) != (0, 1, False):
+        raise UsageError("--skip, --count and --whole are for saving. Leave them out of --list.")
+    request = Request(
+        out=None if parsed.list else vacant(parsed.out),
+        **{name: getattr(parsed, name) for name in ("kernel", "skip", "count", "whole")},
+    )
+    status, tally = run_command(parsed.command, request)
+    if tally is None:
+        print(
+            "Nothing was watched. The program must be in Python, in an environment that has "
+            "kernellab, and not be started with -I, -E or -S."
+        )
+    else:
+        print(
+            "\n".join(captures.listing(tally) if parsed.list else captures.outcome(tally, request))
+        )
+    if status == -signal.SIGINT:
+        return 130
+    if status:
+        how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        print(f"kernellab: the program {how}.", file=sys.stderr)
+        return 1
+    return 0 if tally and (tally.time_ns or tally.saved) else 3
+
+
+CAPTURE = Command("Saves launches out of a running program.", _EXAMPLE, _add_arguments, _run)

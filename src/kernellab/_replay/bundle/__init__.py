@@ -1,0 +1,1 @@
+"""Bundles: a captured CUDA launch as a folder of plain data."""

@@ -1,0 +1,1 @@
+"""Taking launches out of a running program. Nothing here imports torch."""
