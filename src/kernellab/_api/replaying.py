@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import shlex
 from collections.abc import Sequence
@@ -11,10 +12,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import msgspec
 
+from kernellab._api.bundles import bundle_in
+from kernellab._api.capturing import vacant
 from kernellab._api.keywords import read_options
 from kernellab._api.result import Result
 from kernellab._api.session import Session
 from kernellab._formats.saved import format_of
+from kernellab._model.dtypes import TF32, dtype_name
 from kernellab._model.errors import UsageError
 from kernellab._model.files import StrPath, require_writable, write_atomically
 from kernellab._model.replay import Replay, Tolerance
@@ -43,33 +47,42 @@ def replay(
     verify: Names | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    dtype: object = None,
     profile: bool = False,
     out: StrPath | None = None,
+    scrub: StrPath | None = None,
     **options: Unpack[ReplayKeywords],
 ) -> Result:
     """Runs a saved launch without the program that made it.
 
     Args:
-        folder: A dump of Triton for Intel GPUs.
+        folder: A bundle, a folder with one bundle, or a dump of Triton for Intel GPUs.
         others: Binaries to put in the saved one's place, and to compare in answer and time.
         outputs: The tensors to judge and to write. Left out, all that the kernel may write.
         verify: A file of expected values for each output, in the folder or anywhere else.
         rtol, atol: A fixed tolerance, in the place of the lab's allowance.
+        dtype: Of a bundle's outputs that it knows only as bytes.
         profile: Whether to time it.
         out: A folder to write the saved kernel's outputs to.
+        scrub: An empty or new folder, for a copy of a bundle that is fit to share: it has zeros
+            for the memory that the kernel does not read.
         options: `device`, `timeout`, `json`, `csv`, `cache`, `precision`, `budget` and `rounds`.
     """
     is_fixed = rtol is not None or atol is not None
     asked = Replay(
-        folder=os.path.expanduser(folder),
+        folder=str(bundle_in(folder) or os.path.expanduser(folder)),
         others=[os.fspath(other) for other in others],
         outputs=None if outputs is None else listed(outputs),
         expected=listed(verify or []),
         tolerance=Tolerance(float(rtol or 0), float(atol or 0)) if is_fixed else None,
         out=None if out is None else os.path.expanduser(out),
+        dtype=None if dtype is None else dtype_name(dtype).replace(TF32, "f32"),
+        scrub=None if scrub is None else vacant(scrub),
     )
     if asked.outputs == []:
         raise UsageError("With no outputs there is nothing to judge. Name one, or leave -o out.")
+    if asked.scrub and (asked.outputs or asked.expected):
+        raise UsageError("--scrub compares every buffer with the captured. Leave -o and -v out.")
     return run_replay(asked, profile or bool(others), dict(options))
 
 
@@ -86,6 +99,10 @@ def run_replay(asked: Replay, profile: bool, keywords: dict[str, Any]) -> Result
             raise UsageError("The outputs would replace the saved tensors. Choose another --out.")
     for path in filter(None, map(keywords.get, ("json", "csv"))):
         require_writable(path)
+    if saved.device == "cuda":
+        _require_replayable(asked)
+    elif asked.dtype or asked.scrub:
+        raise UsageError(f"--dtype and --scrub are for bundles, and {asked.folder} is a dump.")
     result = Session("bench" if profile else "check", options).replay(asked)
     # Nothing says how much of its tensors a saved kernel moves, so it is given no rate.
     changes = {"again": _again(asked), "bytes": None, "seed": None, "dtype": None}
@@ -94,6 +111,29 @@ def run_replay(asked: Replay, profile: bool, keywords: dict[str, Any]) -> Result
         if keywords.get(name):
             write_atomically(keywords[name], encode())
     return result
+
+
+def _require_replayable(asked: Replay) -> None:
+    """A bad file is the first thing to say, on a machine without a card too."""
+    from kernellab._replay.bundle.folder import read_launch
+    from kernellab._replay.bundle.rebuilt import candidates
+
+    folder, has_card = Path(asked.folder), _has_cuda_driver()
+    manifest, cubin = read_launch(folder, with_memory=not has_card)
+    candidates(manifest, cubin, folder, asked.others)
+    if not has_card:
+        raise UsageError(
+            f"{folder} is whole, but a replay needs an NVIDIA card like the one that it was "
+            f"captured on, an sm_{manifest.origin.sm}. `kernellab compile` and `diff` need none."
+        )
+
+
+def _has_cuda_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def listed(names: Names) -> list[str]:
@@ -111,6 +151,7 @@ def _again(asked: Replay) -> str:
     words = ["kernellab", "replay", asked.folder, *asked.others]
     for flag, names in (("-o", asked.outputs), ("-v", asked.expected)):
         words += [flag, ",".join(names)] if names else []
+    words += ["--dtype", asked.dtype] if asked.dtype else []
     if tolerance := asked.tolerance:
         words += ["--rtol", f"{tolerance.rtol:g}", "--atol", f"{tolerance.atol:g}"]
     return shlex.join(words)

@@ -8,14 +8,16 @@ from kernellab._cli.command import Command, show
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("folder", metavar="DIR", help="a dump of Triton for Intel GPUs")
+    add("folder", metavar="DIR", help="a bundle, or a dump of Triton for Intel GPUs")
     add("others", metavar="BINARY", nargs="*", help="to put in the saved one's place, and compare")
     add("-o", "--outputs", action="append", metavar="NAMES", help="the tensors to judge and write")
     add("-v", "--verify", action="append", metavar="FILES", help="their expected values, in order")
     add("--rtol", type=float, help="a fixed relative tolerance, not the lab's allowance")
     add("--atol", type=float, help="a fixed absolute tolerance")
+    add("--dtype", metavar="TYPE", help="of a bundle's outputs that it knows only as bytes")
     add("--out", metavar="DIR", help="write the outputs there")
-    add("--device", help="such as opencl:1 (default: a GPU if there is one)")
+    add("--scrub", metavar="DIR", help="copy a bundle there, without what its kernel does not read")
+    add("--device", help="such as cuda:1 or opencl:1 (default: a GPU if there is one)")
     add("--timeout", type=float, metavar="SECONDS", help="for one call, building included (120)")
     add("--json", metavar="FILE", help="write the result, with its raw samples")
     add("--csv", metavar="FILE", help="write one row for each run")

@@ -1,6 +1,8 @@
 """What is asked of a replay, whatever saved the launch."""
 
 import math
+from collections.abc import Sequence
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -25,6 +27,8 @@ class Replay(Struct, frozen=True, kw_only=True):
         expected: A file for each output.
         judges: False where the kernel is only to be run.
         out: The folder that the outputs are written to.
+        dtype: Of a bundle's outputs whose type it does not know.
+        scrub: The folder for a copy of a bundle without what its kernel does not read.
     """
 
     folder: str
@@ -34,3 +38,17 @@ class Replay(Struct, frozen=True, kw_only=True):
     tolerance: Tolerance | None
     judges: bool = True
     out: str | None = None
+    dtype: str | None = None
+    scrub: str | None = None
+
+    def require_a_file_for_each(self, outputs: Sequence[str]) -> None:
+        if self.expected and len(self.expected) != len(outputs):
+            raise UsageError(
+                f"There are {len(self.expected)} expected files for {len(outputs)} outputs "
+                f"({', '.join(outputs) or 'none'}). Name one output with -o for each file."
+            )
+
+    def find(self, file: str) -> Path:
+        """An expected file is the user's own choice, so it may be anywhere."""
+        inside = Path(self.folder, file)
+        return next((p for p in (inside, Path(file).expanduser()) if p.is_file()), inside)

@@ -3,6 +3,7 @@
 import importlib
 from functools import partial
 
+from kernellab._check.captured import CapturedExaminer
 from kernellab._check.recorded import RecordingExaminer, as_impls, as_problem
 from kernellab._check.settings import FULL_PRECISION
 from kernellab._formats.saved import format_of
@@ -17,5 +18,7 @@ def replay_lineup(replay: Replay) -> Lineup:
     ]
     if len(entries) > 1:
         entries[0].baseline = 0
-    examiner = partial(RecordingExaminer, recording, replay)
+    examiner = partial(
+        CapturedExaminer if recording.captured else RecordingExaminer, recording, replay
+    )
     return Lineup(as_problem(recording), recording.name, None, entries, examiner)

@@ -1,0 +1,65 @@
+"""Bundles as the subject of replay, compile and diff."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from kernellab._api.compiling import Compilation
+from kernellab._model.binary import TARGETS, Binary, Target
+from kernellab._model.build import Build
+from kernellab._model.errors import Unsupported, UsageError
+from kernellab._model.options import Options
+from kernellab._model.run import Run
+from kernellab._model.symbols import kernel_name
+from kernellab._replay.bundle.manifest import CUBIN, MANIFEST
+from kernellab._toolchains import cuobjdump
+from kernellab._toolchains.cubin import interface_of
+
+
+def bundle_in(given: object) -> Path | None:
+    """The folder itself, or the only bundle that `capture` put in it."""
+    if not isinstance(given, str | os.PathLike) or not os.path.isdir(os.path.expanduser(given)):
+        return None
+    folder = Path(given).expanduser()
+    if (folder / MANIFEST).exists():
+        return folder
+    below = sorted(path.parent for path in folder.glob(f"[0-9]*-*/{MANIFEST}"))
+    if len(below) > 1:
+        raise UsageError(f"{given} holds {len(below)} bundles. Name one, such as {below[0]}.")
+    return below[0] if below else None
+
+
+def binary_of(folder: Path) -> Binary:
+    from kernellab._replay.bundle.folder import read_launch
+
+    manifest, cubin = read_launch(folder)
+    name = f"sm_{manifest.origin.sm}"
+    target = TARGETS.get(name) or Target(name, manifest.origin.sm)
+    # cuTile's kernels are launched with one thread, and the driver puts in what they need.
+    block = interface_of(cubin, manifest.kernel).block or manifest.launch.block
+    binary = Binary(
+        name=manifest.kernel,
+        language="library",
+        target=name,
+        stages={"cubin": cubin},
+        launch=replace(manifest.launch, block=block) if name in TARGETS else None,
+    )
+    try:
+        return cuobjdump.completed(binary, target)
+    except Unsupported as error:
+        raise UsageError(f"{folder / CUBIN} cannot be read. {error}") from None
+
+
+def compilation_of(folder: Path, impls: Sequence[object], options: Options) -> Compilation:
+    """There is nothing to compile: it shows the code that ran."""
+    if impls or options != Options():
+        raise UsageError(
+            f"{folder} is a bundle, whose code is compiled already. Name no implementation, "
+            "case or target."
+        )
+    binary = binary_of(folder)
+    name = kernel_name(binary.name)
+    run = Run(problem=name, case={}, impl="captured", verdict="compiled", device=binary.target)
+    return Compilation.of([Build(run, [binary])], {})

@@ -1,0 +1,49 @@
+"""A copy of a bundle without the memory that its kernel turns out not to read.
+
+An output holds what its allocation held last, and padding in a struct may hold an old pointer.
+Only running the kernel tells such memory from an input.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from msgspec.structs import replace
+
+from kernellab._check.tensors import Tensors, same_bits
+from kernellab._replay.bundle.folder import Bundle, Bytes, span, write_bundle
+from kernellab._replay.recording import Recording
+
+
+def scrub(recording: Recording, run: Callable[[Tensors], Tensors], out: Path) -> str:
+    """`run` gives every buffer as the kernel leaves it. Returns a note on what was done."""
+    assert recording.captured
+    manifest, before, after = recording.captured.manifest, recording.tensors, recording.expected
+    blanked = []
+    for buffer in manifest.buffers:
+        name, is_integer = buffer.name, not before[buffer.name].is_floating_point()
+        if buffer.pointers or (buffer.dtype and is_integer and not buffer.changed):
+            continue  # With its sizes or pointers zeroed, a right kernel could crash.
+        trial = before | {name: torch.zeros_like(before[name])}
+        results = run(trial)
+        was, wanted, got = (tensors[name].view(torch.uint8) for tensors in (before, after, results))
+        is_unread = bool(((got == wanted) | ((got == 0) & (was == wanted))).all())
+        if is_unread and all(same_bits(results[n], after[n]) for n in after if n != name):
+            before, after = trial, results
+            blanked.append(name)
+
+    buffers, changes = [], {}
+    for buffer in manifest.buffers:
+        old, new = _as_bytes(before[buffer.name]), _as_bytes(after[buffer.name])
+        if changed := span(old != new):
+            changes[buffer.name] = new[changed[0] : changed[1]]
+        buffers.append(replace(buffer, changed=changed))
+    arrays = {name: _as_bytes(tensor) for name, tensor in before.items()}
+    bundle = Bundle(replace(manifest, buffers=buffers), recording.captured.cubin, arrays, changes)
+    folder = write_bundle(out, recording.name, bundle)
+    names = ", ".join(f"'{name}'" for name in blanked) or "no buffer"
+    return f"{folder} is a copy with zeros in {names} before the launch, and the same outputs."
+
+
+def _as_bytes(tensor: torch.Tensor) -> Bytes:
+    return tensor.view(torch.uint8).cpu().numpy()
