@@ -1,0 +1,181 @@
+"""A card made of the host's memory, so that all but the driver's own calls runs without one.
+
+Its cubins are real, and say how the kernels are called. What they compute is done in Python,
+on the raw addresses that a launch passes.
+"""
+
+import ctypes
+import functools
+import struct
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from kernellab._api.session import Session
+from kernellab._formats import cuda_bundle
+from kernellab._model.binary import Launch
+from kernellab._model.capture import Request
+from kernellab._model.card import Card
+from kernellab._model.errors import Unsupported
+from kernellab._model.options import Options
+from kernellab._model.replay import Replay
+from kernellab._replay.capture import torch_state
+from kernellab._replay.capture.capturer import Capturer
+from kernellab._runtimes.cuda.cubins import Cubins
+from kernellab._toolchains import nvrtc
+from kernellab._toolchains.cubin import interface_of
+from kernellab._workers.jobs import Subject
+from kernellab._workers.local import InProcess
+
+SOURCE = """
+struct Job { int n; const float* x; long long stride; float* y; };
+__constant__ float factor = 2;
+__device__ int calls;
+extern "C" __global__ void scale(Job j) { j.y[threadIdx.x] = factor * j.x[threadIdx.x * j.stride]; }
+extern "C" __global__ void gather(float** rows, float* out, int n) { out[n] = *rows[n]; calls++; }
+extern "C" __global__ void point(float** slot, float* x) { *slot = x + 1; }
+"""
+
+
+def at(address, count, dtype=np.float32):
+    raw = (ctypes.c_char * (count * np.dtype(dtype).itemsize)).from_address(address)
+    return np.frombuffer(raw, dtype)
+
+
+def scale(job, factor=2.0):
+    n, x, stride, y = struct.unpack("iPqP", job)
+    at(y, n)[:] = factor * at(x, (n - 1) * stride + 1)[::stride]
+
+
+def gather(rows, out, n, **_):
+    (rows, out), [n] = struct.unpack("2P", rows + out), struct.unpack("i", n)
+    at(out, n)[:] = [at(int(row), 1)[0] for row in at(rows, n, np.uint64)]
+
+
+def point(slot, x, **_):
+    slot, x = struct.unpack("2P", slot + x)
+    at(slot, 1, np.uint64)[0] = x + 4
+
+
+@pytest.fixture(scope="session")
+def build():
+    @functools.cache
+    def build(source=SOURCE, architecture="sm_90"):
+        return nvrtc.compile_source(source, Path("kernels.cu"), architecture)["cubin"]
+
+    return build
+
+
+class HostCard:
+    def __init__(self, cubin, out):
+        self.cubin, self.out, self.cubins = cubin, out, Cubins()
+        self.cubins.add(cubin)
+        self.kernels = {"scale": scale, "gather": gather, "point": point}
+        self.allocations, self.variables = [], {}
+        self.listener, self.fault = None, None
+
+    def new(self, values, dtype=torch.float32):
+        tensor = torch.as_tensor(values, dtype=dtype).clone()
+        self.allocations.append(tensor)
+        return tensor
+
+    def listen(self, listener):
+        self.listener = listener
+
+    def capture(self, **options):
+        self.listen(Capturer(Request(out=str(self.out), **options), self))
+        return self.listener.tally
+
+    def scale(self, x, y, **options):
+        job = struct.pack("iPqP", len(y), x.data_ptr(), x.stride(0), y.data_ptr())
+        self.launch("scale", job, **options)
+
+    def launch(self, symbol, *arguments, in_graph=False):
+        listener, finish = self.listener, None
+        try:
+            if listener and listener.matches(symbol):
+                finish = listener.before(symbol, self._stopped(symbol, arguments, in_graph), True)
+            self._has_faulted = self.fault
+            if not self.fault:
+                self.kernels[symbol](*arguments, **constants_of(self.variables))
+            if finish:
+                finish(True)
+        except Unsupported as error:
+            listener.failed(error)
+
+    def _stopped(self, symbol, arguments, in_graph):
+        self._has_faulted = None
+        launch = Launch((1, 1, 1), (32, 1, 1))
+        return SimpleNamespace(
+            call=SimpleNamespace(launch=launch, attributes={"priority": [-1]}, dropped=[]),
+            is_for_graph=lambda: in_graph,
+            synchronize=self._synchronize,
+            card=lambda: Card("cuda", "A card on the host", 90, 132),
+            owners=list,
+            slots=lambda: interface_of(self.cubin, symbol).slots,
+            arguments=lambda: arguments,
+            settings=dict,
+            variable=self.variables.get,
+            mapping=self._mapping,
+            read=lambda address, nbytes: at(address, nbytes, np.uint8).copy(),
+        )
+
+    def _synchronize(self):
+        if self._has_faulted:
+            raise RuntimeError(self.fault)
+
+    def _mapping(self, address):
+        spans = ((t.data_ptr(), t.data_ptr() + t.nbytes) for t in self.allocations)
+        return next(((start, end) for start, end in spans if start <= address < end), None)
+
+
+def constants_of(variables):
+    return {"factor": struct.unpack("f", variables["factor"])[0]} if "factor" in variables else {}
+
+
+@pytest.fixture
+def card(build, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch_state, "tensors", functools.partial(torch_state.tensors, "cpu"))
+    monkeypatch.setattr(torch_state, "blocks", list)
+    return HostCard(build(), tmp_path / "bundles")
+
+
+@pytest.fixture
+def bundle(card):
+    tally = card.capture()
+    card.scale(card.new(range(1, 65)), card.new([7] * 64))
+    return Path(tally.saved[0].folder)
+
+
+@pytest.fixture
+def replayed(card, monkeypatch):
+    """The runs of a replay through the lab's own check. `doing` says what other cubins compute."""
+
+    def replayed(folder, doing=None, outputs=None, expected=(), tolerance=None, **options):
+        others = {Path(path).read_bytes(): kernel for path, kernel in (doing or {}).items()}
+
+        def load(cubin, symbol):
+            variables, kernel = {}, others.get(cubin) or card.kernels[symbol]
+            return SimpleNamespace(
+                configure=lambda settings: None,
+                set_variable=variables.__setitem__,
+                launch=lambda _, arguments, __: kernel(*arguments, **constants_of(variables)),
+            )
+
+        monkeypatch.setattr(cuda_bundle, "LoadedKernel", load)
+        replay = Replay(
+            folder=str(folder),
+            others=list(map(str, doing or ())),
+            outputs=outputs,
+            expected=list(map(str, expected)),
+            tolerance=tolerance,
+            **options,
+        )
+        session = Session("check", Options(device="cpu"))
+        session._see_through(Subject(None, [], replay=replay), lambda: InProcess(object()))
+        return session._result().runs
+
+    return replayed
