@@ -75,6 +75,7 @@ class HostCard:
         self.cubins.add(cubin)
         self.kernels = {"scale": scale, "gather": gather, "point": point}
         self.allocations, self.variables = [], {}
+        self.on_host = []
         self.listener, self.fault = None, None
 
     def new(self, values, dtype=torch.float32):
@@ -120,6 +121,7 @@ class HostCard:
             settings=dict,
             variable=self.variables.get,
             mapping=self._mapping,
+            is_elsewhere=lambda address: address in self.on_host,
             read=lambda address, nbytes: at(address, nbytes, np.uint8).copy(),
         )
 

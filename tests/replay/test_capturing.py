@@ -87,8 +87,9 @@ def test_pointers_stored_in_memory_are_followed(card, replayed):
     assert replayed(only(tally))[0].notes == [EXACT]
 
 
-def test_a_pointer_that_the_kernel_writes_is_compared_as_one(card, replayed):
-    slot, x, tally = card.new([0], torch.int64), card.new([1, 2]), card.capture()
+@pytest.mark.parametrize("words", [1, 2**18])
+def test_a_pointer_that_the_kernel_writes_is_compared_as_one(card, replayed, words):
+    slot, x, tally = card.new([0] * words, torch.int64), card.new([1, 2]), card.capture()
     card.launch("point", *(struct.pack("P", t.data_ptr()) for t in (slot, x)))
     [run] = replayed(only(tally))
     assert (run.notes, run.warnings[1:]) == ([EXACT], [])
@@ -103,6 +104,13 @@ def test_constants_are_kept_and_other_variables_doubted(card, replayed):
     [run] = replayed(only(tally))
     assert run.notes == [EXACT]
     assert "The program has changed calls in" in run.warnings[0]
+
+
+def test_memory_on_the_host_casts_doubt_on_the_time(card):
+    x, tally = card.new([1, 2]), card.capture()
+    card.on_host = [x.data_ptr()]
+    card.scale(x, card.new([0, 0]))
+    assert "'arg0_8' lay on the host" in tally.saved[0].doubts[0]
 
 
 def test_a_launch_that_faults_is_saved_without_outputs(card, replayed):

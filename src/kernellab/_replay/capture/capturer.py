@@ -164,6 +164,11 @@ def _doubts(trace: Trace, stopped: Stopped, fault: str | None) -> list[str]:
             f"There are pointers in {', '.join(list(dict.fromkeys(trace.untraced))[:5])} to memory "
             "that no allocation held. They may be left over; if one is used, a replay faults."
         )
+    if elsewhere := [f"'{n}'" for n, at in trace.starts.items() if stopped.is_elsewhere(at)]:
+        doubts.append(
+            f"{', '.join(elsewhere[:5])} lay on the host or on another card. A replay has all "
+            "on one card, so its time is not the launch's."
+        )
     if _ACCESS_POLICY_WINDOW in stopped.call.dropped:
         doubts.append("It asked for a window of memory to stay in L2, and a replay does not.")
     return doubts

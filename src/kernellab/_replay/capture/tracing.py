@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kernellab._model.dtypes import DTYPES
 from kernellab._model.errors import Unsupported
@@ -27,6 +28,7 @@ MAX_SCANNED_BYTES = 1 << 20
 _LOWEST, _HIGHEST = 1 << 32, 1 << 56
 _MAY_HOLD_POINTERS = {"int64", "uint64", "uint8", "int8"}
 _WORDS_FOR_A_POINTER = 16
+_MOST_POINTERS = 200_000  # Before and after together.
 _LAB_TYPES = {dtype.torch_name: dtype for dtype in DTYPES.values()}
 
 Words = dict[int, int]
@@ -45,6 +47,10 @@ class _Region:
     def base(self) -> int:
         return self.start - self.start % ALIGNMENT
 
+    @property
+    def nbytes(self) -> int:
+        return self.end - self.base
+
 
 class Trace:
     """It reads the memory as it is made. Regions that overlap become one, so aliases survive."""
@@ -54,6 +60,8 @@ class Trace:
     ) -> None:
         self._memory, self._read = memory, read
         self._reach: dict[int, Span | None] = {}
+        self._stored: dict[Span, Words] = {}
+        self._count = 0
         passed = [self._pointers_in(np.frombuffer(value, np.uint8)) for value in values]
         names: dict[int, str] = {}
         for index, words in enumerate(passed):
@@ -78,6 +86,10 @@ class Trace:
     @property
     def before(self) -> dict[str, Bytes]:
         return {region.name: region.before for region in self._regions}
+
+    @property
+    def starts(self) -> dict[str, int]:
+        return {region.name: region.start for region in self._regions}
 
     def has_pointer(self, value: bytes) -> bool:
         return bool(self._pointers_in(np.frombuffer(value, np.uint8)))
@@ -106,23 +118,20 @@ class Trace:
 
     def _follow(self, names: dict[int, str]) -> list[_Region]:
         """Adds to `names` the pointers that are stored in what the others lead to."""
-        seen: set[Span] = set()
         while True:
             spans = {found for a in names if (found := self._reach[a]) and found[0] < found[1]}
             regions = _merged(spans)
             _require_room(regions)
             known = len(names)
             for region in regions:
-                if (region.start, region.end) not in seen and self._may_hold_pointers(region):
-                    seen.add((region.start, region.end))
-                    for address in self._stored_in(self._content(region)).values():
-                        names.setdefault(address, "")
+                extent, is_small = (region.start, region.end), region.nbytes <= MAX_SCANNED_BYTES
+                if extent not in self._stored and is_small and self._may_hold_pointers(region):
+                    self._stored[extent] = self._stored_in(self._content(region))
+                    names |= {a: "" for a in self._stored[extent].values() if a not in names}
             if len(names) == known:
                 return regions
 
     def _may_hold_pointers(self, region: _Region) -> bool:
-        if region.end - region.start > MAX_SCANNED_BYTES:
-            return False
         types = {tensor.dtype for tensor in self._memory.tensors_in(region.start, region.end)}
         return not types or bool(types & _MAY_HOLD_POINTERS)
 
@@ -146,9 +155,23 @@ class Trace:
         return words if len(words) * _WORDS_FOR_A_POINTER >= len(_plausible(content)) else {}
 
     def _unlinked(self, region: _Region) -> tuple[Bytes, list[Pointer]]:
+        """Besides the pointers that were followed, it takes out all that lead to another region.
+
+        Those are cheap to find in a buffer of any size, and a kernel may write them itself.
+        """
         content = self._content(region)
-        words = self._stored_in(content) if self._may_hold_pointers(region) else {}
-        return content, self._cut_out(content, words)
+        if not self._may_hold_pointers(region):
+            return content, []
+        raw, followed = _words(content), self._stored.get((region.start, region.end), {})
+        places = np.flatnonzero((raw >= self._regions[0].start) & (raw < self._regions[-1].end))
+        edges = np.array([(r.start, r.end) for r in self._regions], np.uint64).ravel()
+        places = places[np.searchsorted(edges, raw[places], "right") % 2 == 1]
+        self._count += len(places)
+        if self._count > _MOST_POINTERS:
+            raise Unsupported(f"Its memory holds more than {_MOST_POINTERS // 2:,} pointers.")
+        words = {int(place) * POINTER_BYTES: int(raw[place]) for place in places}
+        words |= {at: a for at, a in followed.items() if raw[at // POINTER_BYTES] == a}
+        return content, self._cut_out(content, dict(sorted(words.items())))
 
     def _cut_out(self, content: Bytes, words: Words) -> list[Pointer]:
         pointers = []
@@ -162,15 +185,19 @@ class Trace:
 
     def _region_of(self, address: int) -> _Region | None:
         """A pointer may lie just past what was asked for, and still belong to it."""
-        start, end = self._reach[address] or (0, 0)
+        start, end = self._reach.get(address) or (address, address + 1)
         inside = min(address, end - 1)
         index = bisect.bisect_right(self._regions, inside, key=lambda region: region.start) - 1
         is_held = start < end and index >= 0 and inside < self._regions[index].end
         return self._regions[index] if is_held else None
 
 
+def _words(content: Bytes) -> NDArray[np.uint64]:
+    return content[: len(content) - len(content) % POINTER_BYTES].view(np.uint64)
+
+
 def _plausible(content: Bytes) -> Words:
-    words = content[: len(content) - len(content) % POINTER_BYTES].view("<u8")
+    words = _words(content)
     places = np.flatnonzero((words >= _LOWEST) & (words < _HIGHEST))
     return dict(zip((places * POINTER_BYTES).tolist(), words[places].tolist(), strict=True))
 
@@ -188,7 +215,7 @@ def _merged(spans: Iterable[Span]) -> list[_Region]:
 def _require_room(regions: list[_Region]) -> None:
     if not regions:
         raise Unsupported("None of its arguments points to memory that the lab could trace.")
-    nbytes = sum(region.end - region.base for region in regions)
+    nbytes = sum(region.nbytes for region in regions)
     if len(regions) > MAX_BUFFERS or nbytes > MAX_MEMORY_BYTES:
         raise Unsupported(
             f"It can reach {nbytes / 2**30:,.1f} GiB in {len(regions):,} allocations, and a bundle "

@@ -90,6 +90,16 @@ class Stopped:
         start, nbytes = _value(cu.cuMemGetAddressRange(address)) or (address, 0)
         return int(start), int(start) + nbytes
 
+    def is_elsewhere(self, address: int) -> bool:
+        """Whether it is in the host's memory, or in another card's."""
+        kind, card = (
+            _value(cu.cuPointerGetAttribute(getattr(cu.CUpointer_attribute, name), address))
+            for name in ("CU_POINTER_ATTRIBUTE_MEMORY_TYPE", "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL")
+        )
+        here = _value(cu.cuCtxGetDevice())
+        is_on_host = kind == int(cu.CUmemorytype.CU_MEMORYTYPE_HOST)
+        return bool(is_on_host or (None not in (card, here) and card != int(here)))
+
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
         content = np.empty(nbytes, np.uint8)
         ok(cu.cuMemcpyDtoH(content.ctypes.data, address, nbytes))
