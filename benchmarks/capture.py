@@ -1,12 +1,13 @@
 """What a capture costs, and how true a replay's time is. It needs an NVIDIA card.
 
-python benchmarks/capture.py [waiting] [size] [time]
+python benchmarks/capture.py [waiting] [launch] [size] [time]
 """
 
 import statistics
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -55,10 +56,21 @@ def waiting(folder):
     )
 
 
+def per_launch(folder):
+    x, times_us = torch.ones(8, device="cuda"), []
+    for around in (nullcontext(), nullcontext(), kl.capture(folder / "none", kernel="^$", skip=1)):
+        with around:
+            start = time.perf_counter()
+            for _ in range(5000):
+                x.neg_()
+            times_us.append((time.perf_counter() - start) / 5000 * 1e6)
+    print(f"A launch takes the host {times_us[1]:.1f} µs, and {times_us[2]:.1f} µs while it waits.")
+
+
 def size(folder):
-    """The step's first matmul makes the queries, keys and values."""
-    capture, step = kl.capture(folder / "first", kernel=MATMUL, count=1), training_step()
-    with capture:
+    """The step's first matmul makes the queries, keys and values. Scrubbing would shrink it."""
+    step = training_step()
+    with kl.capture(folder / "first", kernel=MATMUL, count=1, scrub=False) as capture:
         seconds = step()
     rows = BATCH * LENGTH
     operands = 2 * (rows * WIDTH + 3 * WIDTH * WIDTH + rows * 3 * WIDTH)
@@ -70,9 +82,9 @@ def size(folder):
 
 
 def timing(folder):
-    for n in (1024, 2048, 4096):
+    for n in (1024, 2048):
         a, b = torch.randn(2, n, n, device="cuda", dtype=torch.bfloat16)
-        with kl.capture(folder / str(n), kernel=MATMUL, count=1):
+        with kl.capture(folder / str(n), kernel=MATMUL, count=1, scrub=False):
             torch.matmul(a, b)
         replayed = kl.replay(folder / str(n), profile=True).runs[0].time_us.value
         benched = kl.bench("gemm", "torch", baseline="torch", cases={"m=n=k": n}, dtype="bf16")
@@ -81,7 +93,7 @@ def timing(folder):
 
 
 def main():
-    studies = {"waiting": waiting, "size": size, "time": timing}
+    studies = {"waiting": waiting, "launch": per_launch, "size": size, "time": timing}
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or studies:
             studies[name](Path(folder))

@@ -15,22 +15,12 @@ static void stop(CUpti_ApiCallbackSite site, int id, const char *name, const voi
 #define LEAVE(f, p) stop(CUPTI_API_EXIT, CUPTI_DRIVER_TRACE_CBID_##f, #f, p)
 #define CALL(f, p) (ENTER(f, p), LEAVE(f, p))
 
-void load_module(long handle, const char *cubin, size_t size) {
-  CUmodule module = 0;
-  cuModuleLoadData_params parameters = {&module, cubin};
-  CUpti_ModuleResourceData loaded = {.cubinSize = size, .pCubin = cubin};
-  CUpti_ResourceData resource = {.resourceDescriptor = &loaded};
-  ENTER(cuModuleLoadData, &parameters);
-  receive(0, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED, &resource);
-  module = (CUmodule)handle;
-  LEAVE(cuModuleLoadData, &parameters);
+static void show_cubin(void) {
+  CUpti_ModuleResourceData module = {.cubinSize = 3, .pCubin = "a\0b"};
+  CUpti_ResourceData resource = {.resourceDescriptor = &module};
+  receive(0, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_PROFILED, &resource);
 }
-
-void load_library(long handle, const char *cubin) {
-  CUlibrary library = (CUlibrary)handle;
-  cuLibraryLoadData_params parameters = {.library = &library, .code = cubin};
-  CALL(cuLibraryLoadData, &parameters);
-}
+#define LAUNCH(f, p) (ENTER(f, p), show_cubin(), LEAVE(f, p))
 
 void begin_graph(void) { CALL(cuStreamBeginCapture_v2, 0); }
 void end_graph(void) { CALL(cuStreamEndCapture, 0); }
@@ -41,12 +31,12 @@ static void *listed[] = {&values.rows, &values.out, &values.n};
 
 void launch_listed(void) {
   cuLaunchKernel_params parameters = {SIZES, (CUstream)88, listed, 0};
-  CALL(cuLaunchKernel, &parameters);
+  LAUNCH(cuLaunchKernel, &parameters);
 }
 
 void launch_cooperative(void) {
   cuLaunchCooperativeKernel_ptsz_params parameters = {SIZES, 0, listed};
-  CALL(cuLaunchCooperativeKernel_ptsz, &parameters);
+  LAUNCH(cuLaunchCooperativeKernel_ptsz, &parameters);
 }
 
 void launch_packed(void) {
@@ -60,5 +50,5 @@ void launch_packed(void) {
       {.id = CU_LAUNCH_ATTRIBUTE_PRIORITY, .value.priority = -3}};
   CUlaunchConfig config = {1, 2, 3, 4, 5, 6, 99, (CUstream)88, attributes, 4};
   cuLaunchKernelEx_params parameters = {&config, (CUfunction)77, 0, extra};
-  CALL(cuLaunchKernelEx, &parameters);
+  LAUNCH(cuLaunchKernelEx, &parameters);
 }

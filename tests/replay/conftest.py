@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 
+from kernellab._api import scrubbing
 from kernellab._api.session import Session
 from kernellab._formats import cuda_bundle
 from kernellab._model.binary import Launch
@@ -24,9 +25,7 @@ from kernellab._model.options import Options
 from kernellab._model.replay import Replay
 from kernellab._replay.capture import torch_state
 from kernellab._replay.capture.capturer import Capturer
-from kernellab._runtimes.cuda.cubins import Cubins
 from kernellab._toolchains import nvrtc
-from kernellab._toolchains.cubin import interface_of
 from kernellab._workers.jobs import Subject
 from kernellab._workers.local import InProcess
 
@@ -71,8 +70,7 @@ def build():
 
 class HostCard:
     def __init__(self, cubin, out):
-        self.cubin, self.out, self.cubins = cubin, out, Cubins()
-        self.cubins.add(cubin)
+        self.cubin, self.out = cubin, out
         self.kernels = {"scale": scale, "gather": gather, "point": point}
         self.allocations, self.variables = [], {}
         self.on_host = []
@@ -83,11 +81,8 @@ class HostCard:
         self.allocations.append(tensor)
         return tensor
 
-    def listen(self, listener):
-        self.listener = listener
-
     def capture(self, **options):
-        self.listen(Capturer(Request(out=str(self.out), **options), self))
+        self.listener = Capturer(Request(out=str(self.out), **options))
         return self.listener.tally
 
     def scale(self, x, y, **options):
@@ -98,16 +93,16 @@ class HostCard:
         listener, finish = self.listener, None
         try:
             if listener and listener.matches(symbol):
-                finish = listener.before(symbol, self._stopped(symbol, arguments, in_graph), True)
+                finish = listener.before(symbol, self._stopped(arguments, in_graph), True)
             self._has_faulted = self.fault
             if not self.fault:
                 self.kernels[symbol](*arguments, **constants_of(self.variables))
             if finish:
-                finish(True)
+                finish(True, self.cubin)
         except Unsupported as error:
             listener.failed(error)
 
-    def _stopped(self, symbol, arguments, in_graph):
+    def _stopped(self, arguments, in_graph):
         self._has_faulted = None
         launch = Launch((1, 1, 1), (32, 1, 1))
         return SimpleNamespace(
@@ -115,8 +110,6 @@ class HostCard:
             is_for_graph=lambda: in_graph,
             synchronize=self._synchronize,
             card=lambda: Card("cuda", "A card on the host", 90, 132),
-            owners=list,
-            slots=lambda: interface_of(self.cubin, symbol).slots,
             arguments=lambda: arguments,
             settings=dict,
             variable=self.variables.get,
@@ -155,29 +148,27 @@ def bundle(card):
 @pytest.fixture
 def replayed(card, monkeypatch):
     """The runs of a replay through the lab's own check. `doing` says what other cubins compute."""
+    others = {}
 
-    def replayed(folder, doing=None, outputs=None, expected=(), tolerance=None, **options):
-        others = {Path(path).read_bytes(): kernel for path, kernel in (doing or {}).items()}
-
-        def load(cubin, symbol):
-            variables, kernel = {}, others.get(cubin) or card.kernels[symbol]
-            return SimpleNamespace(
-                configure=lambda settings: None,
-                set_variable=variables.__setitem__,
-                launch=lambda _, arguments, __: kernel(*arguments, **constants_of(variables)),
-            )
-
-        monkeypatch.setattr(cuda_bundle, "LoadedKernel", load)
-        replay = Replay(
-            folder=str(folder),
-            others=list(map(str, doing or ())),
-            outputs=outputs,
-            expected=list(map(str, expected)),
-            tolerance=tolerance,
-            **options,
+    def load(cubin, symbol):
+        variables, kernel = {}, others.get(cubin) or card.kernels[symbol]
+        return SimpleNamespace(
+            configure=lambda settings: None,
+            set_variable=variables.__setitem__,
+            launch=lambda _, arguments, __: kernel(*arguments, **constants_of(variables)),
         )
+
+    def run_replay(replay, *_):
         session = Session("check", Options(device="cpu"))
         session._see_through(Subject(None, [], replay=replay), lambda: InProcess(object()))
-        return session._result().runs
+        return session._result()
 
+    def replayed(folder, doing=(), expected=(), **options):
+        others.update({Path(path).read_bytes(): doing[path] for path in doing})
+        files = {"others": list(map(str, doing)), "expected": list(map(str, expected))}
+        options = {"outputs": None, "tolerance": None, **files, **options}
+        return run_replay(Replay(folder=str(folder), **options)).runs
+
+    monkeypatch.setattr(cuda_bundle, "LoadedKernel", load)
+    monkeypatch.setattr(scrubbing, "run_replay", run_replay)
     return replayed

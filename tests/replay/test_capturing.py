@@ -9,6 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kernellab._api.scrubbing import scrubbed
 from kernellab._model.capture import Request
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.replay import Tolerance
@@ -192,7 +193,7 @@ def test_kernel_skip_and_count_choose_the_launches(card):
     bundles = [read_bundle(Path(saved.folder)) for saved in tally.saved]
     assert [b.before["arg0_8"].view(np.float32)[-1] for b in bundles] == [3, 4]
     assert [Path(saved.folder).name for saved in tally.saved] == ["001-scale", "002-scale"]
-    assert (card.listener, tally.in_graphs) == (None, 1)
+    assert (card.listener.is_done, tally.in_graphs) == (True, 1)
 
 
 @pytest.mark.parametrize(
@@ -210,10 +211,10 @@ def test_an_empty_capture_says_why(card, options, in_graph, said):
 
 
 def test_a_cubin_that_was_not_seen_is_said(card):
-    card.cubins.loaded.clear()
+    card.cubin = b""
     tally = card.capture()
     card.scale(card.new([1]), card.new([0]))
-    assert "loaded before the capture" in tally.refused[0]
+    assert "did not hand over its cubin" in tally.refused[0]
     assert not card.out.exists()
 
 
@@ -258,20 +259,42 @@ def test_every_pointer_finds_its_bytes_and_its_alignment_again(views):
         assert pointer.offset % 256 == start % 256
 
 
-def test_scrubbing_leaves_only_what_the_kernel_reads(card, replayed, tmp_path):
+def test_scrubbing_leaves_only_what_the_kernel_reads(card, replayed):
     secret = -1234.5
     row, out, bystander = card.new([3]), card.new([secret] * 80), card.new([secret] * 8)
     table, tally = card.new([row.data_ptr(), bystander.data_ptr()], torch.int64), card.capture()
     card.launch("gather", *(struct.pack("P", t.data_ptr()) for t in (table, out)), b"\1\0\0\0")
-    assert replayed(only(tally), scrub=str(tmp_path / "shared"))[0].verdict == "right"
-    [copy] = (tmp_path / "shared").iterdir()
-    held = [(folder / "memory.safetensors").read_bytes() for folder in (only(tally), copy)]
-    assert [struct.pack("f", secret) in content for content in held] == [True, False]
-    assert read_bundle(copy).after["arg1"].tobytes() == struct.pack("f", 3).lstrip(b"\0")
-    assert replayed(copy)[0].notes == [EXACT]
+    memory = only(tally) / "memory.safetensors"
+    assert struct.pack("f", secret) in memory.read_bytes()
+    saved = scrubbed(tally.saved[0])
+    assert (saved.is_scrubbed, list(card.out.iterdir())) == (True, [only(tally)])
+    assert struct.pack("f", secret) not in memory.read_bytes()
+    assert read_bundle(only(tally)).after["arg1"].tobytes() == struct.pack("f", 3).lstrip(b"\0")
+    assert replayed(only(tally))[0].notes == [EXACT]
 
 
-def test_scrubbing_keeps_what_is_updated_in_place(card, replayed, tmp_path):
+def test_scrubbing_keeps_what_is_updated_in_place(card, replayed):
     x, tally = card.new(range(1, 65)), card.capture()
     card.scale(x, x)
-    assert "zeros in no buffer" in replayed(only(tally), scrub=str(tmp_path / "s"))[0].notes[-1]
+    before = read_bundle(only(tally)).before["arg0_8"]
+    assert scrubbed(tally.saved[0]).is_scrubbed
+    assert np.array_equal(read_bundle(only(tally)).before["arg0_8"], before)
+
+
+def test_scrubbing_shows_an_output_that_held_its_answer(card, replayed):
+    x, y, tally = card.new(range(1, 65)), card.new(range(2, 130, 2)), card.capture()
+    card.scale(x, y)
+    scrubbed(tally.saved[0])
+    bundle = read_bundle(only(tally))
+    assert (list(bundle.after), bundle.before["arg0_24"].any()) == (["arg0_24"], False)
+
+
+@pytest.mark.parametrize(("factor", "said"), [(2.0000003, "from run to run"), (3, "was 'wrong'")])
+def test_a_bundle_that_does_not_replay_exactly_is_kept_and_doubted(card, replayed, factor, said):
+    x, y, tally = card.new(range(1, 65)), card.new([7] * 64), card.capture()
+    card.scale(x, y)
+    scale, before = card.kernels["scale"], (only(tally) / "bundle.json").read_bytes()
+    card.kernels["scale"] = lambda job: scale(job, factor)
+    saved = scrubbed(tally.saved[0])
+    assert (saved.is_scrubbed, said in saved.doubts[0]) == (False, True)
+    assert (only(tally) / "bundle.json").read_bytes() == before

@@ -13,14 +13,12 @@ from cuda.bindings import driver as cu
 
 from kernellab._model.binary import Launch
 from kernellab._model.capture import FUNCTION_SETTINGS, LAUNCH_ATTRIBUTES
-from kernellab._model.errors import Unsupported
 from kernellab._runtimes.cuda import callbacks, intercepting
 from kernellab._runtimes.cuda.launching import configuration
 from kernellab._toolchains import programs
 from kernellab._toolchains.cubin import Slot, Variable, interface_of, variables_of
 
 SLOTS = [Slot(0, 8), Slot(8, 8), Slot(16, 4)]
-TWIN = 'extern "C" __global__ void gather(float** rows, float* out, int n) { out[n] = %d; }'
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +43,8 @@ def listener(caller, monkeypatch):
 
     monkeypatch.setattr(intercepting, "Subscription", subscribe)
     seen = SimpleNamespace(calls=[], ends=[], errors=[], matches=bool, before=before)
-    seen.finish, seen.failed = seen.ends.append, seen.errors.append
-    seen.interceptor = intercepting.Interceptor()
+    seen.finish, seen.failed = lambda *end: seen.ends.append(end), seen.errors.append
+    seen.is_done, seen.interceptor = False, intercepting.Interceptor()
     seen.interceptor.listen(seen)
     return seen
 
@@ -67,7 +65,7 @@ def test_each_way_to_launch_is_read(caller, listener, way, stream, attributes, d
     assert call.launch == Launch((1, 2, 3), (4, 5, 6), 99, cluster)
     assert (call.attributes, call.dropped) == (attributes, dropped)
     assert struct.unpack("qqi", b"".join(arguments)) == (11, 22, 33)
-    assert (listener.ends, listener.errors) == ([True], [])
+    assert (listener.ends, listener.errors) == ([(True, b"a\0b")], [])
 
 
 def test_nothing_waits_for_the_card_while_a_graph_is_recorded(caller, listener):
@@ -77,7 +75,7 @@ def test_nothing_waits_for_the_card_while_a_graph_is_recorded(caller, listener):
 
 
 def test_an_error_is_reported_and_holds_up_no_other_thread(caller, listener):
-    listener.finish = lambda was_taken: 1 / 0
+    listener.finish = lambda *_: 1 / 0
     caller.launch_listed()
     other = threading.Thread(target=caller.launch_listed, daemon=True)
     other.start()
@@ -85,14 +83,11 @@ def test_an_error_is_reported_and_holds_up_no_other_thread(caller, listener):
     assert [type(error) for error in listener.errors] == [ZeroDivisionError] * 2
 
 
-def test_kernels_of_one_name_are_told_apart_by_their_modules(caller, listener, build):
-    twins, cubins = [build(TWIN % value) for value in range(3)], listener.interceptor.cubins
-    for handle in (1, 2):
-        caller.load_module(handle, twins[handle - 1], ctypes.c_size_t(len(twins[handle - 1])))
-    caller.load_library(3, twins[2])
-    assert [cubins.find("gather", SLOTS, [77, handle]) for handle in (1, 2, 3)] == twins
-    with pytest.raises(Unsupported, match="2 different cubins"):
-        cubins.find("gather", SLOTS, [77])
+def test_a_listener_that_is_done_is_asked_no_more(caller, listener):
+    listener.is_done = True
+    for _ in range(2):
+        caller.launch_listed()
+    assert len(listener.calls) == len(listener.ends) == 1
 
 
 def test_attributes_reach_the_driver_under_its_own_names():

@@ -5,16 +5,12 @@ from __future__ import annotations
 import os
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from kernellab._model.capture import Request, Tally
+from kernellab._model.capture import Request, Saved, Tally
 from kernellab._model.errors import UsageError
 from kernellab._model.files import StrPath, require_writable
 from kernellab._replay.capture.guest import VARIABLE
 from kernellab._report.captures import outcome
-
-if TYPE_CHECKING:
-    from kernellab._replay.capture.capturer import Capturer
 
 _DEFAULT_COUNT = 100
 
@@ -22,14 +18,12 @@ _DEFAULT_COUNT = 100
 class Capture:
     """Saves the launches of the `with` blocks that it is used in. It prints as a report."""
 
-    _entered: Capture | None = None
+    _is_entered = False
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, scrub: bool) -> None:
         from kernellab._replay.capture.capturer import Capturer
-        from kernellab._runtimes.cuda.intercepting import interceptor
 
-        self._request, self._interceptor = request, interceptor()
-        self._capturer: Capturer = Capturer(request, self._interceptor)
+        self._request, self._scrub, self._capturer = request, scrub, Capturer(request)
 
     @property
     def bundles(self) -> list[Path]:
@@ -46,16 +40,22 @@ class Capture:
         return self._capturer.tally
 
     def __enter__(self) -> Capture:
-        if Capture._entered or VARIABLE in os.environ:
+        from kernellab._runtimes.cuda.intercepting import interceptor
+
+        if Capture._is_entered or VARIABLE in os.environ:
             raise UsageError("This process is being captured already. Use one capture at a time.")
-        Capture._entered = self
+        self._earlier = len(self._tally.saved)
+        self._interceptor = interceptor()
         self._interceptor.listen(self._capturer)
+        Capture._is_entered = True
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: object, *_: object) -> None:
         self._interceptor.listen(None)
-        Capture._entered = None
-        tally = self._tally
+        Capture._is_entered = False
+        tally, new = self._tally, slice(self._earlier, None)
+        if self._scrub and error_type is not KeyboardInterrupt:
+            tally.saved[new] = scrub_all(tally.saved[new])
         is_empty = not (tally.saved or self._request.skip)  # A later block may have its turn.
         if is_empty or tally.refused or tally.in_graphs or any(s.doubts for s in tally.saved):
             warnings.warn(repr(self), stacklevel=2)
@@ -71,6 +71,7 @@ def capture(
     skip: int = 0,
     count: int = _DEFAULT_COUNT,
     whole: bool = False,
+    scrub: bool = True,
 ) -> Capture:
     """Saves the CUDA launches of a `with` block, each as a bundle that `replay` runs.
 
@@ -79,8 +80,19 @@ def capture(
         kernel: A regular expression to look for in a kernel's symbol.
         skip, count: How many launches that match to pass over, and then to save at most.
         whole: Save all of each allocation, even where a tensor shows that less is used.
+        scrub: At the block's end, replay each new bundle in a worker, and put zeros in the place
+            of the memory that its kernel does not read.
     """
-    return Capture(Request(out=vacant(out), kernel=kernel, skip=skip, count=count, whole=whole))
+    request = Request(out=vacant(out), kernel=kernel, skip=skip, count=count, whole=whole)
+    return Capture(request, scrub)
+
+
+def scrub_all(bundles: list[Saved]) -> list[Saved]:
+    if not bundles:
+        return []
+    from kernellab._api.scrubbing import scrubbed
+
+    return [scrubbed(saved) for saved in bundles]
 
 
 def vacant(out: StrPath) -> str:

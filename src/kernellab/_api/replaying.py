@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 import msgspec
 
 from kernellab._api.bundles import bundle_in
-from kernellab._api.capturing import vacant
 from kernellab._api.keywords import read_options
 from kernellab._api.result import Result
 from kernellab._api.session import Session
@@ -50,7 +49,6 @@ def replay(
     dtype: object = None,
     profile: bool = False,
     out: StrPath | None = None,
-    scrub: StrPath | None = None,
     **options: Unpack[ReplayKeywords],
 ) -> Result:
     """Runs a saved launch without the program that made it.
@@ -64,8 +62,6 @@ def replay(
         dtype: Of a bundle's outputs that it knows only as bytes.
         profile: Whether to time it.
         out: A folder to write the saved kernel's outputs to.
-        scrub: An empty or new folder, for a copy of a bundle that is fit to share: it has zeros
-            for the memory that the kernel does not read.
         options: `device`, `timeout`, `json`, `csv`, `cache`, `precision`, `budget` and `rounds`.
     """
     is_fixed = rtol is not None or atol is not None
@@ -77,12 +73,9 @@ def replay(
         tolerance=Tolerance(float(rtol or 0), float(atol or 0)) if is_fixed else None,
         out=None if out is None else os.path.expanduser(out),
         dtype=None if dtype is None else dtype_name(dtype).replace(TF32, "f32"),
-        scrub=None if scrub is None else vacant(scrub),
     )
     if asked.outputs == []:
         raise UsageError("With no outputs there is nothing to judge. Name one, or leave -o out.")
-    if asked.scrub and (asked.outputs or asked.expected):
-        raise UsageError("--scrub compares every buffer with the captured. Leave -o and -v out.")
     return run_replay(asked, profile or bool(others), dict(options))
 
 
@@ -101,8 +94,8 @@ def run_replay(asked: Replay, profile: bool, keywords: dict[str, Any]) -> Result
         require_writable(path)
     if saved.device == "cuda":
         _require_replayable(asked)
-    elif asked.dtype or asked.scrub:
-        raise UsageError(f"--dtype and --scrub are for bundles, and {asked.folder} is a dump.")
+    elif asked.dtype:
+        raise UsageError(f"--dtype is for bundles, and {asked.folder} is a dump.")
     result = Session("bench" if profile else "check", options).replay(asked)
     # Nothing says how much of its tensors a saved kernel moves, so it is given no rate.
     changes = {"again": _again(asked), "bytes": None, "seed": None, "dtype": None}

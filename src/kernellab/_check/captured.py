@@ -16,7 +16,6 @@ from kernellab._check.rig import Call, Rig
 from kernellab._check.scrubbing import scrub
 from kernellab._check.tensors import Tensors, same_bits
 from kernellab._check.trial import Trial
-from kernellab._model.errors import UsageError
 from kernellab._model.replay import Replay
 from kernellab._model.steps import Announce
 from kernellab._model.task import Task
@@ -119,20 +118,9 @@ class CapturedExaminer(RecordingExaminer):
             notes.append(f"It is close enough in {names}, but not the same bit for bit.")
         elif self._recording.expected:
             notes.append(f"It gives {self.oracle.truth.name} bit for bit.")
-        if self._replay.scrub and contestant.entrant == 0:
-            notes.append(self._scrubbed(Path(self._replay.scrub)))
+        if self._replay.scrub and not self._inexact:
+            scrub(self._recording, self._run_saved, Path(self._replay.scrub))
         return notes
-
-    def _scrubbed(self, out: Path) -> str:
-        if self._inexact:
-            raise UsageError(
-                "Its outputs differ from run to run, so zeroing a buffer would show nothing. "
-                "No copy was made: leave --scrub out."
-            )
-        try:
-            return scrub(self._recording, self._run_saved, out)
-        except OSError as error:
-            raise UsageError(f"Cannot write {out}: {error.strerror}.") from None
 
     def _hints(self, contestant: Contestant, failure: Exception) -> list[str]:
         manifest, hints = self._captured.manifest, []

@@ -9,17 +9,18 @@ from pathlib import Path
 
 import torch
 from msgspec.structs import replace
+from safetensors import SafetensorError
 
 from kernellab._check.tensors import Tensors, same_bits
+from kernellab._model.errors import UsageError
 from kernellab._replay.bundle.folder import Bundle, Bytes, span, write_bundle
 from kernellab._replay.recording import Recording
 
 
-def scrub(recording: Recording, run: Callable[[Tensors], Tensors], out: Path) -> str:
-    """`run` gives every buffer as the kernel leaves it. Returns a note on what was done."""
+def scrub(recording: Recording, run: Callable[[Tensors], Tensors], out: Path) -> None:
+    """`run` gives every buffer as the kernel leaves it."""
     assert recording.captured
     manifest, before, after = recording.captured.manifest, recording.tensors, recording.expected
-    blanked = []
     for buffer in manifest.buffers:
         name, is_integer = buffer.name, not before[buffer.name].is_floating_point()
         if buffer.pointers or (buffer.dtype and is_integer and not buffer.changed):
@@ -30,7 +31,6 @@ def scrub(recording: Recording, run: Callable[[Tensors], Tensors], out: Path) ->
         is_unread = bool(((got == wanted) | ((got == 0) & (was == wanted))).all())
         if is_unread and all(same_bits(results[n], after[n]) for n in after if n != name):
             before, after = trial, results
-            blanked.append(name)
 
     buffers, changes = [], {}
     for buffer in manifest.buffers:
@@ -40,9 +40,10 @@ def scrub(recording: Recording, run: Callable[[Tensors], Tensors], out: Path) ->
         buffers.append(replace(buffer, changed=changed))
     arrays = {name: _as_bytes(tensor) for name, tensor in before.items()}
     bundle = Bundle(replace(manifest, buffers=buffers), recording.captured.cubin, arrays, changes)
-    folder = write_bundle(out, recording.name, bundle)
-    names = ", ".join(f"'{name}'" for name in blanked) or "no buffer"
-    return f"{folder} is a copy with zeros in {names} before the launch, and the same outputs."
+    try:
+        write_bundle(out, recording.name, bundle)
+    except (OSError, SafetensorError) as error:
+        raise UsageError(f"its copy could not be written: {error}") from None
 
 
 def _as_bytes(tensor: torch.Tensor) -> Bytes:

@@ -19,10 +19,11 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--skip", type=int, default=0, metavar="N", help="pass over so many that match (0)")
     add("--count", type=int, default=1, metavar="N", help="then save so many (1)")
     add("--whole", action="store_true", help="save whole allocations, not only the views passed")
+    add("--no-scrub", dest="scrub", action="store_false", help="keep memory that is not read")
 
 
 def _run(parsed: argparse.Namespace) -> int:
-    from kernellab._api.capturing import vacant
+    from kernellab._api.capturing import scrub_all, vacant
     from kernellab._model.capture import Request
     from kernellab._replay.capture.host import run_command
     from kernellab._report import captures
@@ -38,6 +39,8 @@ def _run(parsed: argparse.Namespace) -> int:
         **{name: getattr(parsed, name) for name in ("kernel", "skip", "count", "whole")},
     )
     status, tally = run_command(parsed.command, request)
+    if tally and parsed.scrub and status != -signal.SIGINT:
+        tally.saved = scrub_all(tally.saved)
     if tally is None:
         print(
             "Nothing was watched. The program must be in Python, in an environment that has "

@@ -16,7 +16,6 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--atol", type=float, help="a fixed absolute tolerance")
     add("--dtype", metavar="TYPE", help="of a bundle's outputs that it knows only as bytes")
     add("--out", metavar="DIR", help="write the outputs there")
-    add("--scrub", metavar="DIR", help="copy a bundle there, without what its kernel does not read")
     add("--device", help="such as cuda:1 or opencl:1 (default: a GPU if there is one)")
     add("--timeout", type=float, metavar="SECONDS", help="for one call, building included (120)")
     add("--json", metavar="FILE", help="write the result, with its raw samples")

@@ -58,8 +58,6 @@ def read_recording(replay: Replay) -> Recording:
         after[name] = before[name].clone()
         after[name][slice(*buffers[name].changed or ())] = torch.from_numpy(changed)
 
-    if replay.scrub and manifest.fault:
-        raise UsageError(f"{folder} ended in a fault, so nothing shows what its kernel reads.")
     changed_ones = [n for n, b in buffers.items() if b.changed or b.pointers != b.pointers_after]
     outputs = changed_ones or list(buffers)
     outputs = outputs if replay.outputs is None else replay.outputs

@@ -78,6 +78,7 @@ class Saved(Struct, frozen=True):
     folder: str
     nbytes: int
     doubts: list[str]
+    is_scrubbed: bool = False
 
 
 class Tally(Struct):

@@ -32,7 +32,11 @@ def listing(tally: Tally) -> list[str]:
 def outcome(tally: Tally, request: Request) -> list[str]:
     lines = []
     for saved in tally.saved:
-        lines += [f"saved  {saved.folder}  {size(saved.nbytes)}", *(f"  {d}" for d in saved.doubts)]
+        proof = ", replays bit for bit" if saved.is_scrubbed else ""
+        lines += [
+            f"saved  {saved.folder}  {size(saved.nbytes)}{proof}",
+            *(f"  {d}" for d in saved.doubts),
+        ]
     lines += tally.refused
     if tally.in_graphs:
         lines.append(
@@ -41,7 +45,6 @@ def outcome(tally: Tally, request: Request) -> list[str]:
         )
     if tally.saved:
         lines.append(f"Next: kernellab replay {shlex.quote(tally.saved[0].folder)} -p")
-        lines.append("A bundle holds the program's data. To share less of it, add --scrub DIR.")
     elif not tally.refused:
         lines.append(_why_nothing(tally, request))
     return [printable(line) for line in lines]

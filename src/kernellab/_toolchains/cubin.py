@@ -43,10 +43,6 @@ def has_kernel(cubin: bytes, symbol: str) -> bool:
     return f".text.{symbol}\0".encode() in cubin
 
 
-def code_of(cubin: bytes, symbol: str) -> bytes:
-    return dict(sections_of(cubin)).get(f".text.{symbol}", b"")
-
-
 def interface_of(cubin: bytes, symbol: str, label: str = "The cubin") -> Interface:
     slots, block = {}, None
     try:

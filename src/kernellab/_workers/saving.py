@@ -1,7 +1,5 @@
 """Saves the call that a check found wrong, as bundles."""
 
-from contextlib import suppress
-
 from kernellab._check.contestant import Contestant
 from kernellab._check.examiner import Examiner
 from kernellab._check.failures import Failure, Wrong
@@ -10,14 +8,6 @@ from kernellab._model.capture import Request
 from kernellab._model.errors import Unsupported
 
 _MOST_LAUNCHES = 16
-
-
-def expect_failures() -> None:
-    """Comes before the first launch, since a cubin shows only as it is loaded."""
-    from kernellab._runtimes.cuda.intercepting import interceptor
-
-    with suppress(Unsupported):  # It is said if there is something to save.
-        interceptor()
 
 
 def save_call(examiner: Examiner, contestant: Contestant, failure: Failure, out: str) -> list[str]:
@@ -29,7 +19,7 @@ def save_call(examiner: Examiner, contestant: Contestant, failure: Failure, out:
         return ["The call was not saved: a bundle holds a launch on a CUDA card."]
     remark = f"{contestant.impl.name} at {contestant.task.case}: {failure.verdict}. {failure}"
     try:
-        capturer = Capturer(Request(out=out, count=_MOST_LAUNCHES, remark=remark), interceptor())
+        capturer = Capturer(Request(out=out, count=_MOST_LAUNCHES, remark=remark))
         call = examiner.rig.load(contestant, _failing_trial(examiner, contestant), margins=True)
         with examiner.rig.blaming(contestant, "being saved"):
             staged = call.stage()

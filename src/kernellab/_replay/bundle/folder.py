@@ -81,6 +81,10 @@ def write_bundle(parent: Path, label: str, bundle: Bundle) -> Path:
         shutil.rmtree(draft, ignore_errors=True)
 
 
+def size_of(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.iterdir())
+
+
 def _trimmed(array: Bytes) -> Bytes:
     """A library's workspace is mostly zeros."""
     return array if array[-1] else array[: (span(array != 0) or (0, 0))[1]]

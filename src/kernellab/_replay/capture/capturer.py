@@ -14,15 +14,15 @@ import kernellab
 from kernellab._model.capture import Request, Saved, Tally
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.symbols import kernel_name
-from kernellab._replay.bundle.folder import Bundle, write_bundle
+from kernellab._replay.bundle.folder import Bundle, size_of, write_bundle
 from kernellab._replay.bundle.manifest import Manifest, Origin
 from kernellab._replay.capture import torch_state
 from kernellab._replay.capture.memory_map import MemoryMap
 from kernellab._replay.capture.tracing import Trace
-from kernellab._toolchains.cubin import variables_of
+from kernellab._toolchains.cubin import has_kernel, variables_of
 
 if TYPE_CHECKING:
-    from kernellab._runtimes.cuda.intercepting import Finish, Interceptor
+    from kernellab._runtimes.cuda.intercepting import Finish
     from kernellab._runtimes.cuda.stopped import Stopped
 
 _FRAMES = 12
@@ -32,14 +32,13 @@ _ACCESS_POLICY_WINDOW = 1
 class Capturer:
     """`report` is called whenever the tally has news that a crash must not lose."""
 
-    def __init__(
-        self, request: Request, interceptor: Interceptor, report: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, request: Request, report: Callable[[], None] = lambda: None) -> None:
         self.tally = Tally()
-        self._request, self._interceptor, self._report = request, interceptor, report
+        self._request, self._report = request, report
         self._search = functools.cache(re.compile(request.kernel, re.IGNORECASE).search)
         self._matched = 0
         self._symbol = ""
+        self.is_done = False
 
     def matches(self, symbol: str) -> bool:
         launches = self.tally.launches
@@ -54,6 +53,7 @@ class Capturer:
         if not self._request.skip <= index < self._request.skip + self._request.count:
             return None
         self._symbol = symbol
+        self.is_done = self._matched == self._request.skip + self._request.count
         if kernel_name(symbol).lower().startswith("nccl"):
             raise Unsupported("It talks to other cards, which a replay would wait for in vain.")
         stopped.synchronize()
@@ -71,46 +71,38 @@ class Capturer:
             arguments=trace.arguments,
             origin=self._origin(index, stopped),
         )
-        find = functools.partial(
-            self._interceptor.cubins.find, symbol, stopped.slots(), stopped.owners()
-        )
-        return functools.partial(self._after, stopped, trace, manifest, find)
+        return functools.partial(self._after, stopped, trace, manifest)
 
     def _after(
         self,
         stopped: Stopped,
         trace: Trace,
         manifest: Callable[..., Manifest],
-        find_cubin: Callable[[], bytes],
         was_taken: bool,
+        cubin: bytes,
     ) -> None:
         if not was_taken:
             raise Unsupported("The driver refused the launch.")
+        if not has_kernel(cubin, self._symbol):
+            raise Unsupported("CUPTI did not hand over its cubin.")
         fault = None
         try:
             stopped.synchronize()
         except RuntimeError as error:
             fault = str(error)
-        cubin = find_cubin()
         constants, doubts = _state_of_module(cubin, stopped, trace)
         doubts += _doubts(trace, stopped, fault)
         buffers, after = trace.finish(has_run=fault is None)
         whole = manifest(constants=constants, buffers=buffers, fault=fault, doubts=doubts)
         bundle = Bundle(whole, cubin, trace.before, after)
         folder = write_bundle(Path(str(self._request.out)), kernel_name(whole.kernel), bundle)
-        nbytes = sum(file.stat().st_size for file in folder.iterdir())
-        self.tally.saved.append(Saved(str(folder), nbytes, doubts))
-        self._settle()
+        self.tally.saved.append(Saved(str(folder), size_of(folder), doubts))
+        self._report()
 
     def failed(self, error: Exception) -> None:
         is_foreseen = isinstance(error, Unsupported | UsageError)
         why = str(error) if is_foreseen else f"{type(error).__name__}: {error}"
         self.tally.refused.append(f"{kernel_name(self._symbol) or 'A launch'} was not saved. {why}")
-        self._settle()
-
-    def _settle(self) -> None:
-        if self._matched >= self._request.skip + self._request.count:
-            self._interceptor.listen(None)
         self._report()
 
     def _origin(self, index: int, stopped: Stopped) -> Origin:

@@ -40,7 +40,7 @@ def start() -> None:
             from kernellab._replay.capture.capturer import Capturer
             from kernellab._runtimes.cuda.intercepting import interceptor
 
-            capturer = Capturer(request, interceptor(), report)
+            capturer = Capturer(request, report)
             tally = capturer.tally
             interceptor().listen(capturer)
     except (Unsupported, ImportError) as error:

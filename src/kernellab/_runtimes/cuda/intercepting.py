@@ -1,7 +1,6 @@
-"""Holds up a process's launches, from any language or library, and keeps the cubins it loads."""
+"""Holds up a process's launches, from any language or library."""
 
 import _thread
-import ctypes
 import functools
 import threading
 from collections.abc import Callable
@@ -17,23 +16,19 @@ from kernellab._runtimes.cuda.callbacks import (
     cubin_in,
     driver_calls,
 )
-from kernellab._runtimes.cuda.cubins import Cubins
-from kernellab._runtimes.cuda.launch_calls import LAUNCHES, read, read_launch
+from kernellab._runtimes.cuda.launch_calls import LAUNCHES, read_launch
 from kernellab._runtimes.cuda.stopped import Stopped
 
-# The first parameter of each is where it puts a handle.
-_LOADS = (
-    *("cuModuleLoad", "cuModuleLoadData", "cuModuleLoadDataEx", "cuModuleLoadFatBinary"),
-    *("cuModuleGetFunction", "cuLibraryGetModule", "cuKernelGetFunction"),
-    *("cuLibraryLoadData", "cuLibraryLoadFromFile", "cuLibraryGetKernel"),
-)
-_GRAPH_BEGINS = ("cuStreamBeginCapture_v2", "cuStreamBeginCaptureToGraph")
+_GRAPHS = ("cuStreamBeginCapture_v2", "cuStreamBeginCaptureToGraph", "cuStreamEndCapture")
 
-Finish = Callable[[bool], None]
-"""Called as the launch returns, with whether the driver took it."""
+Finish = Callable[[bool, bytes], None]
+"""Called as the launch returns, with whether the driver took it, and the cubin that it ran."""
 
 
 class Listener(Protocol):
+    @property
+    def is_done(self) -> bool: ...
+
     def matches(self, symbol: str) -> bool:
         """Asked of every launch, so it must be quick."""
 
@@ -47,53 +42,41 @@ class Interceptor:
     """Threads are told apart by their ids: those of C++ lose Python's state between callbacks."""
 
     def __init__(self) -> None:
-        self.cubins = Cubins()
         self._listener: Listener | None = None
-        self._launches = driver_calls(*LAUNCHES)
-        self._handlers: dict[int, Callable[[Call], None]] = {
-            **dict.fromkeys(driver_calls(*_LOADS), self._on_load),
-            **dict.fromkeys(driver_calls(*_GRAPH_BEGINS, "cuStreamEndCapture"), self._on_graph),
-        }
-        self._loading: dict[int, int] = {}
-        self._held: tuple[int, int, Finish] | None = None
+        self._launches = frozenset(driver_calls(*LAUNCHES))
+        self._held: tuple[int, Finish] | None = None
+        self._cubin = b""
         self._gate = threading.RLock()
         self._open_graphs = 0
         self._subscription = Subscription(self._receive)
+        # Loads are ignored. Whether CUPTI keeps cubins if nobody asks for them is not documented.
         self._subscription.enable(RESOURCE, [MODULE_LOADED])
-        self._subscription.enable(DRIVER, self._handlers)
-        self._handlers |= dict.fromkeys(self._launches, self._on_launch)
+        self._subscription.enable(DRIVER, driver_calls(*_GRAPHS))
 
     def listen(self, listener: Listener | None) -> None:
-        """With None, launches are as quick as ever."""
+        """With None, or once it is done, launches are as quick as ever."""
         with self._gate:
-            self._listener = listener
-            self._subscription.enable(DRIVER, self._launches, listener is not None)
+            self._listener = None if listener is None or listener.is_done else listener
+            self._subscription.enable(DRIVER, self._launches, self._listener is not None)
 
     def _receive(self, _: object, domain: int, number: int, data: int) -> None:
         try:
-            if domain == DRIVER:
-                self._handlers[number](Call.from_address(data))
-            elif number == MODULE_LOADED:
-                self.cubins.add(cubin_in(data))
-            elif self._held and (cubin := cubin_in(data)):
-                self.cubins.assign(self._held[1], [cubin])
+            if domain == RESOURCE:
+                # It comes inside each launch, even for a module that was loaded long before.
+                if number == MODULE_PROFILED and self._held:
+                    self._cubin = cubin_in(data)
+            elif number not in self._launches:
+                self._on_graph(Call.from_address(data))
+            elif not (call := Call.from_address(data)).is_leaving:
+                self._hold(call)
+            elif self._held and self._held[0] == threading.get_ident():
+                self._release(self._held[1], call.status[0] == 0)
         except KeyboardInterrupt:  # It cannot pass through the driver, so it is sent again.
             threading.Timer(0.05, _thread.interrupt_main).start()
         except Exception as error:
-            if self._listener:
-                self._listener.failed(error)
-
-    def _on_load(self, call: Call) -> None:
-        loaded, thread = self.cubins.loaded, threading.get_ident()
-        if not call.is_leaving:
-            self._loading[thread] = len(loaded)
-            return
-        new = loaded[self._loading.pop(thread, len(loaded)) :]
-        if call.status[0] == 0 and (new or b"Load" in call.function):
-            place, image = read("2P", call.parameters)
-            if not new and call.function == b"cuLibraryLoadData":
-                new = _plain_cubin(image)
-            self.cubins.assign(read("P", place)[0], new)
+            if listener := self._listener:
+                listener.failed(error)
+                self.listen(listener)
 
     def _on_graph(self, call: Call) -> None:
         if call.is_leaving and b"End" in call.function:
@@ -101,42 +84,28 @@ class Interceptor:
         elif call.is_leaving and call.status[0] == 0:
             self._open_graphs += 1
 
-    def _on_launch(self, call: Call) -> None:
-        if call.is_leaving:
-            if self._held and self._held[0] == threading.get_ident():
-                self._release(self._held[2], call.status[0] == 0)
-            return
+    def _hold(self, call: Call) -> None:
         with self._gate:  # Other threads' launches wait here while one is held.
             listener, symbol = self._listener, (call.symbol or b"").decode(errors="replace")
-            if not listener or not listener.matches(symbol):
-                return
-            stopped = Stopped(read_launch(call.function.decode(), call.parameters))
-            if finish := listener.before(symbol, stopped, not self._open_graphs):
-                self._gate.acquire()
-                self._held = threading.get_ident(), stopped.call.handle, finish
-                self._subscription.enable(RESOURCE, [MODULE_PROFILED])
+            if listener and listener.matches(symbol):
+                stopped = Stopped(read_launch(call.function.decode(), call.parameters))
+                if finish := listener.before(symbol, stopped, not self._open_graphs):
+                    self._gate.acquire()
+                    self._held = threading.get_ident(), finish
+                    self._subscription.enable(RESOURCE, [MODULE_PROFILED])
 
     def _release(self, finish: Finish, was_taken: bool) -> None:
         try:
-            self._held = None
+            cubin, self._cubin, self._held = self._cubin, b"", None
             self._subscription.enable(RESOURCE, [MODULE_PROFILED], False)
-            finish(was_taken)
+            finish(was_taken, cubin)
+            if self._listener and self._listener.is_done:
+                self.listen(None)
         finally:
             self._gate.release()
 
 
-def _plain_cubin(image: int) -> list[bytes]:
-    """A library is loaded later, in a call that does not name it. Its image is at hand now."""
-    if ctypes.string_at(image, 4) != b"\x7fELF":
-        return []
-    segments_at, sections_at, segment_bytes, segments, section_bytes, sections = read(
-        "<32xQQ6x4H", image
-    )
-    end = max(segments_at + segments * segment_bytes, sections_at + sections * section_bytes)
-    return [ctypes.string_at(image, end)]
-
-
 @functools.cache
 def interceptor() -> Interceptor:
-    """The process's own. It sees only the cubins that are loaded after the first call."""
+    """The process's own, which holds CUPTI until the process ends."""
     return Interceptor()

@@ -45,30 +45,18 @@ class Stopped:
         )
 
     @cached_property
-    def _is_of_library(self) -> bool:
-        return _value(cu.cuFuncGetName(self.call.handle)) is None
-
-    @cached_property
     def _function(self) -> Any:
         handle = self.call.handle
-        return ok(cu.cuKernelGetFunction(handle)) if self._is_of_library else cu.CUfunction(handle)
+        is_function = _value(cu.cuFuncGetName(handle)) is not None
+        return cu.CUfunction(handle) if is_function else ok(cu.cuKernelGetFunction(handle))
 
     @cached_property
     def _module(self) -> Any:
         return _value(cu.cuFuncGetModule(self._function))
 
-    def owners(self) -> list[int]:
-        """The handles that its cubin may have been loaded for."""
-        library = _value(cu.cuKernelGetLibrary(self.call.handle)) if self._is_of_library else None
-        handles = (self._function, self._module, library)
-        return [self.call.handle, *(int(handle) for handle in handles if handle is not None)]
-
-    def slots(self) -> list[Slot]:
-        answers = (_value(cu.cuFuncGetParamInfo(self._function, i)) for i in itertools.count())
-        return [Slot(*answer) for answer in itertools.takewhile(bool, answers)]
-
     def arguments(self) -> list[bytes]:
-        return self.call.arguments(self.slots())
+        answers = (_value(cu.cuFuncGetParamInfo(self._function, i)) for i in itertools.count())
+        return self.call.arguments([Slot(*slot) for slot in itertools.takewhile(bool, answers)])
 
     def settings(self) -> dict[str, int]:
         found = {}
