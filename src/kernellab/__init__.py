@@ -17,6 +17,8 @@ _HOMES = {
     "Compilation": "_api.compiling",
     "Binary": "_model.binary",
     "TensorMap": "_launch.tensor_map",
+    "capture": "_api.capturing",
+    "Capture": "_api.capturing",
     "replay": "_api.replaying",
     "calls": "_api.exporting",
     "compare": "_api.comparing",
@@ -45,6 +47,8 @@ __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from kernellab._api.asserting import assert_code as assert_code
+    from kernellab._api.capturing import Capture as Capture
+    from kernellab._api.capturing import capture as capture
     from kernellab._api.comparing import Comparison as Comparison
     from kernellab._api.comparing import compare as compare
     from kernellab._api.compiling import Compilation as Compilation

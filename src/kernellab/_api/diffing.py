@@ -13,6 +13,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from kernellab._api.build_folder import MAX_FILE_BYTES, read_folder
+from kernellab._api.bundles import binary_of, bundle_in
 from kernellab._api.pairing import Pairing
 from kernellab._codegen.code import Code, read_cubin
 from kernellab._model.binary import Binary
@@ -169,6 +170,8 @@ def _read(given: Any) -> _Builds | list[Code]:
         raise UsageError("To compare two implementations, name their problem before them.")
     path = Path(given).expanduser()
     try:
+        if bundle := bundle_in(path):
+            return [Code.of(binary_of(bundle))]
         if path.is_dir():
             return _Builds(*read_folder(path))
         if not path.is_file():

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypedDict, get_args
 
 import msgspec
 
+from kernellab._api.capturing import vacant
 from kernellab._formats.lab_project.config import read_sizes
 from kernellab._launch.flags import FLAGS
 from kernellab._model.binary import target_named
@@ -49,6 +50,7 @@ class CompileKeywords(SubjectKeywords, total=False):
 class CheckKeywords(SubjectKeywords, total=False):
     huge: bool
     sanitize: bool
+    save_failed: StrPath | None
     seed: int
     compile_only: bool
 
@@ -96,6 +98,7 @@ def read_options(keywords: dict[str, Any], known: type) -> Options:
         "cache": lambda value: _choice(value, "cache state", ("cold", "warm")),
         "timer": lambda value: _choice(value, "timer", ("auto", "events")),
         "precision": lambda value: share(value, "precision"),
+        "save_failed": vacant,
         "band": lambda value: share(value, "band"),
     }
     given |= {name: read(given[name]) for name, read in readers.items() if name in given}

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from kernellab._api.build_folder import require_usable, write_folder
+from kernellab._api.bundles import bundle_in, compilation_of
 from kernellab._api.compiling import Compilation
 from kernellab._api.exo_folders import exo_folder_named
 from kernellab._api.keywords import BenchKeywords, CheckKeywords, CompileKeywords, read_options
@@ -95,6 +96,8 @@ def _run(
 
     try:
         listed, baseline = _flat(impls), keywords.get("baseline")
+        if command == "compile" and (bundle := bundle_in(problem)):
+            return save(compilation_of(bundle, listed, options))
         if project := exo_folder_named(problem) or project_named(problem):
             given = [name for name, value in keywords.items() if value is not None]
             return save(project.run(command, listed, baseline, options, given))

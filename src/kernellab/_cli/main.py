@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import kernellab
-from kernellab._cli import compare, compile, diff, doctor, measure, new, profile, replay
+from kernellab._cli import capture, compare, compile, diff, doctor, measure, new, profile, replay
 from kernellab._cli.command import Command
 from kernellab._cli.export import EXPORT
 from kernellab._cli.report import REPORT
@@ -24,6 +24,7 @@ COMMANDS: dict[str, Command] = {
     "new": new.NEW,
     "diff": diff.DIFF,
     "profile": profile.PROFILE,
+    "capture": capture.CAPTURE,
     "replay": replay.REPLAY,
     "report": REPORT,
     "export": EXPORT,
@@ -66,7 +67,9 @@ def _dispatch(arguments: list[str]) -> int:
     command = COMMANDS[name]
     parser = _parser(f"kernellab {name}", command.summary, f"example:\n  {command.example}")
     command.add_arguments(parser)
-    parsed, unknown = parser.parse_known_intermixed_args(rest)
+    # What follows -- is another program's. Before Python 3.12.8 intermixed parsing would read it.
+    parse = parser.parse_known_args if name == "capture" else parser.parse_known_intermixed_args
+    parsed, unknown = parse(rest)
     if unknown:
         flags = [flag for action in parser._actions for flag in action.option_strings]
         raise UsageError(f"{name} takes no '{unknown[0]}'. {suggest(unknown[0], flags)}")

@@ -52,6 +52,7 @@ def _add_checking(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--huge", action="store_true", help="add a case of more than 2**31 elements")
     add("--sanitize", action="store_true", help="also run under compute-sanitizer")
+    add("--save-failed", metavar="DIR", help="save each wrong call's launches there, as bundles")
     add("--seed", type=int, help="of the inputs and the shuffling (0)")
     add("--compile-only", action="store_true", help="build it and run nothing; needs no GPU")
 

@@ -14,7 +14,10 @@ class SavedFormat(NamedTuple):
     device: str
 
 
-FORMATS = [SavedFormat("args_data.json", "kernellab._formats.spirv_dump.reading", "opencl")]
+FORMATS = [
+    SavedFormat("args_data.json", "kernellab._formats.spirv_dump.reading", "opencl"),
+    SavedFormat("bundle.json", "kernellab._formats.cuda_bundle", "cuda"),
+]
 
 
 def format_of(folder: str) -> SavedFormat:

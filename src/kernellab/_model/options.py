@@ -20,6 +20,7 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     layout: list[Layout] = field(default_factory=lambda: ["contiguous"])
     huge: bool = False
     sanitize: bool = False
+    save_failed: str | None = None
     timeout: float = 120.0
     seed: int = 0
     compile_only: bool = False

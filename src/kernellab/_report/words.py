@@ -4,6 +4,7 @@ import re
 
 from kernellab._model.cases import case_text
 from kernellab._model.run import Interval, Run
+from kernellab._model.symbols import kernel_name as kernel_name
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -53,14 +54,3 @@ def case_label(run: Run, *, with_dtype: bool = False) -> str:
         "backward" if run.backward else None,
     ]
     return " ".join(word for word in words if word)
-
-
-def kernel_name(symbol: str) -> str:
-    """The last name in a C++ symbol's qualified name: enough to tell a call's kernels apart."""
-    if not (prefix := re.match(r"_ZN?", symbol)):
-        return symbol[:60]
-    name, at = symbol, prefix.end()
-    while length := re.match(r"\d+", symbol[at:]):
-        at += length.end() + int(length[0])
-        name = symbol[at - int(length[0]) : at]
-    return name[:60]

@@ -10,6 +10,7 @@ _HEADER = struct.Struct("<4xB13xH12xQQ6xHH2xHH")
 _SECTION = struct.Struct("<II16xQQI20x")
 _SYMBOL = struct.Struct("<IBB18x")
 _CUDA_MACHINE, _SYMBOL_TABLE, _FUNCTION, _ENTRY, _ESCAPE = 190, 2, 2, 0x10, 0xFFFF
+_NO_BITS = 8
 _FAT_BINARY = b"\x50\xed\x55\xba"
 _EXTRACT = "cuobjdump -xelf all FILE"
 
@@ -44,6 +45,15 @@ def constants_of(cubin: bytes, kernel: str) -> list[bytes]:
     bank = re.compile(rf"\.nv\.constant[1-3](\.{re.escape(kernel)})?")
     banks = [s for s in sections if bank.fullmatch(_name(cubin, names, s.name_at))]
     return sorted(cubin[section.start : section.start + section.size] for section in banks)
+
+
+def sections_of(cubin: bytes, label: str = "The cubin") -> list[tuple[str, bytes]]:
+    """The name and the content of each, in order. One that takes no room in the file is empty."""
+    sections, names = _sections(cubin, label)
+    return [
+        (_name(cubin, names, s.name_at), cubin[s.start : s.start + s.size * (s.kind != _NO_BITS)])
+        for s in sections
+    ]
 
 
 def _sections(cubin: bytes, label: str) -> tuple[list[_Section], _Section]:

@@ -13,7 +13,7 @@ from kernellab._bench.contest import Contest, Runs
 from kernellab._bench.sampling import Dropped
 from kernellab._check.contestant import Contestant
 from kernellab._check.examiner import Examiner
-from kernellab._check.failures import Failure, Refused
+from kernellab._check.failures import Failure, Refused, Wrong
 from kernellab._check.plain import call_plainly
 from kernellab._frontends.triton.interpreter import TooLargeToInterpret
 from kernellab._model.errors import Unsupported, UsageError
@@ -27,6 +27,7 @@ from kernellab._workers.expecting import needs_its_code, with_code_read, with_sp
 from kernellab._workers.jobs import NO_SUBJECT, CaseJob, Entrant, Event, FollowUp, PlanJob, Update
 from kernellab._workers.lineup import Lineup
 from kernellab._workers.planning import Planner
+from kernellab._workers.saving import save_call
 
 _CONSTANT = (
     "The reference gives the same value everywhere, on all inputs, so this problem proves "
@@ -140,6 +141,10 @@ class CaseRunner:
         except torch.OutOfMemoryError:
             self._fail(index, Refused("The lab's own buffers do not fit in memory at this case."))
         except Failure as failure:
+            if contestant and isinstance(failure, Wrong) and (out := self.job.options.save_failed):
+                run = self._entrants[index].run
+                notes = save_call(self._examining(), contestant, failure, out)
+                self._record(index, replace(run, notes=[*run.notes, *notes]), entrant.state)
             self._fail(index, failure, interpreted=bool(contestant and contestant.interpreted))
         else:
             to_time = self.job.action != "check" and not run.interpreted

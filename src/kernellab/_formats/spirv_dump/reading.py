@@ -38,13 +38,9 @@ def read_recording(replay: Replay) -> Recording:
     for name in outputs:
         if name not in tensors:
             raise UsageError(f"{folder} has no tensor '{name}'. {suggest(name, tensors)}")
-    if replay.expected and len(replay.expected) != len(outputs):
-        raise UsageError(
-            f"There are {len(replay.expected)} expected files for {len(outputs)} outputs "
-            f"({', '.join(outputs) or 'none'}). Name one output with -o for each file."
-        )
+    replay.require_a_file_for_each(outputs)
     expected = {
-        name: _expected(folder, file, name, tensors[name])
+        name: _expected(replay.find(file), name, tensors[name])
         for name, file in zip(outputs, replay.expected, strict=False)
     }
     kernels: dict[str, Callable[..., None]] = {description.spv_name: own}
@@ -75,9 +71,7 @@ def _tensors(folder: Path, description: Description) -> dict[str, torch.Tensor]:
     return tensors
 
 
-def _expected(folder: Path, file: str, name: str, output: torch.Tensor) -> torch.Tensor:
-    """The file is the user's own choice, so it may be anywhere."""
-    path = next((p for p in (folder / file, Path(file).expanduser()) if p.is_file()), folder / file)
+def _expected(path: Path, name: str, output: torch.Tensor) -> torch.Tensor:
     tensor = load_tensor(path)
     for what, theirs, ours in (
         ("Size", list(tensor.shape), list(output.shape)),
