@@ -57,7 +57,8 @@ def _preload(kind: str) -> None:
         os.environ.pop("TRITON_INTERPRET", None)
     elif kind != "cuda" or os.environ.get("TRITON_INTERPRET") == "1":
         interpreter.switch_on()
-    for module in (RUNTIMES.get(kind, "torch"), "triton"):
+    runtime = f"{RUNTIMES[kind]}.device" if kind == "cuda" else RUNTIMES.get(kind, "torch")
+    for module in (runtime, "triton"):
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
     if kind in ("cuda", STANDIN):
