@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from kernellab._api.build_folder import require_usable, write_folder
 from kernellab._api.bundles import bundle_in, compilation_of
+from kernellab._api.call import calling
 from kernellab._api.compiling import Compilation
 from kernellab._api.exo_folders import exo_folder_named
+from kernellab._api.journal import journal_for
 from kernellab._api.keywords import BenchKeywords, CheckKeywords, CompileKeywords, read_options
 from kernellab._api.projects import project_named
 from kernellab._api.result import Interrupted, Result
@@ -34,7 +36,8 @@ def check(
             folder. Left out, the config.yaml of the current folder.
         impls: Callables, Impls, names or "file.py:name". Left out, all that the problem has.
         options: The command's options: `cases`, `dtype`, `device`, `backward`, `layout`,
-            `huge`, `sanitize`, `tuned`, `timeout`, `seed`, `json` and `csv`.
+            `huge`, `sanitize`, `tuned`, `timeout`, `seed`, `json`, `csv`, `resume`, `on` and
+            `send`.
     """
     return _run("check", problem, impls, dict(options), CheckKeywords)
 
@@ -81,8 +84,7 @@ def _run(
 ) -> Result:
     options = read_options(keywords, known)
     writers = {"json": Result._as_json, "csv": Result._as_csv}
-    files = [(keywords[name], encode) for name, encode in writers.items() if keywords.get(name)]
-    for path, _ in files:
+    for path in filter(None, map(keywords.get, writers)):
         require_writable(path)
     if out := keywords.get("out"):
         require_usable(out)
@@ -90,22 +92,33 @@ def _run(
     def save(result: Result) -> Result:
         if out and isinstance(result, Compilation):
             write_folder(out, result.builds, result.environment)
-        for path, encode in files:
-            write_atomically(path, encode(result))
+        for name, encode in writers.items():
+            if path := keywords.get(name):
+                content = encode(result)
+                if name == "json" and journal and result.interrupted:
+                    content = journal.enclosed_in(content)
+                write_atomically(path, content)
+        if journal:
+            journal.remove()
         return result
 
-    try:
+    def run() -> Result:
         listed, baseline = _flat(impls), keywords.get("baseline")
         if command == "compile" and (bundle := bundle_in(problem)):
-            return save(compilation_of(bundle, listed, options))
+            return compilation_of(bundle, listed, options)
         if project := exo_folder_named(problem) or project_named(problem):
             given = [name for name, value in keywords.items() if value is not None]
-            return save(project.run(command, listed, baseline, options, given))
-        return save(Session(command, options).run(problem, [*listed, *options.backends], baseline))
-    except Interrupted as interrupted:
-        if interrupted.result.runs:
-            save(interrupted.result)
-        raise
+            return project.run(command, listed, baseline, options, given)
+        return Session(command, options).run(problem, [*listed, *options.backends], baseline)
+
+    json = None if command == "compile" else keywords.get("json")
+    with journal_for(json, bool(keywords.get("resume"))) as journal, calling(journal):
+        try:
+            return save(run())
+        except Interrupted as interrupted:
+            if interrupted.result.runs:
+                save(interrupted.result)
+            raise
 
 
 def _flat(impls: Sequence[Several]) -> list[object]:

@@ -1,32 +1,47 @@
-"""One call of check, bench or tune: arguments to jobs, jobs to a worker, runs to a Result."""
+"""One subject of check, bench or tune: arguments to jobs, jobs to cards, runs to a Result."""
 
+import contextlib
 import os
-from collections import deque
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from kernellab._api import compiling
+from kernellab._api.call import Call, calling
 from kernellab._api.fallback import compile_the_rest
 from kernellab._api.result import Interrupted, Result
+from kernellab._api.resuming import Ledger
 from kernellab._bench.winners import save_winner
 from kernellab._launch.flags import names_a_kernel
-from kernellab._model.cases import Case
 from kernellab._model.errors import UsageError
-from kernellab._model.options import Options
+from kernellab._model.options import ALL_CARDS, Options
 from kernellab._model.replay import Replay
 from kernellab._model.run import Run
 from kernellab._report.progress import progress_bar
-from kernellab._runtimes import device_kind
-from kernellab._toolchains.sanitizer import find_sanitizer
-from kernellab._workers.jobs import CaseJob, Command, Entrant, FollowUp, PlanJob, Planned, Subject
-from kernellab._workers.local import InProcess, LocalWorker, Worker
+from kernellab._workers.belongings import belongings_of
+from kernellab._workers.jobs import CaseJob, Command, Entrant, Finished, PlanJob, Planned, Subject
+from kernellab._workers.mentions import Mentions
 from kernellab._workers.nursery import IN_WORKER
 from kernellab._workers.parcel import NotPortable, Parcel, pack
-from kernellab._workers.sanitizing import sanitized
-from kernellab._workers.supervisor import Supervisor
-from kernellab._workers.warming import warming
+from kernellab._workers.remote.shipment import shipment_of
+from kernellab._workers.remote.spread import Unreachable
+from kernellab._workers.station import Station
+
+_Plan = Callable[[PlanJob], Planned]
+_Finish = Callable[[Sequence[CaseJob]], Iterator[tuple[int, Finished]]]
+
+
+@dataclass
+class _Slot:
+    """A case, in the order of the result. `key` finds it in the journal."""
+
+    job: CaseJob
+    key: str
+    outcome: Finished | None = None
 
 
 class Session:
@@ -37,114 +52,177 @@ class Session:
                 'Put that call under `if __name__ == "__main__":`.'
             )
         self._command, self._options = command, options
-        self._entrants: list[list[Entrant]] = []
-        self._cases: list[Case] = []
+        self._slots: list[_Slot] = []
         self._environment: dict[str, str | None] = {}
+        self._mentions: dict[Path, Mentions] = {}
+        self._ledger: Ledger | None = None
         self._in_process: str | None = None
 
     def run(self, problem: object, impls: Sequence[object], baseline: object) -> Result:
         problem, baseline, *impls = map(_path_as_text, (problem, baseline, *impls))
         subject = Subject(_name(problem), [_name(impl) for impl in impls], _name(baseline))
-        kind = device_kind(self._options.device) if self._options.device else "auto"
         if self._options.launch and not any(map(names_a_kernel, (*impls, baseline))):
             flag = next(iter(self._options.launch)).replace("_", "-")
             raise UsageError(f"--{flag} is for a kernel in a file. Name one, such as add.cu.")
-        try:
+        if self._options.on and self._options.compile_only and self._command != "compile":
+            raise UsageError("Only compiling is asked for, and that is done here. Leave out --on.")
+        with self._keeping_what_is_finished():
             if all(isinstance(given, str) for given in (problem, *impls, baseline or "")):
-                return self._in_workers(subject, kind)
+                return self._in_workers(subject)
             from kernellab._check.settings import TorchSettings
 
             parcel = Parcel(problem, list(impls), baseline, TorchSettings.current())
             try:
-                return self._in_workers(replace(subject, pickled=pack(parcel)), kind)
+                return self._in_workers(replace(subject, pickled=pack(parcel, self._mentions)))
             except NotPortable as why:
-                if self._only_compiles():
-                    raise UsageError(
-                        f"Compiling needs a worker, and this cannot be sent to one ({why}). "
-                        "Name it as 'file.py:name'."
-                    ) from None
-                self._in_process = (
-                    "It ran in the calling process, with no time limit and no unmapped pages, "
-                    f"since it cannot be sent to a worker ({why}). Name it as 'file.py:name'."
-                )
-                self._see_through(subject, partial(InProcess, parcel))
-            return self._result()
+                return self._in_this_process(subject, parcel, why)
+
+    def replay(self, replay: Replay) -> Result:
+        with self._keeping_what_is_finished():
+            return self._in_workers(Subject(None, [], replay=replay))
+
+    @contextlib.contextmanager
+    def _keeping_what_is_finished(self) -> Iterator[None]:
+        try:
+            yield
         except KeyboardInterrupt as interrupt:
             if self._only_compiles() and isinstance(interrupt, Interrupted):
                 raise
+            raise Interrupted(self._result(interrupted=True)) from None
+        except Unreachable as error:
+            print(f"kernellab: {error} With --json, --resume goes on from here.", file=sys.stderr)
             raise Interrupted(self._result(interrupted=True)) from None
 
     def _only_compiles(self) -> bool:
         return self._command == "compile" or self._options.compile_only
 
-    def _in_workers(self, subject: Subject, kind: str) -> Result:
+    def _is_spread(self) -> bool:
+        return bool(self._options.on) or self._options.device == ALL_CARDS
+
+    def _options_here(self) -> Options:
+        """For compiling, which never leaves this machine."""
+        device = self._options.device
+        return replace(self._options, on=None, device=None if device == ALL_CARDS else device)
+
+    def _in_workers(self, subject: Subject) -> Result:
         if self._only_compiles():
-            return compiling.build(compiling.plan(subject, self._options))
-        self._see_through(subject, partial(LocalWorker, kind))
-        if self._command != "tune":
-            done = list(zip(self._cases, self._entrants, strict=True))
-            compile_the_rest(subject, self._options, done)
-        return self._result()
-
-    def _see_through(self, subject: Subject, new_worker: Callable[[], Worker]) -> None:
-        with progress_bar() as progress, Supervisor(new_worker) as supervisor:
-            bar = progress.add_task("loading", total=None)
-            planned = supervisor.plan(PlanJob(self._command, subject, self._options))
-            self._environment = dict(planned.environment)
-            self._require_sanitizer(planned)
-            jobs, seen = deque(planned.jobs), {_key(j, e) for j in planned.jobs for e in j.entrants}
-            while jobs:
-                job, done = jobs.popleft(), len(self._entrants)
-                progress.update(
-                    bar, completed=done, total=done + 1 + len(jobs), description=str(job.case)
-                )
-                if self._options.sanitize:
-                    job = sanitized(job)
-                self._cases.append(job.case)
-                self._entrants.append(list(job.entrants))
-                follow_ups = []
-                if job.action == "tune" and not self._in_process:
-                    with warming(job, new_worker, planned.free_bytes):
-                        follow_ups += self._follow(supervisor, replace(job, action="screen"))
-                follow_ups += self._follow(supervisor, job)
-                for follow_up in follow_ups:
-                    if (key := _key(follow_up, follow_up.entrants[0])) not in seen:
-                        seen.add(key)
-                        jobs.append(follow_up)
-
-    def _follow(self, supervisor: Supervisor, job: CaseJob) -> list[CaseJob]:
-        """Takes the current case's entrants through a job, and returns its follow-ups."""
-        entrants, follow_ups = self._entrants[-1], []
-        for event in supervisor.run(replace(job, entrants=entrants)):
-            if isinstance(event, FollowUp):
-                follow_ups.append(event.job)
+            return compiling.build(compiling.plan(subject, self._options_here()))
+        with calling() as call:
+            self._ledger = self._ledger_for(subject, call)
+            if self._ledger and (whole := self._ledger.whole()):
+                call.reused += len(whole[0])
+                return Result(_runs(whole[0]), whole[1])
+            if self._is_spread():
+                self._spread_out(subject, call)
             else:
-                entrants[event.index] = _keep_winner(event.entrant)
-        return follow_ups
-
-    def replay(self, replay: Replay) -> Result:
-        kind = device_kind(str(self._options.device))
-        try:
-            self._see_through(Subject(None, [], replay=replay), partial(LocalWorker, kind))
-        except KeyboardInterrupt:
-            raise Interrupted(self._result(interrupted=True)) from None
+                self._on_one_card(subject, call, Station(self._options.device))
+        if self._command != "tune" and not subject.replay:
+            self._compile_the_rest(subject)
+        if self._ledger:
+            self._ledger.close([slot.key for slot in self._slots], self._environment)
         return self._result()
 
-    def _require_sanitizer(self, planned: Planned) -> None:
-        if not self._options.sanitize:
-            return
-        if planned.card.kind != "cuda":
-            raise UsageError("--sanitize needs a CUDA card. Leave it out on this machine.")
-        if self._in_process:
-            raise UsageError("sanitize needs its own process. Name the kernel as 'file.py:name'.")
-        find_sanitizer()
+    def _in_this_process(self, subject: Subject, parcel: Parcel, why: NotPortable) -> Result:
+        if self._only_compiles() or self._is_spread():
+            what = "Compiling" if self._only_compiles() else "Running elsewhere"
+            raise UsageError(
+                f"{what} needs a worker, and this cannot be sent to one ({why}). "
+                "Name it as 'file.py:name'."
+            ) from None
+        self._in_process = (
+            "It ran in the calling process, with no time limit and no unmapped pages, "
+            f"since it cannot be sent to a worker ({why}). Name it as 'file.py:name'."
+        )
+        self._ledger = None  # Nothing could tell whether such an object has changed.
+        with calling() as call:
+            self._on_one_card(subject, call, Station(self._options.device, parcel))
+        return self._result()
+
+    def _ledger_for(self, subject: Subject, call: Call) -> Ledger | None:
+        if not call.journal:
+            return None
+        try:
+            belongings = belongings_of(subject, self._options.send, self._mentions.items())
+        except UsageError as error:
+            print(f"warning: This cannot be resumed. {error}", file=sys.stderr)
+            return None
+        return Ledger(call.journal, self._command, subject, self._options, belongings)
+
+    def _on_one_card(self, subject: Subject, call: Call, station: Station) -> None:
+        def finish(jobs: Sequence[CaseJob]) -> Iterator[tuple[int, Finished]]:
+            slots = {id(slot.job): slot for slot in self._slots}
+            for index, job in enumerate(jobs):
+                yield index, station.finish(job, partial(setattr, slots[id(job)], "outcome"))
+
+        with contextlib.closing(station):
+            self._see_through(subject, call, station.plan, finish)
+
+    def _spread_out(self, subject: Subject, call: Call) -> None:
+        options, shipment = self._options, None
+        if options.on:
+            shipment = shipment_of(belongings_of(subject, options.send, self._mentions.items()))
+        spread = call.spread(options, shipment)
+        finish = partial(spread.finish, shipment=shipment, environment=self._environment)
+        self._see_through(subject, call, partial(spread.plan, shipment=shipment), finish)
+
+    def _see_through(self, subject: Subject, call: Call, plan: _Plan, finish: _Finish) -> None:
+        ledger = self._ledger
+        with progress_bar() as progress:
+            bar = progress.add_task("loading", total=None)
+            planned = plan(PlanJob(self._command, subject, self._options))
+            self._environment.update(planned.environment)
+            if ledger:
+                ledger.note(planned, [] if self._options.on else planned.modules)
+            jobs, seen = planned.jobs, {_key(j, e) for j in planned.jobs for e in j.entrants}
+            while jobs:
+                slots = list(map(self._slot_for, jobs))
+                self._slots += slots
+                left = [slot for slot in slots if not slot.outcome]
+                call.reused += len(slots) - len(left)
+                total = len(self._slots)
+                progress.update(bar, completed=total - len(left), total=total)
+                progress.update(bar, description=str(left[0].job.case) if left else "")
+                for count, (index, outcome) in enumerate(finish([s.job for s in left]), start=1):
+                    self._keep(left[index], outcome)
+                    following = left[min(count, len(left) - 1)].job.case
+                    progress.update(bar, advance=1, description=str(following))
+                jobs = []
+                for job in (j for slot in slots if slot.outcome for j in slot.outcome.follow_ups):
+                    if (key := _key(job, job.entrants[0])) not in seen:
+                        seen.add(key)
+                        jobs.append(replace(job, subject=subject))
+
+    def _slot_for(self, job: CaseJob) -> _Slot:
+        if not self._ledger:
+            return _Slot(job, "")
+        key = self._ledger.key_of(job)
+        return _Slot(job, key, self._ledger.earlier(key))
+
+    def _keep(self, slot: _Slot, outcome: Finished) -> None:
+        slot.outcome = replace(outcome, entrants=list(map(_keep_winner, outcome.entrants)))
+        if self._ledger:
+            self._ledger.add(slot.key, slot.outcome)
+
+    def _compile_the_rest(self, subject: Subject) -> None:
+        finished = [(slot, slot.outcome) for slot in self._slots if slot.outcome]
+        done = [(slot.job.case, list(outcome.entrants)) for slot, outcome in finished]
+        compile_the_rest(subject, self._options_here(), done)
+        for (slot, outcome), (_, entrants) in zip(finished, done, strict=True):
+            if entrants != outcome.entrants:
+                slot.outcome = replace(outcome, entrants=entrants)
+                if self._ledger:
+                    self._ledger.add(slot.key, slot.outcome)
 
     def _result(self, interrupted: bool = False) -> Result:
-        """After Ctrl-C, what was checked and not yet timed keeps its verdict."""
-        runs: list[Run] = [e.run for group in self._entrants for e in group if e.state != "waiting"]
+        runs = _runs([slot.outcome for slot in self._slots if slot.outcome])
         if self._in_process:
             runs = [replace(run, notes=[*run.notes, self._in_process]) for run in runs]
         return Result(runs, self._environment, interrupted)
+
+
+def _runs(outcomes: list[Finished]) -> list[Run]:
+    """After Ctrl-C, what was checked and not yet timed keeps its verdict."""
+    return [e.run for outcome in outcomes for e in outcome.entrants if e.state != "waiting"]
 
 
 def _path_as_text(given: object) -> object:

@@ -1,8 +1,10 @@
 """Jobs and the events that they give rise to. All are plain data."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from kernellab._model.binary import Binary, Target
 from kernellab._model.card import Card
@@ -29,6 +31,16 @@ class Subject(Struct, frozen=True):
     pickled: bytes | None = None
     replay: Replay | None = None
 
+    def renamed(self, rename: Callable[[str], str]) -> "Subject":
+        """Every name that may be a path is passed through `rename`."""
+        problem, baseline, *impls = (
+            name and rename(name) for name in (self.problem, self.baseline, *self.impls)
+        )
+        if replay := self.replay:
+            others, expected = ([*map(rename, names)] for names in (replay.others, replay.expected))
+            replay = replace(replay, folder=rename(replay.folder), others=others, expected=expected)
+        return replace(self, problem=problem, impls=impls, baseline=baseline, replay=replay)
+
 
 class Entrant(Struct, frozen=True):
     """
@@ -38,6 +50,7 @@ class Entrant(Struct, frozen=True):
         baseline: Its rank as a baseline. The first that is right serves.
         in_reserve: It runs only if no baseline ranked before it can.
         winner_key: Where its configuration is kept if it wins a tuning.
+        tuned_key: Where its configuration was looked up.
         has_unseen: It may launch more than `binaries`, which only a card would show.
     """
 
@@ -49,14 +62,19 @@ class Entrant(Struct, frozen=True):
     winner_key: str | None = None
     binaries: list[Binary] = field(default_factory=list)
     has_unseen: bool = False
+    tuned_key: str | None = None
 
 
 class PlanJob(Struct, frozen=True, tag=True):
-    """Loads the subject, and says which jobs the command needs."""
+    """Loads the subject, and says which jobs the command needs.
+
+    With `only`, a case and places in the lineup, it makes the job of that one for its own card.
+    """
 
     command: Command
     subject: Subject
     options: Options
+    only: tuple[Case, list[int]] | None = None
 
 
 class CaseJob(Struct, frozen=True, tag=True):
@@ -78,12 +96,16 @@ Job = PlanJob | CaseJob
 
 
 class Planned(Struct, frozen=True, tag=True):
-    """Its jobs come without their subject, which may be large."""
+    """Its jobs come without their subject, which may be large.
+
+    `modules` are the user's files that loading it imported.
+    """
 
     jobs: list[CaseJob]
     card: Card
     free_bytes: int
     environment: dict[str, str]
+    modules: list[str] = field(default_factory=list)
 
 
 class Update(Struct, frozen=True, tag=True):
@@ -106,6 +128,13 @@ class Ended(Struct, frozen=True, tag=True):
 
     how: Literal["done", "spoiled", "timer lost", "bad", "not portable"]
     message: str = ""
+
+
+class Finished(Struct, frozen=True, tag=True):
+    """What became of a CaseJob, through however many workers."""
+
+    entrants: list[Entrant]
+    follow_ups: list[CaseJob]
 
 
 Event = Planned | Update | FollowUp | Ended

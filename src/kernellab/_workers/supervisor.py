@@ -17,7 +17,7 @@ from kernellab._workers.jobs import (
     Planned,
     Update,
 )
-from kernellab._workers.local import Fault, Worker
+from kernellab._workers.local import Fault, LocalWorker, Worker
 from kernellab._workers.parcel import NotPortable
 
 
@@ -38,6 +38,11 @@ class Supervisor:
         worker, self._worker = self._worker, None
         if worker:
             worker.close()
+
+    def interrupt(self) -> None:
+        """Ends the worker from another thread than the one that waits for it."""
+        if isinstance(worker := self._worker, LocalWorker):
+            worker.interrupt()
 
     def plan(self, job: PlanJob) -> Planned:
         try:

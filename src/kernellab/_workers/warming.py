@@ -19,16 +19,19 @@ _WORKER_BYTES = 1 << 30
 
 
 @contextmanager
-def warming(job: CaseJob, new_worker: Callable[[], Worker], free_bytes: int) -> Iterator[None]:
+def warming(
+    job: CaseJob, new_worker: Callable[[], Worker], free_bytes: int, among: int = 1
+) -> Iterator[None]:
     """Inside, spare cores fill the compilers' caches. Afterwards the card is quiet again.
 
-    Whatever goes wrong in them is ignored, since the check will meet it too.
+    Whatever goes wrong in them is ignored, since the check will meet it too. The cores are shared
+    `among` so many cards.
     """
     waiting: queue.SimpleQueue[Entrant] = queue.SimpleQueue()
     for entrant in [e for e in job.entrants if e.winner_key and e.state == "waiting"][1:]:
         waiting.put(entrant)
     each_bytes = _WORKER_BYTES + 4 * (job.entrants[0].run.bytes or 0)
-    spare_cores = len(os.sched_getaffinity(0)) - 1
+    spare_cores = len(os.sched_getaffinity(0)) // among - 1
     count = min(_MOST_WORKERS, spare_cores, waiting.qsize(), free_bytes // 4 // each_bytes)
 
     def compile_some() -> None:

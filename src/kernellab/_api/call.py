@@ -1,0 +1,50 @@
+"""What the sessions of one call share: its journal, and the machines that it runs on."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from kernellab._api.journal import Journal
+from kernellab._model.options import Options
+from kernellab._workers.remote.places import seats_for
+from kernellab._workers.remote.shipment import Shipment
+from kernellab._workers.remote.spread import Spread
+
+_current: ContextVar["Call | None"] = ContextVar("call", default=None)
+
+
+class Call:
+    """
+    Attributes:
+        reused: How many cases were taken from the journal.
+    """
+
+    def __init__(self, journal: Journal | None, stack: contextlib.ExitStack) -> None:
+        self.journal, self._stack = journal, stack
+        self.reused = 0
+        self._spreads: dict[object, Spread] = {}
+
+    def spread(self, options: Options, first: Shipment | None) -> Spread:
+        """Connects when it is first needed, and stays connected to the end of the call."""
+        key = options.on, options.device
+        if key not in self._spreads:
+            seats = self._stack.enter_context(seats_for(options, first))
+            self._spreads[key] = self._stack.enter_context(contextlib.closing(Spread(seats)))
+        return self._spreads[key]
+
+
+@contextlib.contextmanager
+def calling(journal: Journal | None = None) -> Iterator[Call]:
+    """Inside another, and with no journal of its own, it is that one."""
+    if (outer := _current.get()) and journal is None:
+        yield outer
+        return
+    with contextlib.ExitStack() as stack:
+        call = Call(journal, stack)
+        stack.callback(_current.reset, _current.set(call))
+        yield call
+    if journal and journal.resumes:
+        cases = f"{call.reused:,} finished case{'s' * (call.reused != 1)}"
+        said = f"Resumed, with {cases}." if call.reused else "There was nothing to resume."
+        print(said, file=sys.stderr)

@@ -1,0 +1,229 @@
+"""The user's files that a subject consists of, found without running any of them.
+
+They are what is sent to another machine, and what must be unchanged for a run to be resumed.
+"""
+
+import contextlib
+import importlib.machinery
+import importlib.util
+import itertools
+import os
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernellab._formats.lab_project import metrics
+from kernellab._formats.lab_project.config import split_reference
+from kernellab._model.errors import UsageError
+from kernellab._model.places import is_users_file, short_path
+from kernellab._workers.jobs import Subject
+from kernellab._workers.mentions import CODE, DESCRIPTIONS, Mentions, mentions_of
+
+MAX_FILES = 20_000
+
+_DATA = (".pt", ".pth", ".safetensors", ".npy", ".npz", ".bin", ".so", ".cubin", ".ptx", ".fatbin")
+_PASSED_OVER = ("__pycache__", "node_modules", "site-packages", "outputs", "results")
+_LIBRARIES = ("kernellab", "torch", "triton", "numpy", *sys.stdlib_module_names)
+_USUAL_IMPLS = ("triton", "cutile", "cuda", "cublas", "torch", "pytorch", "reference")
+_RESULT_START = b'{"schema":1,"environment":'
+_MOST_FOLDERS = 32
+_ANCESTORS = 3
+
+
+@dataclass
+class Belongings:
+    """
+    Attributes:
+        files: Each by its absolute path, with the folder that it was found from. That is None
+            for a file that the call itself names.
+        fixed: Those that a text names by an absolute path, which no copy could stand in for.
+        import_path: The folders of `sys.path` that modules were found in.
+    """
+
+    files: dict[Path, Path | None] = field(default_factory=dict)
+    fixed: set[Path] = field(default_factory=set)
+    import_path: list[Path] = field(default_factory=list)
+
+
+def named_path(name: str) -> str | None:
+    """The start of an argument such as `file.py:name` that names a file or a folder."""
+    ends = [len(name), *(at for at in reversed(range(1, len(name))) if name[at] == ":")]
+    return next(
+        (name[:end] for end in ends if os.path.exists(os.path.expanduser(name[:end]))), None
+    )
+
+
+def belongings_of(
+    subject: Subject, more: Sequence[str] = (), pickled: Iterable[tuple[Path, Mentions]] = ()
+) -> Belongings:
+    """`more` are files and folders. `pickled` is what Python objects mention, by their file."""
+    search = _Search()
+    names = [
+        subject.problem,
+        *(n for n in (*subject.impls, subject.baseline) if n not in _USUAL_IMPLS),
+    ]
+    if replay := subject.replay:
+        beside = [*replay.others, *replay.expected]
+        names += [replay.folder, *beside, *(os.path.join(replay.folder, name) for name in beside)]
+    for name in filter(None, names):
+        if found := named_path(name):
+            search.add_named(_real(found), None)
+    if (project := split_reference(subject.problem or "")) and project[1]:
+        root = _real(project[0].parent)
+        search.follow(root / "config", Mentions(frozenset([f"kernels.{project[1]}"])), (root,))
+        search.sweep(root / "kernels" / project[1], (*CODE, *DESCRIPTIONS, *_DATA), (root,))
+        search.add(root / metrics.FILE, root, (root,))
+    for name in more:
+        search.add_named(_real(name), "")
+    for file, mentions in pickled:
+        search.follow(file, mentions, ())
+    return search.finish()
+
+
+def _real(name: str | Path) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(name)))
+
+
+class _Search:
+    """Each file is looked through once, with the folders that the files before it named."""
+
+    def __init__(self) -> None:
+        self._found = Belongings()
+        self._queue: deque[tuple[Path, tuple[Path, ...]]] = deque()
+        self._swept: set[tuple[Path, object]] = set()
+
+    def finish(self) -> Belongings:
+        while self._queue:
+            file, folders = self._queue.popleft()
+            self.follow(file, mentions_of(file), folders)
+        return self._found
+
+    def add_named(self, path: Path, ending: str | None) -> None:
+        """A folder gives the files with that `ending`, or else those of the usual kinds."""
+        if path.is_dir():
+            self.sweep(path, (*CODE, *DESCRIPTIONS, *_DATA) if ending is None else ending, (path,))
+            return
+        self.add(path, None, ())
+        if path.suffix.lower() == ".json":  # A definition's workloads are in no text.
+            for stem in (path.stem, "workload"):
+                self.add(path.with_name(f"{stem}.jsonl"), path.parent, ())
+
+    def add(self, path: Path, origin: Path | None, folders: tuple[Path, ...]) -> None:
+        path, files = Path(os.path.normpath(path)), self._found.files
+        if path in files and origin is None:
+            files[path] = None
+        if path in files or not os.path.isfile(path) or _is_result(path):
+            return
+        if len(files) >= MAX_FILES:
+            raise UsageError(f"The kernels consist of more than {MAX_FILES:,} files. Name fewer.")
+        files[path] = origin
+        self._queue.append((path, folders))
+
+    def sweep(self, top: Path, endings: str | tuple[str, ...], folders: tuple[Path, ...]) -> None:
+        if (top, endings) in self._swept:
+            return
+        self._swept.add((top, endings))
+        shown, seen = short_path(str(top)), 0
+        if _real("~").is_relative_to(top):
+            raise UsageError(f"{top} is a whole home folder. Keep the kernels in one of their own.")
+        for folder, below, names in os.walk(top):
+            if "pyvenv.cfg" in names or "conda-meta" in below:
+                below.clear()
+                continue
+            below[:] = sorted(n for n in below if n[0] != "." and n not in _PASSED_OVER)
+            if (seen := seen + len(names) + len(below)) > MAX_FILES:
+                raise UsageError(f"{shown} holds more than {MAX_FILES:,} files. Name a part of it.")
+            for name in sorted(names):
+                if name[0] != "." and name.lower().endswith(endings):
+                    self.add(Path(folder, name), top, folders)
+
+    def follow(self, file: Path, mentions: Mentions, inherited: tuple[Path, ...]) -> None:
+        home, words = file.parent, sorted(mentions.words)
+        above = [*itertools.islice(home.parents, _ANCESTORS)]
+        named = (
+            Path(os.path.normpath(base / word))
+            for word in (words if file.suffix == ".py" else ())
+            for base in (home, Path.cwd(), *above[:1])
+            if word[0] != "/" and os.path.isdir(base / word)
+        )
+        folders = tuple(dict.fromkeys([home, *inherited, *named]))[:_MOST_FOLDERS]
+        for word in (word for word in words if "." in word.rpartition("/")[2][1:]):
+            is_source = word.lower().endswith(CODE)
+            bases = [*folders, Path.cwd(), *(above if is_source or "/" in word else ())]
+            self._add_word(word, is_source, bases, folders)
+        if file.suffix != ".py" and not mentions.modules:
+            return
+        packages = [*itertools.takewhile(_is_package, (home, *home.parents))]
+        for package in packages:
+            self.add(package / "__init__.py", package, folders)
+        if packages and mentions.computes_imports:
+            self.sweep(home, ".py", folders)
+        near = [home, *(package.parent for package in packages[-1:])]
+        for module in sorted(mentions.modules):
+            self._add_module(module, near, [*folders, Path.cwd(), *above], folders)
+
+    def _add_word(
+        self, word: str, is_source: bool, bases: list[Path], folders: tuple[Path, ...]
+    ) -> None:
+        if word.startswith(("/", "~")):
+            if os.path.isfile(path := os.path.expanduser(word)):
+                self._found.fixed.add(Path(path))
+            return
+        for base in dict.fromkeys(bases):
+            found = [base / word] if os.path.isfile(base / word) else []
+            if "*" in word and is_source and not word.endswith(".py") and base in folders:
+                with contextlib.suppress(ValueError, OSError):
+                    found = sorted(base.glob(word.replace("**", "*")))
+            for each in found:
+                self.add(each, base, folders)
+            if found and base not in folders:
+                return
+
+    def _add_module(
+        self, module: str, near: list[Path], far: list[Path], folders: tuple[Path, ...]
+    ) -> None:
+        """`near` folders are searched before the import path, and `far` ones after it."""
+        parts = module.lstrip(".").split(".")
+        if level := len(module) - len(module.lstrip(".")):
+            roots: Iterable[Path] = [near[0].joinpath(*[".."] * (level - 1))]
+        elif parts[0] in _LIBRARIES or not parts[0].isidentifier():
+            return
+        else:
+            roots = itertools.chain(near, self._roots(parts[0], far))
+        for root in roots:
+            if files := [file for file in _module_files(root, parts) if os.path.isfile(file)]:
+                for file in files:
+                    self.add(file, root, folders)
+                return
+
+    def _roots(self, name: str, far: list[Path]) -> Iterator[Path]:
+        """What is installed is no file of the user's, unless it was installed as editable."""
+        spec = None
+        with contextlib.suppress(ImportError, ValueError):
+            spec = importlib.util.find_spec(name)
+        places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
+        own = [_real(Path(p).parent) for p in places if os.path.exists(p) and is_users_file(p)]
+        self._found.import_path += [root for root in own if root not in self._found.import_path]
+        yield from own if places else far
+
+
+def _module_files(root: Path, parts: list[str]) -> Iterator[Path]:
+    for count in range(1, len(parts) + 1):
+        stem = root.joinpath(*parts[:count])
+        yield from (stem / "__init__.py", Path(f"{stem}.py"))
+        yield from (Path(f"{stem}{suffix}") for suffix in importlib.machinery.EXTENSION_SUFFIXES)
+
+
+def _is_package(folder: Path) -> bool:
+    return os.path.isfile(folder / "__init__.py")
+
+
+def _is_result(path: Path) -> bool:
+    """The lab's own results lie among the sources, and change from one call to the next."""
+    if path.suffix.lower() != ".json":
+        return False
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(len(_RESULT_START)) == _RESULT_START
+    return False

@@ -1,0 +1,113 @@
+"""What a file's text says of other files: its imports, its headers and the names in its strings."""
+
+import ast
+import functools
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hh", ".hpp", ".cuh", ".inc", ".inl", ".cl")
+CODE = (".py", ".mlir", ".spv", *C_FAMILY)
+DESCRIPTIONS = (".json", ".jsonl", ".yaml", ".yml", ".toml")
+
+_MOST_BYTES = 16 << 20
+_LONGEST_WORD = 255
+_INCLUDE = re.compile(r'#[ \t]*(?:include|define[ \t]+\w+)[ \t]*["<]([^">\n]+)')
+_WORD = re.compile(r"""["']([^"'\n]{1,255})["']|([\w./+-]{1,255})""")
+_IS_MAIN = "__name__ == '__main__'"
+_IMPORTERS = ("import_module", "__import__")
+
+
+@dataclass(frozen=True)
+class Mentions:
+    """
+    Attributes:
+        modules: Dotted names, with leading dots where they are relative.
+        words: Texts that may name a file or a folder. `*` stands for a part that is computed.
+        computes_imports: It imports modules whose names only running it would show.
+    """
+
+    modules: frozenset[str] = frozenset()
+    words: frozenset[str] = frozenset()
+    computes_imports: bool = False
+
+
+def stamp(path: Path) -> tuple[int, ...] | None:
+    """Changes whenever the file does."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def mentions_of(path: Path) -> Mentions:
+    """A file that cannot be read or parsed mentions nothing. Loading it will say what is wrong."""
+    return _read(path, stamp(path))
+
+
+def words_in(texts: Iterable[str]) -> frozenset[str]:
+    """Of a text of several lines, which may be inline CUDA, only the headers count."""
+    words: set[str] = set()
+    for text in texts:
+        is_short = len(text) <= _LONGEST_WORD and text.isprintable()
+        words.update([text.partition(":")[0].removeprefix("-I")] if is_short else ())
+        words.update(_INCLUDE.findall(text))
+    return frozenset(words - {""})
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _read(path: Path, version: tuple[int, ...] | None) -> Mentions:
+    suffix = path.suffix.lower()
+    if suffix not in (".py", *C_FAMILY, *DESCRIPTIONS) or not version or version[0] > _MOST_BYTES:
+        return Mentions()
+    try:
+        content = path.read_bytes()
+        if suffix == ".py":
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return _of_python(ast.parse(content))
+    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+        return Mentions()
+    is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
+    text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    if suffix in C_FAMILY:
+        return Mentions(words=frozenset(_INCLUDE.findall(text)))
+    return Mentions(words=words_in(w for pair in _WORD.findall(text) for w in pair if "." in w))
+
+
+def _of_python(tree: ast.Module) -> Mentions:
+    modules: set[str] = set()
+    texts: set[str] = set()
+    computes_imports = False
+    for node in _run_on_import(tree):
+        if isinstance(node, ast.Import):
+            modules.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            home = "." * node.level + (f"{node.module}." if node.module else "")
+            modules.update(home + alias.name for alias in node.names)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            texts.add(node.value)
+        elif isinstance(node, ast.JoinedStr):
+            parts = (str(p.value) if isinstance(p, ast.Constant) else "*" for p in node.values)
+            texts.add(re.sub(r"\*+", "*", "".join(parts)).removeprefix("*/"))
+        elif isinstance(node, ast.Call) and node.args and _name_of(node.func) in _IMPORTERS:
+            name = node.args[0]
+            modules.update([str(name.value)] if isinstance(name, ast.Constant) else ())
+            computes_imports = computes_imports or not isinstance(name, ast.Constant)
+    return Mentions(frozenset(modules), words_in(texts), computes_imports)
+
+
+def _name_of(function: ast.expr) -> str | None:
+    return getattr(function, "attr", None) or getattr(function, "id", None)
+
+
+def _run_on_import(tree: ast.Module) -> Iterator[ast.AST]:
+    for statement in tree.body:
+        parts = [statement]
+        if isinstance(statement, ast.If) and ast.unparse(statement.test) == _IS_MAIN:
+            parts = statement.orelse
+        for part in parts:
+            yield from ast.walk(part)

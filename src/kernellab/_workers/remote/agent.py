@@ -1,0 +1,183 @@
+"""The far side: takes files and jobs, and runs them at a station as the lab itself would."""
+
+import contextlib
+import io
+import os
+import queue
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import psutil
+from msgspec.structs import replace
+
+import kernellab
+from kernellab._model.errors import UsageError
+from kernellab._model.files import SHIPPED_ROOT
+from kernellab._workers.jobs import NO_SUBJECT, Finished, PlanJob, Planned, Subject
+from kernellab._workers.nursery import close_nurseries
+from kernellab._workers.parcel import NotPortable
+from kernellab._workers.remote import messages
+from kernellab._workers.remote.messages import Greeting, Hello, Refusal, Reply, Request, Work
+from kernellab._workers.remote.shipment import Shipment, under
+from kernellab._workers.station import Station
+
+_OUTPUTS = ".kernellab-outputs"
+_PARTING_SECONDS = 10
+
+
+def python_release() -> str:
+    return "{}.{}".format(*sys.version_info)
+
+
+def count_cards() -> int:
+    import torch
+
+    return torch.cuda.device_count() if torch.version.cuda else 0
+
+
+class Agent:
+    """It owns its process, whose folder and import path it changes.
+
+    `first` names a file in the current folder that holds a shipment.
+    """
+
+    def __init__(self, first: str | None = None) -> None:
+        packed = Path(first).read_bytes() if first and os.path.isfile(first) else None
+        self._folder = tempfile.TemporaryDirectory(prefix="kernellab-")
+        self._root = Path(self._folder.name).resolve() / "root"
+        self._import_path = [os.path.abspath(folder) for folder in sys.path]
+        self._holds: str | None = None
+        self._station: Station | None = None
+        self._serving: object = None
+        if packed:
+            self._take(Shipment.of(packed))
+
+    def answer(self, message: bytes) -> bytes:
+        request = msgspec.msgpack.decode(message, type=Request)
+        if isinstance(request, Hello):
+            return msgspec.msgpack.encode(Reply(self._greet(request)))
+        answer: Planned | Finished | Refusal
+        with contextlib.redirect_stderr(io.StringIO()) as printed:
+            try:
+                answer = self._work(request)
+            except UsageError as error:
+                answer = Refusal("bad", str(error))
+            except NotPortable as error:
+                answer = Refusal("not portable", str(error))
+            except OSError as error:
+                answer = Refusal("bad", f"{error}. Is there room in {tempfile.gettempdir()}?")
+        outputs = self._root / _OUTPUTS
+        written = {path.name: path.read_bytes() for path in outputs.glob("*") if path.is_file()}
+        shutil.rmtree(outputs, ignore_errors=True)
+        reply = msgspec.to_builtins(
+            Reply(answer, printed.getvalue(), written), builtin_types=[bytes]
+        )
+        return msgspec.msgpack.encode(_without(str(self._root), reply))
+
+    def close(self) -> None:
+        self._retire()
+        close_nurseries()
+        self._folder.cleanup()
+
+    def _greet(self, hello: Hello) -> Greeting:
+        if (old := hello.replaces) and old.host == socket.gethostname():
+            with contextlib.suppress(psutil.Error):  # It would disturb the times on its card.
+                process = psutil.Process(old.process[0])
+                if process.create_time() == old.process[1]:
+                    process.terminate()
+                    process.wait(_PARTING_SECONDS)
+        own = os.getpid(), psutil.Process().create_time()
+        cards = count_cards() if hello.counts_cards else 0
+        host = socket.gethostname()
+        return Greeting(kernellab.__version__, python_release(), host, own, cards, self._holds)
+
+    def _take(self, shipment: Shipment) -> None:
+        self._retire()
+        self._holds = None
+        shutil.rmtree(self._root, ignore_errors=True)
+        contents = shipment.unpack(self._root)
+        os.chdir(under(self._root, contents.folder))
+        os.environ[SHIPPED_ROOT] = str(self._root)
+        shipped = [str(under(self._root, folder)) for folder in contents.import_path]
+        sys.path[:] = [*shipped, *self._import_path]
+        self._holds = shipment.digest
+
+    def _work(self, work: Work) -> Planned | Finished:
+        if work.shipment:
+            self._take(work.shipment)
+        job = replace(work.job, subject=self._located(work.job.subject))
+        if self._station is None or self._serving != (job.subject, job.options.device):
+            self._retire()
+            self._station = Station(job.options.device, among=work.among)
+            self._serving = job.subject, job.options.device
+        if isinstance(job, PlanJob):
+            planned = self._station.plan(job)
+            return replace(planned, jobs=[replace(j, subject=NO_SUBJECT) for j in planned.jobs])
+        outcome = self._station.finish(job)
+        follow_ups = [replace(j, subject=NO_SUBJECT) for j in outcome.follow_ups]
+        return replace(outcome, follow_ups=follow_ups)
+
+    def _located(self, subject: Subject) -> Subject:
+        """Relative names hold as they are."""
+        subject = subject.renamed(lambda name: f"{self._root}{name}" if name[:1] == "/" else name)
+        if subject.replay and subject.replay.out:
+            return replace(subject, replay=replace(subject.replay, out=str(self._root / _OUTPUTS)))
+        return subject
+
+    def _retire(self) -> None:
+        station, self._station = self._station, None
+        if station:
+            station.close()
+
+
+def _without(root: str, value: Any) -> Any:
+    """Names and messages then read as they would on the user's machine."""
+    if isinstance(value, str):
+        return value.replace(root, "")
+    if isinstance(value, dict):
+        return {key: _without(root, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without(root, item) for item in value]
+    return value
+
+
+def serve() -> int:
+    """Answers on the standard streams. Once they close it stops, in the middle of a case too."""
+    requests, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    stops = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+
+    def stop(*_: object) -> None:
+        for number in stops:  # A second one must not cut the tidying short.
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    main = threading.get_ident()
+
+    def listen() -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                waiting.put(messages.receive(requests))
+        signal.pthread_kill(main, signal.SIGTERM)
+
+    agent = Agent()
+    with contextlib.suppress(KeyboardInterrupt):
+        for number in stops:
+            signal.signal(number, stop)
+        threading.Thread(target=listen, daemon=True).start()
+        try:
+            while True:
+                messages.send(replies, agent.answer(waiting.get()))
+        except BrokenPipeError:
+            stop()
+    agent.close()
+    return 0

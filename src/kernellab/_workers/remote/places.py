@@ -1,0 +1,65 @@
+"""The seats that `--on` and `--device` ask for."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from kernellab._model.address import Address, read_address
+from kernellab._model.errors import UsageError
+from kernellab._model.options import ALL_CARDS, Options
+from kernellab._workers.remote.agent import count_cards
+from kernellab._workers.remote.seats import FarSeat, LocalSeat, Lost, Seat
+from kernellab._workers.remote.shipment import Shipment
+from kernellab._workers.remote.ssh import SshLink
+
+
+@contextlib.contextmanager
+def seats_for(options: Options, first: Shipment | None) -> Iterator[Sequence[Seat]]:
+    """`first` is what they will need first, which Ray takes as it connects."""
+    if not options.on:
+        devices = local_devices()
+        yield [LocalSeat(device, len(devices)) for device in devices]
+    elif (address := read_address(options.on)).scheme == "ssh":
+        yield _over_ssh(address, options.device)
+    else:
+        from kernellab._workers.remote import ray_cluster
+
+        assert first
+        device = "cuda" if options.device == ALL_CARDS else options.device
+        if device and ":" in device:
+            raise UsageError(f"Ray picks the cards. Write --device {device.partition(':')[0]}.")
+        with ray_cluster.connected(address, first):
+            links = ray_cluster.links(wants_gpus=device != "cpu")
+            yield [FarSeat(link, options.on, device, among) for link, among in links]
+
+
+def local_devices() -> list[str]:
+    return _devices(count_cards(), "here")
+
+
+def _devices(cards: int, where: str) -> list[str]:
+    if not cards:
+        raise UsageError(
+            f"--device all spreads cases over CUDA cards, and torch sees none {where}. "
+            "Leave it out, or run `kernellab doctor`."
+        )
+    return [f"cuda:{index}" for index in range(cards)]
+
+
+def _over_ssh(address: Address, device: str | None) -> list[FarSeat]:
+    """The first connects now, while no progress bar is in the way of ssh's questions."""
+    host = str(address.host)
+    first = FarSeat(SshLink(address), host, device)
+    try:
+        first.open(counts_cards=device == ALL_CARDS)
+        if device != ALL_CARDS:
+            return [first]
+        assert first.greeting
+        first.device, *others = _devices(first.greeting.cards, f"on {host}")
+    except BaseException as error:
+        first.stop()
+        first.close()
+        if isinstance(error, Lost):
+            raise UsageError(str(error)) from None
+        raise
+    first.among = 1 + len(others)
+    return [first, *(FarSeat(SshLink(address), host, other, first.among) for other in others)]

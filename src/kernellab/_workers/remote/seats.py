@@ -1,0 +1,199 @@
+"""A seat is one card that cases can be handed to, on this machine or through an agent."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+import kernellab
+from kernellab._bench.winners import load_winner
+from kernellab._model.errors import UsageError
+from kernellab._model.files import write_atomically
+from kernellab._workers.belongings import named_path
+from kernellab._workers.jobs import CaseJob, Entrant, Finished, PlanJob, Planned
+from kernellab._workers.parcel import NotPortable
+from kernellab._workers.remote.agent import python_release
+from kernellab._workers.remote.messages import Greeting, Hello, Refusal, Reply, Request, Work
+from kernellab._workers.remote.shipment import Shipment
+from kernellab._workers.station import Station
+
+_Job = TypeVar("_Job", PlanJob, CaseJob)
+
+
+class Lost(Exception):
+    """The connection or the machine went away. That alone says nothing about a kernel."""
+
+
+class Seat(Protocol):
+    """One thread uses it. Only `stop` may come from another."""
+
+    name: str
+
+    def open(self) -> None:
+        """Waits until it can take a job, after a loss too. UsageError says that it never will."""
+
+    def plan(self, job: PlanJob, shipment: Shipment | None) -> Planned: ...
+
+    def finish(self, job: CaseJob, shipment: Shipment | None) -> Finished: ...
+
+    def stop(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Link(Protocol):
+    """The way to one agent. `label` tells it from the others on its host."""
+
+    label: str
+
+    def connect(self) -> None: ...
+
+    def ask(self, message: bytes) -> bytes: ...
+
+    def stop(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def _on_device(job: _Job, device: str | None) -> _Job:
+    return replace(job, options=replace(job.options, device=device))
+
+
+class LocalSeat:
+    def __init__(self, device: str, among: int) -> None:
+        self.name = f"{socket.gethostname()} {device}"
+        self._device, self._station = device, Station(device, among=among)
+        self._serving: object = None
+
+    def open(self) -> None:
+        """A worker starts with the first job."""
+
+    def plan(self, job: PlanJob, shipment: Shipment | None) -> Planned:
+        if self._serving != job.subject:  # Two subjects may each have a module of one name.
+            self._station.close()
+            self._serving = job.subject
+        return self._station.plan(_on_device(job, self._device))
+
+    def finish(self, job: CaseJob, shipment: Shipment | None) -> Finished:
+        return self._station.finish(_on_device(job, self._device))
+
+    def stop(self) -> None:
+        self._station.stop()
+
+    def close(self) -> None:
+        self._station.close()
+
+
+class FarSeat:
+    """`name` is how the user named the place, until the agent has said where it is."""
+
+    def __init__(self, link: Link, name: str, device: str | None, among: int = 1) -> None:
+        self.name, self.device, self.among = name, device, among
+        self.greeting: Greeting | None = None
+        self._link, self._is_open = link, False
+        self._holds: str | None = None
+
+    def open(self, counts_cards: bool = False) -> None:
+        if not self._is_open:
+            self._link.connect()
+            greeting = self._ask(Hello(counts_cards, self.greeting)).answer
+            assert isinstance(greeting, Greeting)
+            require_version(greeting.version, greeting.host, "pip")
+            self.greeting, self._holds, self._is_open = greeting, greeting.holds, True
+        assert self.greeting
+        self.name = " ".join(filter(None, (self.greeting.host, self._link.label, self.device)))
+
+    def plan(self, job: PlanJob, shipment: Shipment | None) -> Planned:
+        planned = self._work(job, shipment)
+        assert isinstance(planned, Planned)
+        jobs = [
+            replace(each, subject=job.subject, entrants=list(map(_tuned_here, each.entrants)))
+            for each in planned.jobs
+        ]
+        return replace(planned, jobs=jobs)
+
+    def finish(self, job: CaseJob, shipment: Shipment | None) -> Finished:
+        outcome = self._work(job, shipment)
+        assert isinstance(outcome, Finished)
+        return outcome
+
+    def stop(self) -> None:
+        self._link.stop()
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _work(self, job: PlanJob | CaseJob, shipment: Shipment | None) -> object:
+        assert self.greeting
+        assert shipment
+        if job.subject.pickled and self.greeting.python != python_release():
+            raise NotPortable(
+                f"{self.greeting.host} has Python {self.greeting.python}, not {python_release()}"
+            )
+        sent = replace(
+            job,
+            subject=job.subject.renamed(_as_it_is_sent),
+            options=replace(job.options, device=self.device),
+        )
+        held, self._holds = self._holds, None
+        reply = self._ask(Work(sent, self.among, None if held == shipment.digest else shipment))
+        sys.stderr.write(reply.printed)
+        if isinstance(refusal := reply.answer, Refusal):
+            error = UsageError if refusal.how == "bad" else NotPortable
+            is_missing = any(words in refusal.message for words in _MISSING)
+            hint = "\nIf that is a file of yours, add: --send FILE" if is_missing else ""
+            raise error(f"On {self.greeting.host}: {refusal.message}{hint}")
+        self._holds = shipment.digest
+        if out := job.subject.replay and job.subject.replay.out:
+            for name, content in reply.written.items():
+                write_atomically(Path(out, os.path.basename(name)), content)
+        return reply.answer
+
+    def _ask(self, request: Request) -> Reply:
+        try:
+            answer = self._link.ask(msgspec.msgpack.encode(request))
+        except Lost:
+            self._is_open = False
+            raise
+        try:
+            return msgspec.msgpack.decode(answer, type=Reply)
+        except msgspec.DecodeError as error:
+            raise UsageError(
+                f"The kernellab on {self.name} is another build than this one ({error}). "
+                "Install the same on both."
+            ) from None
+
+
+_MISSING = ("ModuleNotFoundError", "FileNotFoundError")
+
+
+def installing(pip: str) -> str:
+    return f"{pip} install kernellab=={kernellab.__version__}"
+
+
+def require_version(version: str, host: str, pip: str) -> None:
+    if version != kernellab.__version__:
+        raise UsageError(
+            f"{host} has kernellab {version}, and this is {kernellab.__version__}. "
+            f"Run there: {installing(pip)}"
+        )
+
+
+def _as_it_is_sent(name: str) -> str:
+    """The far side has no links, another home folder, and only the folders that hold a file."""
+    path = named_path(name)
+    if path is None:
+        return name
+    real = os.path.realpath(os.path.expanduser(path))
+    is_plain = os.path.normpath(path) == (path.removeprefix("./").rstrip("/") or ".")
+    return name if is_plain and os.path.abspath(path) == real else real + name[len(path) :]
+
+
+def _tuned_here(entrant: Entrant) -> Entrant:
+    """Winners are kept on the user's machine, whichever card they won on."""
+    config = load_winner(entrant.tuned_key) if entrant.tuned_key else None
+    return replace(entrant, run=replace(entrant.run, config=config)) if config else entrant

@@ -1,0 +1,96 @@
+"""The user's files on their way to another machine, where they lie under a root of their own."""
+
+import hashlib
+import os
+import re
+import sys
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from kernellab._model.errors import UsageError
+from kernellab._model.places import short_path
+from kernellab._toolchains.portable import SHIPPED_BUILDS, builds_of
+from kernellab._workers.belongings import Belongings
+from kernellab._workers.mentions import CODE
+
+MAX_BYTES = 1 << 30
+
+_SECRET_WORDS = r"(secrets?|credentials?|passwords?|api[_-]?keys?|token|service[_-]account)"
+_SECRET_CODE = re.compile(rf"{_SECRET_WORDS}\.\w+")
+_SECRET_DATA = re.compile(
+    rf"(.*[_.-])?{_SECRET_WORDS}([_.-].*)?|id_(rsa|dsa|ecdsa|ed25519).*"
+    r"|.*\.(pem|key|p12|pfx|kdbx|keytab|env)"
+)
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
+
+
+class Contents(Struct, frozen=True):
+    """All paths are absolute ones of the machine that sent them."""
+
+    folder: bytes
+    import_path: list[bytes]
+    files: dict[bytes, bytes]
+
+
+class Shipment(Struct, frozen=True):
+    digest: str
+    packed: bytes
+
+    @classmethod
+    def of(cls, packed: bytes) -> "Shipment":
+        return cls(hashlib.sha256(packed).hexdigest(), packed)
+
+    def unpack(self, root: Path) -> Contents:
+        contents = msgspec.msgpack.decode(self.packed, type=Contents)
+        under(root, contents.folder).mkdir(parents=True, exist_ok=True)
+        for name, content in contents.files.items():
+            path = under(root, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        return contents
+
+
+def under(root: Path, path: bytes | str) -> Path:
+    return root / os.path.normpath(f"/{os.fsdecode(path)}").lstrip("/")
+
+
+def shipment_of(belongings: Belongings) -> Shipment:
+    """Says which files it keeps back."""
+    allowed = {p: origin for p, origin in belongings.files.items() if not _is_private(p, origin)}
+    sources = {bytes(path): path for path in allowed}
+    for source in allowed:
+        sources |= {f"/{SHIPPED_BUILDS}/{kept.name}".encode(): kept for kept in builds_of(source)}
+    try:
+        sizes = {path: path.stat().st_size for path in sources.values()}
+        if sum(sizes.values()) > MAX_BYTES:
+            largest = short_path(str(max(sizes, key=sizes.__getitem__)))
+            raise UsageError(
+                f"The files to send are more than {MAX_BYTES >> 30} GiB; the largest is {largest}. "
+                "Copy it there yourself, and open it by its absolute path."
+            )
+        files = {name: path.read_bytes() for name, path in sources.items()}
+    except OSError as error:
+        raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    for path, origin in allowed.items():
+        if origin and _PRIVATE_KEY.search(files[bytes(path)]):
+            del files[bytes(path)]
+    if kept_back := [short_path(str(p)) for p in belongings.files if bytes(p) not in files]:
+        listed = ", ".join(kept_back[:5]) + (" and more" if len(kept_back) > 5 else "")
+        print(f"Not sent, as it may be private: {listed}. --send FILE sends one.", file=sys.stderr)
+    contents = Contents(os.getcwdb(), list(map(bytes, belongings.import_path)), files)
+    return Shipment.of(msgspec.msgpack.encode(contents))
+
+
+def _is_private(path: Path, origin: Path | None) -> bool:
+    """What the call itself names is sent in any case. A link is judged by both of its ends."""
+    if origin is None:
+        return False
+    for end, start in ((path, Path(os.path.normpath(origin))), (path.resolve(), origin.resolve())):
+        name, way = end.name.lower(), end.relative_to(os.path.commonpath([end, start])).parts
+        if any(part[0] == "." for part in way):
+            return True
+        if (_SECRET_CODE if name.endswith(CODE) else _SECRET_DATA).fullmatch(name):
+            return True
+    return False
