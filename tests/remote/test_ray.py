@@ -1,0 +1,89 @@
+import importlib.util
+import ipaddress
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+import kernellab as kl
+
+
+@pytest.fixture(scope="module")
+def variables(servers, require):
+    require(importlib.util.find_spec("ray"), "Ray")
+    with servers.ray_variables() as variables:
+        yield variables
+
+
+def start(words, variables):
+    command = [sys.executable, "-m", "kernellab", *words, "--json", "out.json"]
+    # The nodes' GPUs are only claimed, and a real one must not be mistaken for them.
+    environment = os.environ | variables | {"CUDA_VISIBLE_DEVICES": ""}
+    return psutil.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
+
+
+def test_with_no_cluster_it_starts_one_that_keeps_to_loopback(job, variables):
+    job.stall_at(2)
+    words = ["check", "add", job.impls[0], "--case", "n=1,2", "--device", "cpu", "--on", "ray"]
+    with start(words, variables) as lab:
+        job.stalled()
+        processes = [lab, *lab.children(recursive=True)]
+        commands = [" ".join(process.cmdline()) for process in processes]
+        sockets = [each for process in processes for each in process.net_connections()]
+        lab.terminate()
+        said = lab.stderr.read()
+    assert any("gcs_server" in command for command in commands)
+    assert not any("dashboard.py" in command for command in commands)
+    assert any(each.status == "LISTEN" for each in sockets)
+    for end in (end for each in sockets for end in (each.laddr, each.raddr) if end):
+        assert ipaddress.ip_address(end.ip.removeprefix("::ffff:")).is_loopback
+    assert lab.returncode == 130, said
+    assert [(run.case["n"], run.verdict) for run in kl.load("out.json").runs] == [(1, "right")]
+    psutil.wait_procs(processes, 20)
+    assert not [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.fixture(scope="module")
+def cluster(servers, variables):
+    port = servers.free_port()
+    with servers.ray_cluster(variables, port) as (address, nodes):
+        yield address, nodes, port
+
+
+def test_a_machine_outside_the_cluster_goes_through_ray_client(job, cluster, variables, servers):
+    servers.wait_until(lambda: servers.answers(cluster[2]))
+    words = ["check", "add", job.impls[0], "--case", "n=1", "--device", "cpu"]
+    with start([*words, "--on", f"ray://127.0.0.1:{cluster[2]}"], variables) as lab:
+        said = lab.stderr.read()
+    assert lab.returncode == 0, said
+    assert " node " in kl.load("out.json").runs[0].card
+
+
+def test_a_node_is_killed_in_mid_run_and_the_result_is_whole(job, cluster, variables, servers):
+    def both_nodes_stall():
+        return not list(job.notes.glob("stall *"))
+
+    address, (_, node), _ = cluster
+    job.stall_at(3)
+    job.stall_at(4)
+    with start([*job.words, "--on", f"ray://{address}"], variables) as lab:
+        servers.wait_until(lambda: lab.poll() is not None or both_nodes_stall())
+        servers.kill([node, *node.children(recursive=True)])
+        (job.notes / "go on").touch()
+        said = lab.stderr.read()
+    assert lab.returncode == 1, said
+    assert "Its case runs again" in said
+    assert sorted(job.workers_of(size) for size in (3, 4)) == [1, 2]
+    assert job.workers_of(2) == 1
+    result = kl.load("out.json")
+    job.assert_same_as_here(result)
+    assert all(" GPU " in run.card for run in result.runs)
+    assert len({(run.case["n"], run.card) for run in result.runs}) == 4
+
+
+def test_an_address_with_no_ray_is_refused_at_once(servers, variables, write):
+    with start(["check", "add", "--on", f"ray://127.0.0.1:{servers.free_port()}"], variables) as lab:
+        assert "No Ray answers at 127.0.0.1" in lab.stderr.read()
+    assert lab.returncode == 2
