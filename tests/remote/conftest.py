@@ -17,7 +17,7 @@ def servers():
 class Job:
     """A right kernel, a wrong one and one that kills its worker, in files that need one another.
 
-    The right one leaves a note of each size and process, and stalls once where it is told to.
+    The right one leaves a note of each size and fork server, and stalls once where it is told to.
     """
 
     def __init__(self, write, tmp_path):
@@ -37,7 +37,7 @@ class Job:
 
             def right(a, b):
                 assert len(os.listdir(HERE)) == 2 or HERE.parent == NOTES.parent
-                (NOTES / f"{{len(a)}} {{os.getpid()}}").touch()
+                (NOTES / f"{{len(a)}} {{os.getppid()}}").touch()
                 if (stall := NOTES / f"stall {{len(a)}}").exists():
                     stall.unlink()
                     (NOTES / "stalled").write_text(str(os.getpid()))
@@ -65,7 +65,7 @@ class Job:
         SERVERS.wait_until(lambda: note.exists() and note.read_text())
         return int(note.read_text())
 
-    def workers_of(self, size):
+    def agents_of(self, size):
         return len(list(self.notes.glob(f"{size} *")))
 
     def assert_same_as_here(self, result):

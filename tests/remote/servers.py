@@ -112,10 +112,10 @@ def ray_variables():
 
 
 @contextlib.contextmanager
-def ray_cluster(variables, client_port=0):
+def ray_cluster(variables):
     """Two nodes, which claim a GPU each. Gives the head's address, and each node's process."""
     with psutil.Popen(
-        [sys.executable, __file__, str(client_port)],
+        [sys.executable, __file__],
         env=os.environ | variables,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -127,7 +127,7 @@ def ray_cluster(variables, client_port=0):
             kill([*keeper.children(recursive=True), keeper])
 
 
-def _keep_cluster(client_port):
+def _keep_cluster():
     from kernellab._workers.remote.ray_cluster import keeping_to_loopback
 
     with keeping_to_loopback():
@@ -136,7 +136,6 @@ def _keep_cluster(client_port):
         cluster, size = Cluster(), {"num_cpus": 1, "num_gpus": 1, "object_store_memory": 80 << 20}
         quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
         head = {"include_dashboard": False, "no_monitor": True, "_system_config": quick}
-        head |= {"ray_client_server_port": client_port} if client_port else {}
         nodes = [cluster.add_node(**size, **head), cluster.add_node(**size)]
         pids = [node.all_processes["raylet"][0].process.pid for node in nodes]
         print(json.dumps([cluster.address, pids]), flush=True)
@@ -145,4 +144,4 @@ def _keep_cluster(client_port):
 
 
 if __name__ == "__main__":
-    _keep_cluster(int(sys.argv[1]))
+    _keep_cluster()

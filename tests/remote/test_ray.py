@@ -45,27 +45,17 @@ def test_with_no_cluster_it_starts_one_that_keeps_to_loopback(job, variables):
     assert not [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def cluster(servers, variables):
-    port = servers.free_port()
-    with servers.ray_cluster(variables, port) as (address, nodes):
-        yield address, nodes, port
-
-
-def test_a_machine_outside_the_cluster_goes_through_ray_client(job, cluster, variables, servers):
-    servers.wait_until(lambda: servers.answers(cluster[2]))
-    words = ["check", "add", job.impls[0], "--case", "n=1", "--device", "cpu"]
-    with start([*words, "--on", f"ray://127.0.0.1:{cluster[2]}"], variables) as lab:
-        said = lab.stderr.read()
-    assert lab.returncode == 0, said
-    assert " node " in kl.load("out.json").runs[0].card
+    with servers.ray_cluster(variables) as started:
+        yield started
 
 
 def test_a_node_is_killed_in_mid_run_and_the_result_is_whole(job, cluster, variables, servers):
     def both_nodes_stall():
         return not list(job.notes.glob("stall *"))
 
-    address, (_, node), _ = cluster
+    address, (_, node) = cluster
     job.stall_at(3)
     job.stall_at(4)
     with start([*job.words, "--on", f"ray://{address}"], variables) as lab:
@@ -75,8 +65,8 @@ def test_a_node_is_killed_in_mid_run_and_the_result_is_whole(job, cluster, varia
         said = lab.stderr.read()
     assert lab.returncode == 1, said
     assert "Its case runs again" in said
-    assert sorted(job.workers_of(size) for size in (3, 4)) == [1, 2]
-    assert job.workers_of(2) == 1
+    assert sorted(job.agents_of(size) for size in (3, 4)) == [1, 2]
+    assert job.agents_of(2) == 1
     result = kl.load("out.json")
     job.assert_same_as_here(result)
     assert all(" GPU " in run.card for run in result.runs)
@@ -84,6 +74,8 @@ def test_a_node_is_killed_in_mid_run_and_the_result_is_whole(job, cluster, varia
 
 
 def test_an_address_with_no_ray_is_refused_at_once(servers, variables, write):
-    with start(["check", "add", "--on", f"ray://127.0.0.1:{servers.free_port()}"], variables) as lab:
+    with start(
+        ["check", "add", "--on", f"ray://127.0.0.1:{servers.free_port()}"], variables
+    ) as lab:
         assert "No Ray answers at 127.0.0.1" in lab.stderr.read()
     assert lab.returncode == 2

@@ -53,7 +53,7 @@ def test_a_cut_connection_costs_nothing_and_a_lost_machine_is_resumed(
     assert not psutil.wait_procs(workers, 30)[1]
 
     assert cli(*call, "--resume").returncode == 1
-    assert [job.workers_of(size) for size in (2, 3, 4)] == [2, 1, 2]
+    assert [job.agents_of(size) for size in (2, 3, 4)] == [2, 1, 2]
     result = kl.load("out.json")
     job.assert_same_as_here(result)
     assert all(run.again.endswith(" --on ssh://far") and run.card for run in result.runs)
@@ -98,7 +98,9 @@ def test_objects_and_winners_travel_and_the_far_side_needs_no_compiler(sshd, wri
         ("echo Welcome; echo kernellab 0.0.1", "far has kernellab 0.0.1"),
     ],
 )
-def test_a_missing_or_other_kernellab_gets_the_command_that_fixes_it(python, said, sshd, cli, write):
+def test_a_missing_or_other_kernellab_gets_the_command_that_fixes_it(
+    python, said, sshd, cli, write
+):
     environment = Path.cwd() / "it's $(mkdir x) `here`"
     if python:
         write(environment / "bin/python", f"#!/bin/sh\n{python}").chmod(0o755)

@@ -56,10 +56,24 @@ class Agent:
         self._holds: str | None = None
         self._station: Station | None = None
         self._serving: object = None
+        self._turn = threading.Lock()
         if packed:
             self._take(Shipment.of(packed))
 
     def answer(self, message: bytes) -> bytes:
+        with self._turn:
+            return self._answer(message)
+
+    def close(self) -> None:
+        """It may come from another thread, in the middle of a case."""
+        if station := self._station:
+            station.stop()
+        with self._turn:
+            self._retire()
+            close_nurseries()
+            self._folder.cleanup()
+
+    def _answer(self, message: bytes) -> bytes:
         request = msgspec.msgpack.decode(message, type=Request)
         if isinstance(request, Hello):
             return msgspec.msgpack.encode(Reply(self._greet(request)))
@@ -80,11 +94,6 @@ class Agent:
             Reply(answer, printed.getvalue(), written), builtin_types=[bytes]
         )
         return msgspec.msgpack.encode(_without(str(self._root), reply))
-
-    def close(self) -> None:
-        self._retire()
-        close_nurseries()
-        self._folder.cleanup()
 
     def _greet(self, hello: Hello) -> Greeting:
         if (old := hello.replaces) and old.host == socket.gethostname():

@@ -25,7 +25,7 @@ _MOST_UPLOADED_BYTES = 90 << 20
 _CLIENT_PORT = 10001
 _RESTARTS = 100
 _POLL_SECONDS = 0.5
-_PARTING_SECONDS = 2
+_PARTING_SECONDS = 3
 
 
 def _ray() -> Any:
@@ -72,7 +72,12 @@ def connected(address: Address, first: Shipment) -> Iterator[None]:
         yield
         return
     on_term = signal.getsignal(signal.SIGTERM)
-    with keeping_to_loopback(), tempfile.TemporaryDirectory(prefix="kernellab-") as folder:
+    with (
+        keeping_to_loopback(),
+        # It would print each of its retries among the results, whatever `log_to_driver` says.
+        mock.patch.object(ray._private.worker, "print_to_stdstream", lambda *_, **__: None),
+        tempfile.TemporaryDirectory(prefix="kernellab-") as folder,
+    ):
         settings: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
         # Ray limits its size. A larger one goes through the object store, as later ones do.
         if len(first.packed) <= _MOST_UPLOADED_BYTES:
@@ -158,12 +163,14 @@ class RayLink:
     def __init__(self, **placement: object) -> None:
         self.label = ""
         self._ray = _ray()
-        actor = self._ray.remote(_actor_class()).options(max_restarts=_RESTARTS, **placement)
-        self._actor = actor.remote()
-        self._is_stopped = False
+        # The second thread is for `close`, in the middle of a case.
+        settings = {"max_restarts": _RESTARTS, "max_concurrency": 2, **placement}
+        self._actor = self._ray.remote(_actor_class()).options(**settings).remote()
+        self._is_stopped = self._is_placed = False
 
     def connect(self) -> None:
         """Ray repeats this call until it has placed the actor, anew after a loss."""
+        self._is_placed = False
         try:
             self.label = self._get(self._actor.label.options(max_task_retries=-1).remote())
         except self._ray.exceptions.RayError as error:
@@ -174,6 +181,8 @@ class RayLink:
             raise UsageError(
                 f"Ray gave up {self.label or 'an actor'}. {_last_line(error)}"
             ) from None
+
+        self._is_placed = True
 
     def ask(self, message: bytes) -> bytes:
         """Ray must not repeat this one: it would wait for this actor while other cards are free."""
@@ -193,7 +202,8 @@ class RayLink:
 
     def close(self) -> None:
         with contextlib.suppress(Exception):  # The cluster may be gone.
-            self._ray.wait([self._actor.close.remote()], timeout=_PARTING_SECONDS)
+            if self._is_placed:
+                self._ray.wait([self._actor.close.remote()], timeout=_PARTING_SECONDS)
             self._ray.kill(self._actor)
 
     def _get(self, reference: object) -> Any:

@@ -1,0 +1,114 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import kernellab as kl
+from kernellab._workers.belongings import belongings_of
+from kernellab._workers.jobs import Subject
+from kernellab._workers.remote import shipment
+from kernellab._workers.remote.shipment import shipment_of, under
+
+
+@pytest.fixture
+def sent(tmp_path, tmp_path_factory):
+    """The files that arrive for these arguments, relative to the current folder."""
+
+    def sent(problem, *impls, send=()):
+        root = tmp_path_factory.mktemp("far")
+        shipment_of(belongings_of(Subject(problem, list(impls)), send)).unpack(root)
+        files = (path for path in root.rglob("*") if path.is_file())
+        return {os.path.relpath(path, under(root, str(tmp_path))) for path in files}
+
+    return sent
+
+
+def test_a_file_brings_what_it_uses_and_nothing_else(write, sent, monkeypatch, tmp_path):
+    used = {
+        "work/k.py": """
+            import json, torch, beside, onpath
+            from pkg.inner import thing
+            SOURCE = HERE / "csrc" / "k.cu"
+            VARIANT = f"tile_{SIZE}.cuh"
+            def lazily():
+                import lazy
+                return open("table.dat")
+            if __name__ == "__main__":
+                import plotting
+        """,
+        "work/beside.py": "",
+        "work/lazy.py": "def broken(:",
+        "work/table.dat": "",
+        "work/tile_64.cuh": "",
+        "work/pkg/__init__.py": "",
+        "work/pkg/inner.py": "from . import sibling\nfrom .deep.er import x",
+        "work/pkg/sibling.py": "",
+        "work/pkg/deep/er.py": "",
+        "work/csrc/k.cu": '\ufeff#include "../../include/a.h"\r\n#include <cuda.h>',
+        "include/a.h": '#include "b.h"\n#include "a.h"',
+        "include/b.h": "",
+        "elsewhere/onpath.py": "",
+    }
+    unused = ["work/plotting.py", "work/other.py", "work/pkg/unused.py", "include/c.h", "notes.txt"]
+    for name, text in {**used, **dict.fromkeys(unused, "")}.items():
+        write(name, text)
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / "elsewhere")])
+    assert sent("gemm", "work/k.py:fast", "triton") == set(used)
+
+
+def test_a_folder_brings_sources_and_builds_but_no_results_or_environments(write, sent):
+    used = ["task/a.py", "task/task.yml", "task/bin/kernellab/a/lib1.so", "task/in.pt", "utils.py"]
+    unused = ["task/.git/x.py", "task/env/pyvenv.cfg", "task/env/x.py", "task/outputs/x.json"]
+    for name in (*used, *unused, "task/run.log"):
+        write(name, "")
+    write("task/task.yml", "files:\n  - {name: utils.py, source: ../utils.py}")
+    kl.Result([]).save("task/out.json")
+    assert sent("task:first") == set(used)
+    assert sent("gemm", send=["task"]) == {*used, "task/run.log"}
+
+
+def test_a_project_brings_the_kernel_that_is_run(write, sent):
+    used = ["config.yaml", "kernels/a/__init__.py", "kernels/a/a.cu", "common.py"]
+    for name in (*used, "benchmarks/metrics.py", "kernels/b/__init__.py"):
+        write(name, "import common")
+    assert sent("config.yaml:a") == {*used, "benchmarks/metrics.py"}
+
+
+def test_what_may_be_private_is_kept_back_unless_it_is_named(write, sent, capsys, tmp_path):
+    private = [".env.json", ".ssh/config.txt", "hf_token.txt", "credentials.json", "host.pem"]
+    for name in private:
+        write(name, "made up")
+    write("plain.txt", "-----BEGIN OPENSSH " + "PRIVATE KEY-----")
+    Path("link.txt").symlink_to(".ssh/config.txt")
+    outside = write("outside.txt", "")
+    write("tokenizer.json", "")
+    write("k.py", repr([*private, "plain.txt", "link.txt", str(outside), "tokenizer.json"]))
+    assert sent("k.py") == {"k.py", "tokenizer.json"}
+    assert "Not sent, as it may be private" in capsys.readouterr().err
+    assert "hf_token.txt" in sent("k.py", send=["hf_token.txt"])
+
+
+def test_a_home_folder_and_too_much_are_refused(write, sent, monkeypatch, tmp_path):
+    write("big.pt", "x" * 100)
+    monkeypatch.setattr(shipment, "MAX_BYTES", 99)
+    with pytest.raises(kl.UsageError, match=r"the largest is big\.pt"):
+        sent(".")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with pytest.raises(kl.UsageError, match="whole home folder"):
+        sent(".")
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(
+    st.lists(
+        st.lists(st.sampled_from([*"a./*~:[\0\n\udc80é", ".cu", "-I"]), max_size=8).map("".join)
+    )
+)
+def test_no_string_in_a_file_upsets_the_search(tmp_path_factory, texts):
+    source = tmp_path_factory.mktemp("odd") / "a/b/c/d/k.py"
+    source.parent.mkdir(parents=True)
+    source.write_text(ascii(texts) + "".join(f"\n__import__({text!a})" for text in texts))
+    assert source in belongings_of(Subject(str(source), [])).files

@@ -1,0 +1,144 @@
+"""What `--device all`, ssh and Ray share, on seats that are this machine's CPU."""
+
+import contextlib
+import itertools
+
+import pytest
+import torch
+from msgspec.structs import replace
+
+import kernellab as kl
+from kernellab._api import call
+from kernellab._model.address import Address, read_address
+from kernellab._workers.remote import places
+from kernellab._workers.remote.seats import LocalSeat, Lost
+
+NEGATE = kl.Problem(torch.neg, "x:f32[n] -> f32[n]")
+IMPLS = {"good": torch.negative, "bad": torch.abs, "other": lambda x: 0 - x}
+
+
+class Fragile(LocalSeat):
+    """It is lost once the work is done, whenever `loses` says so of a job."""
+
+    def __init__(self, loses):
+        super().__init__("cpu", 1)
+        self.loses = loses
+
+    def finish(self, job, shipment):
+        outcome = super().finish(job, shipment)
+        if self.loses(job):
+            raise Lost("It was lost.")
+        return outcome
+
+
+@pytest.fixture
+def spread_over(monkeypatch):
+    def run(seats, cases):
+        monkeypatch.setattr(call, "seats_for", lambda *_: contextlib.nullcontext(seats))
+        return kl.bench(NEGATE, IMPLS, cases=cases, device="all", rounds=2)
+
+    return run
+
+
+def verdicts(result):
+    return [(run.case["n"], run.impl, run.verdict, bool(run.time_us)) for run in result.runs]
+
+
+def test_cases_are_spread_whole_and_come_back_in_order(monkeypatch):
+    monkeypatch.setattr(places, "local_devices", lambda: ["cpu:0", "cpu:1"])
+    spread = kl.bench(NEGATE, IMPLS, cases="n=30:35", device="all", rounds=2)
+    assert verdicts(spread) == verdicts(
+        kl.bench(NEGATE, IMPLS, cases="n=30:35", device="cpu", rounds=2)
+    )
+    assert {run.card.split()[1] for run in spread.runs} == {"cpu:0", "cpu:1"}
+    assert len({(run.case["n"], run.card) for run in spread.runs}) == 6
+
+
+def test_a_case_is_planned_for_the_card_that_runs_it(spread_over):
+    class Changed(LocalSeat):
+        """The first plan was made on a card of another kind."""
+
+        def plan(self, job, shipment):
+            planned = super().plan(job, shipment)
+            for entrants in (each.entrants for each in planned.jobs if not job.only):
+                entrants[:] = [
+                    replace(e, run=replace(e.run, device="Old"), state="done") for e in entrants
+                ]
+            return planned
+
+    result = spread_over([Changed("cpu", 1)], "n=30")
+    assert [run.verdict for run in result.runs] == ["right", "wrong", "right", "right"]
+    assert all(run.device.startswith("CPU") for run in result.runs)
+
+
+def test_a_kernel_that_takes_its_machine_along_is_one_verdict(spread_over):
+    def loses(job):
+        return any(e.run.impl == "other" and e.state == "waiting" for e in job.entrants)
+
+    result = spread_over([Fragile(loses), Fragile(loses)], "n=30")
+    assert [v[2:] for v in verdicts(result)] == [
+        ("right", True),
+        ("wrong", False),
+        ("crashed", False),
+        ("right", True),
+    ]
+    assert "lost each of 2 times that it ran alone" in result.runs[2].reason
+
+
+def test_losses_that_are_no_kernels_doing_are_blamed_on_none(spread_over):
+    count = itertools.count()
+    result = spread_over([Fragile(lambda job: next(count) < 3)], "n=30")
+    assert [run.verdict for run in result.runs] == ["right", "wrong", "right", "right"]
+
+
+def test_a_case_that_never_gets_through_comes_to_an_end(spread_over):
+    result = spread_over([Fragile(lambda job: job.action == "bench")], "n=30")
+    assert all("through no fault that it showed" in run.reason for run in result.runs)
+    assert result.status == 1
+
+
+def test_all_cards_of_none_is_refused(monkeypatch):
+    monkeypatch.setattr(places, "count_cards", lambda: 0)
+    with pytest.raises(kl.UsageError, match="torch sees none here"):
+        kl.check("add", device="all")
+
+
+@pytest.mark.gpu
+def test_every_card_takes_part():
+    cards = torch.cuda.device_count()
+    result = kl.bench("add", "triton", cases={"n": range(4096, 4096 + 4 * cards)}, device="all")
+    assert result.ok
+    assert all(run.time_us for run in result.runs)
+    assert {run.card.split()[1] for run in result.runs} == {f"cuda:{i}" for i in range(cards)}
+
+
+@pytest.mark.parametrize(
+    ("text", "address"),
+    [
+        ("RAY", Address("ray")),
+        ("ray://head:6379/", Address("ray", "head", 6379)),
+        ("ssh://me@corp@[::1]:22", Address("ssh", "::1", 22, "me@corp")),
+        ("SSH://box/~/my%20env/", Address("ssh", "box", environment="my env")),
+        ("ssh://box/opt/env", Address("ssh", "box", environment="/opt/env")),
+    ],
+)
+def test_addresses(text, address):
+    assert read_address(text) == address
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "box",
+        "ssh://",
+        "ssh://-v",
+        "ssh://-l@box",
+        "ssh://a b",
+        "ssh://a:0",
+        "ssh://a/%0A",
+        "ray://a/b",
+    ],
+)
+def test_bad_addresses_are_refused(text):
+    with pytest.raises(kl.UsageError, match="Write ssh://"):
+        read_address(text)
