@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -181,6 +182,13 @@ def test_resume_needs_a_file_and_a_bad_call_leaves_no_journal(cli, write, tmp_pa
     assert "--json FILE" in refused.stderr
     assert cli("check", "nothing", "--device", "cpu", "--json", "out.json").returncode == 2
     assert not list(tmp_path.glob("out.*"))
+
+
+def test_the_manuals_example(write):
+    page = (Path(__file__).parents[2] / "docs/resume.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.S)
+    exec(example, {})
+    assert kl.load("sweep.json").ok
 
 
 def test_the_first_schema_is_still_read(tmp_path):

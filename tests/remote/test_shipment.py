@@ -70,6 +70,17 @@ def test_a_folder_brings_sources_and_builds_but_no_results_or_environments(write
     assert sent("gemm", send=["task"]) == {*used, "task/run.log"}
 
 
+def test_a_definition_brings_its_workloads_and_their_tensors(write, sent):
+    used = {
+        "set/definitions/gemm/a.json": "{}",
+        "set/workloads/gemm/a.jsonl": '{"x": {"path": "./blob/gemm/a 1.safetensors"}}',
+        "set/blob/gemm/a 1.safetensors": "",
+    }
+    for name, text in {**used, "set/workloads/gemm/b.jsonl": "", "set/blob/b.pt": ""}.items():
+        write(name, text)
+    assert sent("set/definitions/gemm/a.json") == set(used)
+
+
 def test_a_project_brings_the_kernel_that_is_run(write, sent):
     used = ["config.yaml", "kernels/a/__init__.py", "kernels/a/a.cu", "common.py"]
     for name in (*used, "benchmarks/metrics.py", "kernels/b/__init__.py"):

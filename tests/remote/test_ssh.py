@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import kernellab as kl
+from kernellab._api.call import calling
 from kernellab._workers.remote import ssh
 
 ROOT = Path(__file__).parents[2]
@@ -61,34 +62,49 @@ def test_a_cut_connection_costs_nothing_and_a_lost_machine_is_resumed(
     servers.wait_until(lambda: not list(sshd.far_tmp.glob("kernellab-*")), 30)
 
 
-def test_objects_and_winners_travel_and_the_far_side_needs_no_compiler(sshd, write, require):
-    """One call's sessions share a connection, as a project's do."""
-    from kernellab._api.call import calling
-
-    require(any(Path("/usr/bin").glob("mlir-opt*")), "mlir-opt")
-    far = {"on": f"ssh://far{sys.prefix}", "device": "cpu", "cases": "n=8", "rounds": 2}
-    problem = kl.Problem(torch.neg, "x:f32[n] -> f32[n]")
-    impl = kl.Impl(lambda x, sign=1: sign * x, tune={"sign": [1, -1]})
-    shutil.copy(ROOT / "examples/vulkan/vadd.mlir", "vadd.mlir")
-    kernel = kl.Kernel("vadd.mlir", grid="cdiv(n, 64)")
-    add = {"cases": "n=1024", "device": "cpu"}
+@pytest.fixture(scope="class")
+def one_connection():
+    """As the sessions of one call share it. Each new one would import torch again."""
     with calling():
-        assert [run.config for run in kl.tune(problem, impl, **far).runs if run.best] == [
-            {"sign": -1}
-        ]
+        yield
+
+
+@pytest.fixture
+def far(sshd, one_connection):
+    return {"on": f"ssh://far{sys.prefix}", "device": "cpu"}
+
+
+class TestWhatTravels:
+    def test_objects_go_there_and_winners_are_kept_here(self, far, sshd):
+        problem = kl.Problem(torch.neg, "x:f32[n] -> f32[n]")
+        impl = kl.Impl(lambda x, sign=1: sign * x, tune={"sign": [1, -1]})
+        tuned = kl.tune(problem, impl, cases="n=8", rounds=2, **far)
+        assert [run.config for run in tuned.runs if run.best] == [{"sign": -1}]
         assert not (sshd.folder / "far-cache/tuned").exists()
-        assert kl.bench(problem, impl, **far).runs[0].config == {"sign": -1}
+        assert kl.bench(problem, impl, cases="n=8", rounds=2, **far).runs[0].config == {"sign": -1}
 
-        (unbuilt,) = kl.check("add", kernel, on=far["on"], **add).runs
+    def test_what_was_compiled_here_needs_no_compiler_there(self, far, write, require):
+        require(any(Path("/usr/bin").glob("mlir-opt*")), "mlir-opt")
+        shutil.copy(ROOT / "examples/vulkan/vadd.mlir", "vadd.mlir")
+        kernel = kl.Kernel("vadd.mlir", grid="cdiv(n, 64)")
+        (unbuilt,) = kl.check("add", kernel, cases="n=1024", **far).runs
         assert "mlir-opt and mlir-translate are missing" in unbuilt.reason
-        assert kl.check("add", kernel, **add).ok
-        assert kl.check("add", kernel, on=far["on"], **add).ok
+        assert kl.check("add", kernel, cases="n=1024", device="cpu").ok
+        assert kl.check("add", kernel, cases="n=1024", **far).ok
 
+    def test_an_exo_folder_is_built_here_and_runs_there(self, far, write, require):
+        require(os.environ.get("EXO_EXOCC"), "Exo")
+        shutil.copytree(ROOT / "examples/exo/cpu", "procs", ignore=shutil.ignore_patterns("bin"))
+        result = kl.check("procs", cases="M=N=K=16", **far)
+        assert result.ok
+        assert all(run.card for run in result.runs)
+
+    def test_a_file_that_no_text_names_is_sent_when_asked(self, far, write):
         write("hidden.py", "")
         write("k.py", "__import__('hid' + 'den')\ndef add(a, b): return a + b")
         with pytest.raises(kl.UsageError, match=r"(?s)Cannot import k\.py.*--send FILE"):
-            kl.check("add", "k.py:add", on=far["on"], **add)
-        assert kl.check("add", "k.py:add", on=far["on"], send="hidden.py", **add).ok
+            kl.check("add", "k.py:add", cases="n=8", **far)
+        assert kl.check("add", "k.py:add", cases="n=8", send="hidden.py", **far).ok
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 
 from kernellab._api.journal import Journal
+from kernellab._model.errors import UsageError
 from kernellab._model.options import Options
 from kernellab._workers.remote.places import seats_for
 from kernellab._workers.remote.shipment import Shipment
@@ -23,15 +24,23 @@ class Call:
     def __init__(self, journal: Journal | None, stack: contextlib.ExitStack) -> None:
         self.journal, self._stack = journal, stack
         self.reused = 0
-        self._spreads: dict[object, Spread] = {}
+        self._spreads: dict[object, Spread | UsageError] = {}
 
     def spread(self, options: Options, first: Shipment | None) -> Spread:
-        """Connects when it is first needed, and stays connected to the end of the call."""
+        """Connects when it is first needed, and stays connected to the end of the call.
+
+        A place that refused is not asked again for each of a batch's problems.
+        """
         key = options.on, options.device
         if key not in self._spreads:
-            seats = self._stack.enter_context(seats_for(options, first))
-            self._spreads[key] = self._stack.enter_context(contextlib.closing(Spread(seats)))
-        return self._spreads[key]
+            try:
+                seats = self._stack.enter_context(seats_for(options, first))
+                self._spreads[key] = self._stack.enter_context(contextlib.closing(Spread(seats)))
+            except UsageError as error:
+                self._spreads[key] = error
+        if isinstance(spread := self._spreads[key], UsageError):
+            raise spread
+        return spread
 
 
 @contextlib.contextmanager

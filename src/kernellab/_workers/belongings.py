@@ -29,7 +29,7 @@ _LIBRARIES = ("kernellab", "torch", "triton", "numpy", *sys.stdlib_module_names)
 _USUAL_IMPLS = ("triton", "cutile", "cuda", "cublas", "torch", "pytorch", "reference")
 _RESULT_START = b'{"schema":1,"environment":'
 _MOST_FOLDERS = 32
-_ANCESTORS = 3
+_ANCESTORS = 4
 
 
 @dataclass
@@ -106,9 +106,8 @@ class _Search:
             self.sweep(path, (*CODE, *DESCRIPTIONS, *_DATA) if ending is None else ending, (path,))
             return
         self.add(path, None, ())
-        if path.suffix.lower() == ".json":  # A definition's workloads are in no text.
-            for stem in (path.stem, "workload"):
-                self.add(path.with_name(f"{stem}.jsonl"), path.parent, ())
+        for workloads in _workloads_of(path) if path.suffix.lower() == ".json" else ():
+            self.add(workloads, workloads.parent, ())
 
     def add(self, path: Path, origin: Path | None, folders: tuple[Path, ...]) -> None:
         path, files = Path(os.path.normpath(path)), self._found.files
@@ -214,6 +213,14 @@ def _module_files(root: Path, parts: list[str]) -> Iterator[Path]:
         stem = root.joinpath(*parts[:count])
         yield from (stem / "__init__.py", Path(f"{stem}.py"))
         yield from (Path(f"{stem}{suffix}") for suffix in importlib.machinery.EXTENSION_SUFFIXES)
+
+
+def _workloads_of(definition: Path) -> Iterator[Path]:
+    """The one kind of file that a format finds by its place alone."""
+    yield from (definition.with_suffix(".jsonl"), definition.with_name("workload.jsonl"))
+    for folder in (parent for parent in definition.parents if parent.name == "definitions"):
+        own = (folder.with_name("workloads") / definition.relative_to(folder)).with_suffix(".jsonl")
+        yield from [own] if own.exists() else sorted(own.parent.glob("*.jsonl"))
 
 
 def _is_package(folder: Path) -> bool:

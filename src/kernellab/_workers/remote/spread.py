@@ -5,11 +5,10 @@ A case runs whole on one card. What a lost seat had done of it is dropped, so no
 
 import contextlib
 import queue
-import shlex
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -17,8 +16,8 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from kernellab._model.errors import UsageError
-from kernellab._model.options import Options
-from kernellab._workers.jobs import CaseJob, Entrant, Finished, PlanJob, Planned
+from kernellab._workers.jobs import CaseJob, Finished, PlanJob, Planned
+from kernellab._workers.remote.attempts import LostWhileRunning, as_asked, attempt, who, with_blame
 from kernellab._workers.remote.seats import Lost, Seat
 from kernellab._workers.remote.shipment import Shipment
 
@@ -27,15 +26,10 @@ _TRIES = 2
 _POLL_SECONDS = 0.1
 _PARTING_SECONDS = 10.0
 _T = TypeVar("_T")
-_Who = tuple[int, str]
 
 
 class Unreachable(Exception):
     """No seat is left, and there was one."""
-
-
-class _LostWhileRunning(Lost):
-    """Only this kind of loss can be a kernel's doing."""
 
 
 @dataclass
@@ -54,6 +48,7 @@ class Spread:
         self._open: set[Seat] = set()
         self._gone: queue.SimpleQueue[Exception] = queue.SimpleQueue()
         self._left, self._has_answered, self._is_closed = len(seats), False, False
+        self._last_error = ""
         self._threads = [threading.Thread(target=self._serve, args=[s], daemon=True) for s in seats]
         for thread in self._threads:
             thread.start()
@@ -61,14 +56,14 @@ class Spread:
     def plan(self, job: PlanJob, shipment: Shipment | None) -> Planned:
         [(_, planned)] = self._each([lambda seat: seat.plan(job, shipment)])
         assert isinstance(planned, Planned)
-        jobs = [_as_asked(each, job.options) for each in planned.jobs]
+        jobs = [as_asked(each, job.options) for each in planned.jobs]
         return replace(planned, jobs=jobs)
 
     def finish(
         self, jobs: Sequence[CaseJob], shipment: Shipment | None, environment: dict[str, str | None]
     ) -> Iterator[tuple[int, Finished]]:
         """Gives each job's place and outcome as it ends. Other versions join the `environment`."""
-        run = partial(_run, shipment=shipment, environment=environment)
+        run = partial(attempt, shipment=shipment, environment=environment)
         troubled = []
         for index, outcome in self._each([partial(run, job=job) for job in jobs]):
             if outcome:
@@ -94,16 +89,16 @@ class Spread:
             [(_, outcome)] = self._each([partial(run, job=job, **changes)])
             return outcome
 
-        waiting = [_who(entrant) for entrant in job.entrants if entrant.state == "waiting"]
+        waiting = [who(entrant) for entrant in job.entrants if entrant.state == "waiting"]
         own = f"Its machine was lost each of {_TRIES} times that it ran alone."
-        blamed = {who: own for who in waiting if not alone(only=who)}
+        blamed = {one: own for one in waiting if not alone(only=one)}
         if outcome := alone(blamed=blamed):
             return outcome
         shared = (
             "The case could not be finished, through no fault that it showed. Its machine was "
             "lost each time."
         )
-        return Finished(_with_blame(job.entrants, dict.fromkeys(waiting, shared) | blamed), [])
+        return Finished(with_blame(job.entrants, dict.fromkeys(waiting, shared) | blamed), [])
 
     def _each(self, tasks: Sequence[Callable[[Seat], _T]]) -> Iterator[tuple[int, _T | None]]:
         """None stands for a task whose seat was lost each time that it ran."""
@@ -114,7 +109,7 @@ class Spread:
         try:
             while left:
                 index, outcome = self._next(batch)
-                if isinstance(outcome, _LostWhileRunning):
+                if isinstance(outcome, LostWhileRunning):
                     while_running[index] += 1
                 elif isinstance(outcome, Lost):
                     before_running[index] += 1
@@ -140,12 +135,14 @@ class Spread:
                 error, self._left = self._gone.get(), self._left - 1
                 if not isinstance(error, UsageError):
                     raise error
-                if not self._left:
-                    raise self._giving_up(str(error))
-                print(f"warning: {error} The others go on.", file=sys.stderr)
+                self._last_error = str(error)
+                if self._left:
+                    print(f"warning: {error} The others go on.", file=sys.stderr)
+            if not self._left and batch.outcomes.empty():
+                raise self._giving_up(self._last_error)
             if self._open:
                 since = time.monotonic()
-            elif not self._left or time.monotonic() - since > PATIENCE_SECONDS:
+            elif time.monotonic() - since > PATIENCE_SECONDS:
                 raise self._giving_up(f"No card has been free for {PATIENCE_SECONDS:g} s.")
 
     def _giving_up(self, why: str) -> Exception:
@@ -184,63 +181,3 @@ def _open(seat: Seat) -> None:
             if not tries_left:
                 raise UsageError(str(lost)) from None
     return None
-
-
-def _run(
-    seat: Seat,
-    job: CaseJob,
-    shipment: Shipment | None,
-    environment: dict[str, str | None],
-    only: _Who | None = None,
-    blamed: Mapping[_Who, str] = {},
-) -> Finished:
-    """The case is planned again, since this card may differ from the one it was planned for."""
-    assert job.action in ("check", "bench", "tune")
-    impls = list(dict.fromkeys(entrant.impl for entrant in job.entrants))
-    planned = seat.plan(PlanJob(job.action, job.subject, job.options, (job.case, impls)), shipment)
-    for name, version in planned.environment.items():
-        known = (environment.get(name) or version).split(", ")
-        environment[name] = ", ".join(dict.fromkeys([*known, version]))
-    own = _as_asked(planned.jobs[0], job.options)
-    own = replace(own, entrants=_with_blame(own.entrants, blamed))
-    if only:
-        entrants = [replace(e, in_reserve=False) for e in own.entrants if _who(e) == only]
-        own = replace(own, action="check", entrants=entrants)
-    try:
-        outcome = seat.finish(own, shipment)
-    except Lost as lost:
-        raise _LostWhileRunning(str(lost)) from None
-    entrants = [replace(e, run=replace(e.run, card=seat.name)) for e in outcome.entrants]
-    return Finished(entrants, [_as_asked(each, job.options) for each in outcome.follow_ups])
-
-
-def _who(entrant: Entrant) -> _Who:
-    return entrant.impl, repr(entrant.run.config) if entrant.winner_key else ""
-
-
-def _with_blame(entrants: list[Entrant], blamed: Mapping[_Who, str]) -> list[Entrant]:
-    return [
-        replace(e, run=replace(e.run, verdict="crashed", reason=blamed[_who(e)]), state="done")
-        if _who(e) in blamed
-        else e
-        for e in entrants
-    ]
-
-
-def _as_asked(job: CaseJob, asked: Options) -> CaseJob:
-    """Takes the seat's own device out of a job, and puts the place into its `again`."""
-
-    def again(text: str | None) -> str | None:
-        if not text:
-            return text
-        if job.options.device != asked.device:
-            used = job.options.device
-            text = text.replace(f"--device {used}", "--device cuda")
-            text = text.replace(f"device={used!r}", "device='cuda'")
-        if asked.on and text.startswith("kl."):
-            return f"{text[:-1]}, on={asked.on!r})"
-        sent = [word for path in asked.send for word in ("--send", path)]
-        return f"{text} {shlex.join(['--on', asked.on, *sent])}" if asked.on else text
-
-    entrants = [replace(e, run=replace(e.run, again=again(e.run.again))) for e in job.entrants]
-    return replace(job, options=replace(job.options, device=asked.device), entrants=entrants)

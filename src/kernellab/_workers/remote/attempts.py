@@ -1,0 +1,78 @@
+"""One try at one case, on whichever seat took it."""
+
+import shlex
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from kernellab._model.options import Options
+from kernellab._workers.jobs import CaseJob, Entrant, Finished, PlanJob
+from kernellab._workers.remote.seats import Lost, Seat
+from kernellab._workers.remote.shipment import Shipment
+
+Who = tuple[int, str]
+"""An entrant, as it is known on every card."""
+
+
+class LostWhileRunning(Lost):
+    """Only this kind of loss can be a kernel's doing."""
+
+
+def attempt(
+    seat: Seat,
+    job: CaseJob,
+    shipment: Shipment | None,
+    environment: dict[str, str | None],
+    only: Who | None = None,
+    blamed: Mapping[Who, str] = {},
+) -> Finished:
+    """The case is planned again, since this card may differ from the one it was planned for."""
+    assert job.action in ("check", "bench", "tune")
+    impls = list(dict.fromkeys(entrant.impl for entrant in job.entrants))
+    planned = seat.plan(PlanJob(job.action, job.subject, job.options, (job.case, impls)), shipment)
+    for name, version in planned.environment.items():
+        known = (environment.get(name) or version).split(", ")
+        environment[name] = ", ".join(dict.fromkeys([*known, version]))
+    own = as_asked(planned.jobs[0], job.options)
+    own = replace(own, entrants=with_blame(own.entrants, blamed))
+    if only:
+        entrants = [replace(e, in_reserve=False) for e in own.entrants if who(e) == only]
+        own = replace(own, action="check", entrants=entrants)
+    try:
+        outcome = seat.finish(own, shipment)
+    except Lost as lost:
+        raise LostWhileRunning(str(lost)) from None
+    entrants = [replace(e, run=replace(e.run, card=seat.name)) for e in outcome.entrants]
+    return Finished(entrants, [as_asked(each, job.options) for each in outcome.follow_ups])
+
+
+def who(entrant: Entrant) -> Who:
+    return entrant.impl, repr(entrant.run.config) if entrant.winner_key else ""
+
+
+def with_blame(entrants: list[Entrant], blamed: Mapping[Who, str]) -> list[Entrant]:
+    return [
+        replace(e, run=replace(e.run, verdict="crashed", reason=blamed[who(e)]), state="done")
+        if who(e) in blamed
+        else e
+        for e in entrants
+    ]
+
+
+def as_asked(job: CaseJob, asked: Options) -> CaseJob:
+    """Takes the seat's own device out of a job, and puts the place into its `again`."""
+
+    def again(text: str | None) -> str | None:
+        if not text:
+            return text
+        if job.options.device != asked.device:
+            used = job.options.device
+            text = text.replace(f"--device {used}", "--device cuda")
+            text = text.replace(f"device={used!r}", "device='cuda'")
+        if asked.on and text.startswith("kl."):
+            return f"{text[:-1]}, on={asked.on!r})"
+        sent = [word for path in asked.send for word in ("--send", path)]
+        return f"{text} {shlex.join(['--on', asked.on, *sent])}" if asked.on else text
+
+    entrants = [replace(e, run=replace(e.run, again=again(e.run.again))) for e in job.entrants]
+    return replace(job, options=replace(job.options, device=asked.device), entrants=entrants)
