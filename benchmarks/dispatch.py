@@ -65,7 +65,7 @@ def main():
     row("Here", each_ms, check_ms)
     row("Here, `--json`", lambda count: each_ms(count, json="out.json"), check_ms)
     row("`--resume`, all finished", resumed_ms, check_ms)
-    with mock.patch.object(places, "local_devices", lambda: ["cpu:0", "cpu:1"]):
+    with mock.patch.object(places, "local_devices", return_value=["cpu:0", "cpu:1"]):
         row("`--device all`, two workers", lambda count: each_ms(count, device="all"), check_ms)
     if SERVERS["SSHD"]:
         (folder := Path("sshd").absolute()).mkdir()

@@ -7,6 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernellab as kl
+from kernellab._frontends.cuda.building import build
+from kernellab._model.binary import TARGETS
+from kernellab._model.files import SHIPPED_ROOT
+from kernellab._toolchains import nvcc, programs
 from kernellab._workers.belongings import belongings_of
 from kernellab._workers.jobs import Subject
 from kernellab._workers.remote import shipment
@@ -100,6 +104,29 @@ def test_what_may_be_private_is_kept_back_unless_it_is_named(write, sent, capsys
     assert sent("k.py") == {"k.py", "tokenizer.json"}
     assert "Not sent, as it may be private" in capsys.readouterr().err
     assert "hf_token.txt" in sent("k.py", send=["hf_token.txt"])
+
+
+def test_cuda_that_was_built_here_serves_where_there_is_no_nvcc(
+    write, require, monkeypatch, tmp_path
+):
+    require(nvcc.identity(), "nvcc")
+    write("one.h", "#define ONE 1")
+    source = write(
+        "fill.cu",
+        """
+        #include "one.h"
+        __global__ void ones(float* x) { *x = ONE; }
+        void fill(float* x) { ones<<<1, 1>>>(x); }
+        """,
+    )
+    here = build(source, "fill", TARGETS["sm_90"], as_kernel=False)
+    shipment_of(belongings_of(Subject("add", ["fill.cu:fill"]))).unpack(root := tmp_path / "far")
+    monkeypatch.setenv(SHIPPED_ROOT, str(root))
+    monkeypatch.setattr(programs, "find_cuda_program", lambda name: None)
+    assert build(under(root, str(source)), "fill", TARGETS["sm_90"], as_kernel=False) == here
+    under(root, str(tmp_path / "one.h")).write_text("#define ONE 2")
+    with pytest.raises(kl.Unsupported, match="needs nvcc"):
+        build(under(root, str(source)), "fill", TARGETS["sm_90"], as_kernel=False)
 
 
 def test_a_home_folder_and_too_much_are_refused(write, sent, monkeypatch, tmp_path):

@@ -75,7 +75,7 @@ def connected(address: Address, first: Shipment) -> Iterator[None]:
     with (
         keeping_to_loopback(),
         # It would print each of its retries among the results, whatever `log_to_driver` says.
-        mock.patch.object(ray._private.worker, "print_to_stdstream", lambda *_, **__: None),
+        mock.patch.object(ray._private.worker, "print_to_stdstream"),
         tempfile.TemporaryDirectory(prefix="kernellab-") as folder,
     ):
         settings: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
