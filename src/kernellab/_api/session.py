@@ -66,6 +66,8 @@ class Session:
             raise UsageError(f"--{flag} is for a kernel in a file. Name one, such as add.cu.")
         if self._options.on and self._options.compile_only and self._command != "compile":
             raise UsageError("Only compiling is asked for, and that is done here. Leave out --on.")
+        if self._options.on and self._options.save_failed:
+            raise UsageError("--save-failed would leave its bundles on the far side. Run it there.")
         with self._keeping_what_is_finished():
             if all(isinstance(given, str) for given in (problem, *impls, baseline or "")):
                 return self._in_workers(subject)
