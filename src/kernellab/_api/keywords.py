@@ -1,5 +1,6 @@
 """The keywords of `check`, `bench` and `tune`, and their reading into Options."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypedDict, get_args
 
@@ -8,12 +9,13 @@ import msgspec
 from kernellab._api.capturing import vacant
 from kernellab._formats.lab_project.config import read_sizes
 from kernellab._launch.flags import FLAGS
+from kernellab._model.address import read_address
 from kernellab._model.binary import target_named
 from kernellab._model.cases import Cases, Layout, expand_cases
 from kernellab._model.dtypes import dtype_name
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.files import StrPath
-from kernellab._model.options import Options, share
+from kernellab._model.options import ALL_CARDS, Options, share
 from kernellab._model.problem import Implementation
 from kernellab._runtimes import device_kind
 
@@ -53,6 +55,9 @@ class CheckKeywords(SubjectKeywords, total=False):
     save_failed: StrPath | None
     seed: int
     compile_only: bool
+    resume: bool
+    on: str | None
+    send: StrPath | Sequence[StrPath]
 
 
 class BenchKeywords(CheckKeywords, total=False):
@@ -79,6 +84,14 @@ def _choice(value: object, name: str, choices: Sequence[str]) -> str:
     return word
 
 
+def _paths(value: Any) -> list[str]:
+    paths = [os.fspath(path) for path in (value if isinstance(value, list | tuple) else [value])]
+    for path in paths:
+        if not os.path.exists(os.path.expanduser(path)):
+            raise UsageError(f"There is no {path} to send. The current folder is {os.getcwd()}.")
+    return paths
+
+
 def read_options(keywords: dict[str, Any], known: type) -> Options:
     names = list(known.__annotations__)
     for name in keywords:
@@ -95,6 +108,8 @@ def read_options(keywords: dict[str, Any], known: type) -> Options:
         "backends": _listed,
         "sizes": lambda value: read_sizes(",".join(_listed(value))),
         "device": lambda value: str(value).strip().lower(),
+        "on": lambda value: str(value).strip() or None,
+        "send": _paths,
         "cache": lambda value: _choice(value, "cache state", ("cold", "warm")),
         "timer": lambda value: _choice(value, "timer", ("auto", "events")),
         "precision": lambda value: share(value, "precision"),
@@ -110,6 +125,8 @@ def read_options(keywords: dict[str, Any], known: type) -> Options:
         options = msgspec.convert(given, Options)
     except msgspec.ValidationError as error:
         raise UsageError(str(error).replace("`$.", "`")) from None
-    if options.device:
+    if options.on:
+        read_address(options.on)
+    if options.device and options.device != ALL_CARDS:
         device_kind(options.device)
     return options

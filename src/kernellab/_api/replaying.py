@@ -37,6 +37,7 @@ class ReplayKeywords(TypedDict, total=False):
     precision: float | str
     budget: float
     rounds: int | None
+    on: str | None
 
 
 def replay(
@@ -62,7 +63,8 @@ def replay(
         dtype: Of a bundle's outputs that it knows only as bytes.
         profile: Whether to time it.
         out: A folder to write the saved kernel's outputs to.
-        options: `device`, `timeout`, `json`, `csv`, `cache`, `precision`, `budget` and `rounds`.
+        options: `device`, `timeout`, `json`, `csv`, `cache`, `precision`, `budget`, `rounds`
+            and `on`.
     """
     is_fixed = rtol is not None or atol is not None
     asked = Replay(
@@ -93,12 +95,12 @@ def run_replay(asked: Replay, profile: bool, keywords: dict[str, Any]) -> Result
     for path in filter(None, map(keywords.get, ("json", "csv"))):
         require_writable(path)
     if saved.device == "cuda":
-        _require_replayable(asked)
+        _require_replayable(asked, elsewhere=bool(options.on))
     elif asked.dtype:
         raise UsageError(f"--dtype is for bundles, and {asked.folder} is a dump.")
     result = Session("bench" if profile else "check", options).replay(asked)
     # Nothing says how much of its tensors a saved kernel moves, so it is given no rate.
-    changes = {"again": _again(asked), "bytes": None, "seed": None, "dtype": None}
+    changes = {"again": _again(asked, options.on), "bytes": None, "seed": None, "dtype": None}
     result = replace(result, runs=[msgspec.structs.replace(run, **changes) for run in result.runs])
     for name, encode in (("json", result._as_json), ("csv", result._as_csv)):
         if keywords.get(name):
@@ -106,12 +108,12 @@ def run_replay(asked: Replay, profile: bool, keywords: dict[str, Any]) -> Result
     return result
 
 
-def _require_replayable(asked: Replay) -> None:
+def _require_replayable(asked: Replay, elsewhere: bool) -> None:
     """A bad file is the first thing to say, on a machine without a card too."""
     from kernellab._replay.bundle.folder import read_launch
     from kernellab._replay.bundle.rebuilt import candidates
 
-    folder, has_card = Path(asked.folder), _has_cuda_driver()
+    folder, has_card = Path(asked.folder), elsewhere or _has_cuda_driver()
     manifest, cubin = read_launch(folder, with_memory=not has_card)
     candidates(manifest, cubin, folder, asked.others)
     if not has_card:
@@ -140,11 +142,11 @@ def listed(names: Names) -> list[str]:
     return [word for word in words if word and word.lower() != "skip"]
 
 
-def _again(asked: Replay) -> str:
+def _again(asked: Replay, on: str | None) -> str:
     words = ["kernellab", "replay", asked.folder, *asked.others]
     for flag, names in (("-o", asked.outputs), ("-v", asked.expected)):
         words += [flag, ",".join(names)] if names else []
     words += ["--dtype", asked.dtype] if asked.dtype else []
     if tolerance := asked.tolerance:
         words += ["--rtol", f"{tolerance.rtol:g}", "--atol", f"{tolerance.atol:g}"]
-    return shlex.join(words)
+    return shlex.join([*words, *(["--on", on] if on else [])])

@@ -53,6 +53,10 @@ def _parser(prog: str, description: str, epilog: str) -> _Parser:
 
 
 def _dispatch(arguments: list[str]) -> int:
+    if arguments == ["--agent"]:  # What `--on ssh://` starts on the far side.
+        from kernellab._workers.remote.agent import serve
+
+        return serve()
     if not arguments or arguments[0].startswith("-"):
         listed = "\n".join(f"  {name:9}{command.summary}" for name, command in COMMANDS.items())
         parser = _parser("kernellab", f"{kernellab.__doc__}\n\ncommands:\n{listed}", _EPILOG)

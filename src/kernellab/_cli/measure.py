@@ -25,7 +25,7 @@ def add_subject(parser: argparse.ArgumentParser) -> None:
         help='such as "m=n=k=1024,4096" or "m=256:4096:128 n=1536 k=512"; repeatable',
     )
     add("--dtype", action="append", metavar="TYPES", help="the signature's T, such as bf16 or tf32")
-    add("--device", help="cpu, cuda[:N] or vulkan[:N] (default: the GPU if there is one)")
+    add("--device", help="cpu, cuda[:N], vulkan[:N] or all (default: a GPU if there is one)")
     add("--backward", action="store_true", help="the gradients of an autograd function")
     add(
         "--layout",
@@ -55,6 +55,9 @@ def _add_checking(parser: argparse.ArgumentParser) -> None:
     add("--save-failed", metavar="DIR", help="save each wrong call's launches there, as bundles")
     add("--seed", type=int, help="of the inputs and the shuffling (0)")
     add("--compile-only", action="store_true", help="build it and run nothing; needs no GPU")
+    add("--resume", action="store_true", help="go on from where the same --json FILE was left")
+    add("--on", metavar="PLACE", help="run there: ssh://[user@]host[:port], ray or ray://address")
+    add("--send", action="append", metavar="PATH", help="a file or folder that --on did not find")
 
 
 def _add_timing(parser: argparse.ArgumentParser) -> None:

@@ -20,6 +20,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=float, metavar="SECONDS", help="for one call, building included (120)")
     add("--json", metavar="FILE", help="write the result, with its raw samples")
     add("--csv", metavar="FILE", help="write one row for each run")
+    add("--on", metavar="PLACE", help="run there: ssh://[user@]host[:port], ray or ray://address")
     add = parser.add_argument_group("timing").add_argument
     add("-p", "--profile", action="store_true", help="time it; implied by another binary")
     add("--cache", metavar="cold|warm", help="the state of the cache before each call (cold)")

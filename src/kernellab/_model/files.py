@@ -8,6 +8,9 @@ from kernellab._model.errors import UsageError
 
 StrPath = str | os.PathLike[str]
 
+SHIPPED_ROOT = "KERNELLAB_SHIPPED_ROOT"
+"""On the far side of `--on`, the folder under which the user's files lie."""
+
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("KERNELLAB_CACHE"):

@@ -10,6 +10,7 @@ from kernellab._model.cases import Layout, Point
 from kernellab._model.errors import UsageError
 
 MAX_ROUNDS = 100_000
+ALL_CARDS = "all"
 
 
 class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -33,6 +34,9 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """In place of `cases`: each sets every axis."""
     launch: dict[str, str] = field(default_factory=dict)
     """The flags for a kernel that is named by its file."""
+    on: str | None = None
+    send: list[str] = field(default_factory=list)
+    """Files and folders that the kernels need, and that no text of theirs names."""
 
     cache: Literal["cold", "warm"] = "cold"
     timer: Literal["auto", "events"] = "auto"

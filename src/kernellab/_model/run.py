@@ -66,6 +66,7 @@ class Run(Struct, frozen=True, kw_only=True):
     dtype: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
     device: str = ""
+    card: str | None = None
     layout: Layout = "contiguous"
     backward: bool = False
     named: bool = False

@@ -29,6 +29,7 @@ from kernellab._workers import coverage
 from kernellab._workers.expecting import unjudged
 from kernellab._workers.jobs import NO_SUBJECT, CaseJob, Entrant, PlanJob, Planned
 from kernellab._workers.lineup import Entry, Lineup
+from kernellab._workers.parcel import users_modules
 from kernellab._workers.project_loading import with_sizes
 
 _PACKAGES = ("kernellab", "triton", "cupti-python", "cuda-bindings")
@@ -46,6 +47,7 @@ def environment() -> dict[str, str]:
 class Planner:
     def __init__(self, job: PlanJob, lineup: Lineup, runtime: Runtime, announce: Announce) -> None:
         self._command, self._options = job.command, with_sizes(job.options, lineup.problem)
+        self._only = job.only
         self._lineup, self._runtime, self._announce = lineup, runtime, announce
         self._problem, self._card = lineup.problem, runtime.card
         self._sources = [fingerprint(entry.impl) for entry in lineup.entries]
@@ -61,9 +63,11 @@ class Planner:
             )
         if self._command == "tune" and (len(rivals) != 1 or not entries[rivals[0]].named):
             raise UsageError("tune takes one implementation. Name it after the problem.")
-        jobs = [self.job(case, impls) for case, impls in self._cases(rivals)]
+        cases = [self._only] if self._only else self._cases(rivals)
+        jobs = [self.job(case, impls) for case, impls in cases]
         versions = environment() | self._runtime.versions()
-        return Planned(jobs, self._card, self._runtime.free_bytes(), versions)
+        modules = [] if self._only else [str(module.__file__) for module in users_modules()]
+        return Planned(jobs, self._card, self._runtime.free_bytes(), versions, modules)
 
     def _cases(self, rivals: list[int]) -> list[tuple[Case, list[int]]]:
         problem, options, card = self._problem, self._options, self._card
@@ -97,7 +101,9 @@ class Planner:
     def job(self, case: Case, impls: list[int]) -> CaseJob:
         task = Task.of(self._problem, case, backward=self._options.backward)
         entrants = [entrant for index in impls for entrant in self._entrants(index, task)]
-        return CaseJob(self._command, NO_SUBJECT, self._options, case, entrants)
+        # A job asks only whether cases were given. With all of them, n jobs would hold n * n.
+        options = replace(self._options, cases=self._options.cases[:1], sizes=[])
+        return CaseJob(self._command, NO_SUBJECT, options, case, entrants)
 
     def _entrants(self, index: int, task: Task) -> list[Entrant]:
         entry, run = self._lineup.entries[index], self._blank_run(index, task)
@@ -119,8 +125,9 @@ class Planner:
         if is_tuned:
             runs = [replace(run, config=config) for config in self._configs(entry, task)]
             return [replace(entrant, run=run, winner_key=key) for run in runs]
-        config = load_winner(key) if self._options.tuned else None
-        return [replace(entrant, run=replace(run, config=config or {}))]
+        if not self._options.tuned:
+            return [entrant]
+        return [replace(entrant, run=replace(run, config=load_winner(key) or {}), tuned_key=key)]
 
     def _configs(self, entry: Entry, task: Task) -> list[Config]:
         name = entry.impl.name

@@ -1,6 +1,7 @@
 """The fork server: imports torch and Triton once, never touches the card, and forks workers."""
 
 import contextlib
+import ctypes
 import faulthandler
 import gc
 import importlib
@@ -22,6 +23,8 @@ from kernellab._workers.entry import Executor
 from kernellab._workers.jobs import STANDIN, Job
 from kernellab._workers.nursery import IN_WORKER, Surroundings
 from kernellab._workers.pulse import Pulse
+
+_PR_SET_PDEATHSIG = 1
 
 
 def serve(descriptor: int, kind: str) -> NoReturn:
@@ -79,6 +82,8 @@ def _work(events: int, output: int, pulse: int) -> NoReturn:
     announce = Pulse(pulse).announce
     try:
         os.setsid()
+        # If the server is killed, a kernel that hangs must not keep the card.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         for stream in (1, 2):
             os.dup2(output, stream)
         for descriptor in (events, output, pulse):

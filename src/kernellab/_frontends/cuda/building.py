@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from platform import machine
 
 from kernellab._frontends.cuda import abi
 from kernellab._frontends.cuda.source import Source, stem
@@ -13,6 +14,7 @@ from kernellab._model.places import short_path
 from kernellab._model.recording import CompileError
 from kernellab._toolchains import nvcc, nvrtc
 from kernellab._toolchains.cache import Products, cached, digest
+from kernellab._toolchains.portable import portable
 
 _HOST_CODE = re.compile(
     r"cannot open source file|could not open source file|host (function|variable)s? (are|is) not"
@@ -64,7 +66,13 @@ def build(path: Path, name: str | None, target: Target, as_kernel: bool) -> Prog
 
     compilers = nvrtc.identity(), nvcc.identity()
     key = digest("cuda", compilers, architecture, flag_variables(), text, source.contents)
-    products = cached(key, compile_it) if source.is_complete else compile_it()
+    flags = [os.environ.get(variable) for variable in nvcc.FLAG_VARIABLES]
+    recipe = digest(architecture, machine(), flags, name, as_kernel, [*source.contents.values()])
+    products = (
+        portable(path, recipe, lambda: cached(key, compile_it))
+        if source.is_complete
+        else compile_it()
+    )
     ptx = products["ptx"].decode(errors="replace")
     symbol = abi.entry_symbol(ptx)
     if as_kernel and symbol is None:

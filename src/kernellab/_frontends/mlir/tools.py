@@ -10,6 +10,7 @@ from pathlib import Path
 from kernellab._model.errors import Unsupported
 from kernellab._model.recording import CompileError
 from kernellab._toolchains.cache import cached, digest
+from kernellab._toolchains.portable import portable
 
 INSTALL = "apt-get install mlir-22-tools, or: micromamba install -c conda-forge mlir"
 _SHOWN_LINES = 6
@@ -35,6 +36,11 @@ def find_tool(name: str) -> str:
 
 def run_tool(name: str, flags: list[str], text: str, path: Path, source: str) -> bytes:
     """`text` was made from `source`, the content of `path`, which its locations refer to."""
+    recipe = digest(name, flags, text)
+    return portable(path, recipe, lambda: _run(name, flags, text, path, source))["output"]
+
+
+def _run(name: str, flags: list[str], text: str, path: Path, source: str) -> dict[str, bytes]:
     tool = find_tool(name)
 
     def build() -> dict[str, bytes]:
@@ -46,7 +52,7 @@ def run_tool(name: str, flags: list[str], text: str, path: Path, source: str) ->
 
     build_id = os.stat(tool)
     key = digest(os.path.realpath(tool), build_id.st_size, build_id.st_mtime_ns, flags, text)
-    return cached(key, build)["output"]
+    return cached(key, build)
 
 
 def _explained(said: str, path: Path, source: str) -> str:
