@@ -11,7 +11,7 @@ import torch
 from kernellab._check.tensors import pieces, same_bits, torch_dtype
 from kernellab._model.task import TensorType
 
-_OWN_SIZE = 1.5
+OWN_SIZE = 1.5
 _NEIGHBOURS = 2.5
 _UNSHAKEN_NEIGHBOURS = 3.0
 _JUMP = 1.5
@@ -81,7 +81,7 @@ class ExpectedFloats:
     def allowance(self) -> torch.Tensor:
         size = self.truth.abs().where(self._in_range, 0.0)
         last_rounding = self.type.dtype.rounding if self._dtype.itemsize == 1 else 0.0
-        allowance = size * (_OWN_SIZE * self.relative + last_rounding)
+        allowance = size * (OWN_SIZE * self.relative + last_rounding)
         allowance += self._floor + _underflow(self._dtype)
         if self._moved is None:
             allowance += _UNSHAKEN_NEIGHBOURS * self.relative * _neighbourhood(size)
@@ -170,6 +170,18 @@ class ExpectedInPieces:
 
     def __init__(self, relative: float, own: torch.Tensor) -> None:
         self.relative, self.truth = relative, own.contiguous()
+        self._floors: dict[int, float] = {}
+        self._unsure: torch.Tensor | None = None
+
+    def add_shaken(self, shaken: torch.Tensor) -> None:
+        """There is room only for each piece's largest movement, and for which integers move."""
+        flat, truth = shaken.reshape(-1), self.truth.view(-1)
+        if not truth.is_floating_point():
+            self._unsure = flat != truth if self._unsure is None else self._unsure | (flat != truth)
+            return
+        for piece in pieces(len(flat)):
+            moved = _finite((flat[piece].double() - truth[piece].double()).abs_()).max().item()
+            self._floors[piece.start] = max(self._floors.get(piece.start, 0.0), moved)
 
     def off(self, got: torch.Tensor) -> torch.Tensor | None:
         if same_bits(got, self.truth):
@@ -178,6 +190,10 @@ class ExpectedInPieces:
         flat, truth = got.reshape(-1), self.truth.view(-1)
         for piece in pieces(len(flat)):
             allowed = self._allowed(flat[piece], truth[piece])
+            if floor := self._floors.get(piece.start):
+                allowed |= (flat[piece].double() - truth[piece].double()).abs_() <= floor
+            if self._unsure is not None:
+                allowed |= self._unsure[piece]
             if not allowed.all():
                 mask = torch.zeros_like(flat, dtype=torch.bool) if mask is None else mask
                 mask[piece] = ~allowed
@@ -187,7 +203,7 @@ class ExpectedInPieces:
         if not truth.is_floating_point():
             return got == truth
         info = torch.finfo(truth.dtype)
-        relative = _OWN_SIZE * self.relative + (info.eps if info.bits == 8 else 0)
+        relative = OWN_SIZE * self.relative + (info.eps if info.bits == 8 else 0)
         floor = _underflow(truth.dtype)
         working = torch.float64 if info.bits == 64 else torch.float32
         got, truth = got.to(working), truth.to(working)

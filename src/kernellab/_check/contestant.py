@@ -1,6 +1,7 @@
 """One implementation in one configuration, ready to be called at one case."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -22,6 +23,18 @@ from kernellab._model.task import Task
 from kernellab._runtimes.queues import Queue
 
 
+class Deferred(ABC):
+    """An implementation that is loaded by its first call at a case, so that a failure to load or
+    to compile is its own verdict."""
+
+    @abstractmethod
+    def load(self, task: Task, device: torch.device) -> Callable[..., Any]:
+        """The torch settings that this leaves hold for its calls."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError("It must be loaded for a case first.")
+
+
 class Contestant:
     """
     Attributes:
@@ -36,6 +49,7 @@ class Contestant:
     ) -> None:
         self.entrant, self.impl, self.task = entrant, impl, task
         self.interpreted = self.needs_pretence = False
+        self._fn = impl.fn
         self.queue: Queue | None = None
         self._settings = settings.at_precision(task.precision)
         self._convention = convention_of(impl, task.problem._parsed)
@@ -101,7 +115,9 @@ class Contestant:
 
     def _bound(self, tensors: Tensors) -> Callable[[], object]:
         args, kwargs = self._convention.arguments({**self.task.case.values, **tensors})
-        return partial(self.impl.fn, *args, **kwargs, **self._keywords)
+        if isinstance(self._fn, Deferred):
+            self._fn = self._fn.load(self.task, next(iter(tensors.values())).device)
+        return partial(self._fn, *args, **kwargs, **self._keywords)
 
     def _outputs(self, returned: object) -> list[Any]:
         if returned is None and self.task.outputs:

@@ -14,6 +14,7 @@ from kernellab._check.oracle import Oracle
 from kernellab._check.rig import Call, Rig
 from kernellab._check.trial import Trial
 from kernellab._frontends.triton import interpreter
+from kernellab._model.run import SuiteVerdict
 from kernellab._model.steps import Announce
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
@@ -29,6 +30,7 @@ class Examiner:
         self.oracle = Oracle(task, runtime, seed, announce)
         self.rig = Rig(task, runtime, announce)
         self.warnings: list[str] = []
+        self.suite_verdicts: dict[int, SuiteVerdict] = {}
         self._task, self._runtime = task, runtime
 
     def check(self, contestant: Contestant, *, may_fault: bool, briefly: bool = False) -> list[str]:
@@ -124,11 +126,15 @@ class Examiner:
             del guards
             self._attempt(contestant, trial, poison, guard=False)
             return
+        self._notice(call, results)
         names = (type_.name for type_ in self._task.judged)
         guards.require_margins({r.data_ptr(): name for r, name in zip(results, names, strict=True)})
         self.rig.require_untouched(call)
         trial.judge(results)
         self.rig.spoil(call, results)
+
+    def _notice(self, call: Call, results: list[torch.Tensor]) -> None:
+        """Sees a call's results before they are judged."""
 
     def _run(
         self, call: Call, around: AbstractContextManager[object], fault: str | None = None

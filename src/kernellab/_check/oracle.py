@@ -156,9 +156,12 @@ class Oracle:
         self._why = self._why or why
         self.note = f"Checked against {self.truth.name}. In float64, {self._why}."
 
+    def _draw(self, family: Family, seed: int) -> Tensors:
+        return draw(self.task, family, seed, self._runtime.device)
+
     def _attempt(self, family: Family, seed: int) -> Trial:
         self._announce(Step("running the reference"))
-        inputs = draw(self.task, family, seed, self._runtime.device)
+        inputs = self._draw(family, seed)
         own = self._own(inputs, seed)
         expected = self._expect(inputs, seed, own)
         trial = Trial(self.task, family, seed, inputs, expected)
@@ -294,7 +297,7 @@ class Oracle:
                 movements = []
                 for turn in range(_POOLED_DRAWS if few else 1):
                     seed = derived_seed(trial.seed, "floor", turn)
-                    inputs = draw(self.task, family, seed, self._runtime.device)
+                    inputs = self._draw(family, seed)
                     still = self._shaken(inputs, seed, 0, 0.0, truth)
                     shaken = self._shaken(inputs, seed, 0, expected.relative / 2, truth)
                     if still and shaken:

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map
 
 from kernellab._check.calling import as_outputs, convention_of, stage_backward
 from kernellab._check.inputs import seed_torch
-from kernellab._check.settings import FULL_PRECISION
+from kernellab._check.settings import FULL_PRECISION, TorchSettings
 from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._model.errors import UsageError
 from kernellab._model.problem import Impl
@@ -91,6 +91,8 @@ class _Widened(TorchFunctionMode):
 
 
 class Reference:
+    settings: TorchSettings = FULL_PRECISION
+
     def __init__(self, task: Task, device: torch.device) -> None:
         self._task, self._device = task, device
         as_impl = Impl(task.problem.reference, name="The reference", outputs="returned")
@@ -109,13 +111,13 @@ class Reference:
         tensors = {
             name: tensor.to(
                 wide if wide and tensor.is_floating_point() else tensor.dtype,
-                copy=name in task.problem.mutates,
+                copy=name in task.writable,
             )
             for name, tensor in inputs.items()
         }
         versions = {name: tensor._version for name, tensor in tensors.items()}
         seed_torch(seed, self._device)
-        with replace(FULL_PRECISION, default_dtype=wide or torch.float32).applied():
+        with replace(self.settings, default_dtype=wide or torch.float32).applied():
             if task.backward:
                 with (
                     saved_tensors_hooks(shake.saved, lambda saved: saved)
@@ -128,7 +130,7 @@ class Reference:
             else:
                 results = self._forward(tensors, wide, shake)
         for name, version in versions.items():
-            if tensors[name]._version != version and name not in task.problem.mutates:
+            if tensors[name]._version != version and name not in task.writable:
                 raise UsageError(
                     f"The reference changes its input '{name}'. If that is meant, "
                     f"say so: Problem(..., mutates=['{name}'])."

@@ -40,6 +40,7 @@ class Rig:
         self.task, self.runtime, self._announce = task, runtime, announce
         self.shapes = {t.name: Shape.in_task(task, t) for t in (*task.drawn, *task.outputs)}
         self.buffers: dict[str, Buffer] = {}
+        self.zeroes_outputs = False
         self._passed: WeakKeyDictionary[Trial, dict[int, list[torch.Tensor]]] = WeakKeyDictionary()
         self._room_bytes = runtime.free_bytes() // 8
 
@@ -59,6 +60,8 @@ class Rig:
             tensors[name] = self.buffers[name].tensor
             if name in trial.inputs:
                 tensors[name].copy_(trial.inputs[name])
+            elif self.zeroes_outputs:
+                bits(tensors[name]).zero_()
         seed_torch(trial.seed, self.runtime.device)
         # It may use a stream of its own without waiting for the lab's.
         self.runtime.synchronize()
@@ -89,7 +92,7 @@ class Rig:
             self.buffers[name].require_margins(call.poison, f"'{name}'")
         for name, before in call.trial.inputs.items():
             after = self.buffers[name].tensor
-            if name not in self.task.problem.mutates and not same_bits(after, before):
+            if name not in self.task.writable and not same_bits(after, before):
                 raise Wrong(
                     f"It changed its input '{name}'. If that is meant, "
                     f"say so: Problem(..., mutates=['{name}'])."

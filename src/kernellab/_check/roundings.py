@@ -51,6 +51,8 @@ def relative_error(task: Task, result: TensorType, precision: str | None) -> flo
         error += (2 + task.contracted_length / 64) * _FP8_ACCUMULATOR
     elif task.contracted_length > 1 and (narrowest == 2 or precision):
         error += task.contracted_length / 8 * _F32
+    if result.dtype.is_float:
+        error = max(error, task.tolerance)
     return 3 * error if task.backward else error
 
 

@@ -142,6 +142,10 @@ class Problem:
         object.__setattr__(self, "mutates", tuple(names))
         self._validate()
 
+    def _at(self, case: Case) -> "Problem":
+        """What states the tensors at this case, for a problem whose signature cannot."""
+        return self
+
     def _validate(self) -> None:
         tensors = [p.name for p in self._parsed.inputs if isinstance(p, TensorParameter)]
         for name in self.mutates:

@@ -62,6 +62,8 @@ class Signature:
 
 def scalar_value(value: object, type_: str) -> Value | None:
     """`value` as a scalar of the type, or None if it is not one."""
+    if type_ == "str":  # No written signature has one, but a suite's cases may.
+        return str(value)
     if type_ == "bool":
         return {"true": True, "1": True, "false": False, "0": False}.get(str(value).lower())
     if isinstance(value, bool):

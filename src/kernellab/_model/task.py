@@ -33,14 +33,23 @@ class TensorType:
 
 @dataclass(frozen=True)
 class Task:
+    """
+    Attributes:
+        tolerance: A relative error that is allowed in floating-point results of any type.
+        scratch: The inputs that a call may overwrite, and that are not judged.
+    """
+
     problem: Problem
     case: Case
     inputs: tuple[TensorType, ...]
     outputs: tuple[TensorType, ...]
     backward: bool = False
+    tolerance: float = 0.0
+    scratch: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, problem: Problem, case: Case, *, backward: bool = False) -> "Task":
+        problem = problem._at(case)
         signature = problem._parsed
         inputs = [_resolve(p, case) for p in signature.inputs if isinstance(p, TensorParameter)]
         outputs = [_resolve(p, case) for p in signature.outputs]
@@ -59,6 +68,10 @@ class Task:
     @property
     def mutated(self) -> list[TensorType]:
         return [t for t in self.inputs if t.name in self.problem.mutates]
+
+    @property
+    def writable(self) -> tuple[str, ...]:
+        return (*self.problem.mutates, *self.scratch)
 
     @property
     def differentiated(self) -> list[TensorType]:

@@ -1,0 +1,68 @@
+"""Running a suite's own generator: on the lab's device, and with other distributions.
+
+Only its random draws are changed, so a triangular matrix or a row of probabilities stays one.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from kernellab._check.buffers import POISONS
+from kernellab._check.inputs import LARGE, SMALL, Family
+from kernellab._frontends.triton.pretence import cpu_as_cuda
+
+OWN = Family("the suite's own", "own")
+OUTSIDE = [
+    Family("normal"),
+    Family("negative", "negative"),
+    Family("large", scale=LARGE),
+    Family("small", scale=SMALL),
+]
+UNWRITTEN = POISONS[0]
+
+_EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty}
+_RANDOM = {torch.rand, torch.rand_like, torch.randn, torch.randn_like, torch.Tensor.normal_}
+
+
+class Drawing(TorchFunctionMode):
+    def __init__(self, family: Family) -> None:
+        super().__init__()
+        self._family = family
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        made = func(*args, **(kwargs or {}))
+        # Any other range than the default was chosen for a reason.
+        is_unit = func is torch.Tensor.uniform_ and args[1:] in ((), (0, 1))
+        if func in _EMPTY:
+            made.untyped_storage().fill_(UNWRITTEN)
+        elif (func in _RANDOM or is_unit) and self._family is not OWN and made.numel() > 1:
+            if self._family.kind == "negative":
+                return made.uniform_(-1, 0)
+            return made.normal_(0, self._family.scale)
+        return made
+
+
+@contextmanager
+def on_device(device: torch.device) -> Iterator[None]:
+    """Gigabytes are drawn on a card in milliseconds, and on the CPU in seconds."""
+    if device.type == "cuda":
+        with device:
+            yield
+        return
+    generator = torch.Generator
+
+    class OnCpu(type):
+        def __call__(cls, device: object = None) -> torch.Generator:
+            return generator()
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, generator)
+
+    with cpu_as_cuda(), mock.patch.object(torch, "Generator", OnCpu("Generator", (), {})):
+        yield

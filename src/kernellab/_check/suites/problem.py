@@ -1,0 +1,150 @@
+"""A suite's problem as a Problem, and a solution as something that an Impl can hold."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from kernellab._check.contestant import Deferred
+from kernellab._check.settings import TorchSettings
+from kernellab._check.suites.posed import Posed
+from kernellab._check.suites.tally import Tally
+from kernellab._model.cases import Case, Point
+from kernellab._model.errors import Unsupported, UsageError
+from kernellab._model.formula import Value
+from kernellab._model.places import describe_error
+from kernellab._model.problem import Problem
+from kernellab._model.signature import TYPE_VARIABLE, ScalarParameter, Signature, TensorParameter
+from kernellab._model.task import Task
+
+Make = Callable[[Any, torch.device], Callable[..., Any]]
+"""From a Posed and a device, the function that takes the suite's arguments."""
+
+
+class PosedProblem(Problem):
+    """With no `posed`, `refusal` says why the case cannot run here."""
+
+    posed: Posed | None = None
+    refusal = ""
+
+
+def posed_of(task: Task) -> Posed:
+    assert isinstance(task.problem, PosedProblem)
+    if task.problem.posed is None:
+        raise Unsupported(task.problem.refusal)
+    return task.problem.posed
+
+
+def work_of(task: Task) -> dict[str, Any]:
+    """Weights are read too, and an output's buffer is no input."""
+    try:
+        posed = posed_of(task)
+    except Unsupported:
+        return {"flops": None, "bytes": None, "dtype": task.case.dtype}
+    scratch = sum(type_.nbytes for type_ in task.inputs if type_.name in posed.scratch)
+    weights = sum(weight.nbytes for weight in posed.weights())
+    return {"flops": posed.tally.flops or None, "bytes": task.nbytes - scratch + weights}
+
+
+class Solution(Deferred):
+    """`source` is what it is made of, by which a tuning knows it again."""
+
+    def __init__(self, make: Make, source: object) -> None:
+        self._make, self.__wrapped__ = make, source
+        self._settings: TorchSettings | None = None
+
+    def load(self, task: Task, device: torch.device) -> Callable[..., Any]:
+        posed = posed_of(task)
+        if self._settings:  # Its file is imported only once, and may have set some.
+            self._settings.apply()
+        call = posed.on_tensors(self._make(posed, device))
+        self._settings = TorchSettings.current()
+        return call
+
+    @property
+    def __signature__(self) -> Any:
+        """Else `inspect` would take that of the source."""
+        raise ValueError("It takes whatever tensors the case has.")
+
+
+class SuiteReference(Deferred):
+    """As a contestant it has torch's default settings, as it does in the suite."""
+
+    def load(self, task: Task, device: torch.device) -> Callable[..., Any]:
+        TorchSettings().at_precision(task.precision).apply()
+        return posed_of(task).answer
+
+
+class SuiteProblem(Problem):
+    """Its signature names only what a case sets. The tensors are those of `_at`.
+
+    Args:
+        checked: The cases of `check`. The `timed` ones are those of the other commands.
+        is_generic: Whether a case has a type.
+    """
+
+    checked: list[Point]
+    _pose: Callable[[Case], Posed]
+    _is_limited: bool
+    _posed: dict[object, PosedProblem]
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        pose: Callable[[Case], Posed],
+        *,
+        checked: Sequence[Point],
+        timed: Sequence[Point],
+        is_generic: bool,
+        for_want_of_a_card: bool,
+    ) -> "SuiteProblem":
+        problem = cls(SuiteReference(), "-> f32[]", name=name)
+        names = dict.fromkeys(key for point in checked for key in point)
+        scalars = [_scalar(key, [point.get(key) for point in checked]) for key in names]
+        output = TensorParameter("output", TYPE_VARIABLE if is_generic else "f32", ())
+        vars(problem).update(
+            checked=list(checked),
+            _points=list(timed),
+            _parsed=Signature(tuple(scalars), (output,)),
+            _pose=pose,
+            _is_limited=for_want_of_a_card,
+            _posed={},
+        )
+        return problem
+
+    def _at(self, case: Case) -> Problem:
+        key = (*case.values.items(), case.dtype)
+        if key not in self._posed:
+            self._posed[key] = self._probed(case)
+        return self._posed[key]
+
+    def _probed(self, case: Case) -> PosedProblem:
+        try:
+            with TorchSettings().applied():
+                with (tally := Tally(self._is_limited)):
+                    posed = self._pose(case)
+                posed.probe(tally)
+        except UsageError:
+            raise
+        except Unsupported as why:
+            return self._refused(str(why))
+        except torch.OutOfMemoryError:
+            return self._refused("The reference does not fit in memory at this case.")
+        except (Exception, SystemExit) as error:
+            where = f" at {case}" if case.values else ""
+            raise UsageError(f"{self.name} fails{where}. {describe_error(error)}") from None
+        problem = PosedProblem(posed.answer, posed.signature, inputs=posed.draw, name=self.name)
+        vars(problem).update(posed=posed)
+        return problem
+
+    def _refused(self, why: str) -> PosedProblem:
+        problem = PosedProblem(self.reference, "x:f32[] -> f32[]", name=self.name)
+        vars(problem).update(refusal=why)
+        return problem
+
+
+def _scalar(name: str, values: list[Value | None]) -> ScalarParameter:
+    kinds = {type(value) for value in values}
+    kind = next((k for k in (str, float, int) if k in kinds), bool)
+    return ScalarParameter(name, kind.__name__)

@@ -1,0 +1,59 @@
+"""What a suite's reference asks of torch: which operations, and how much work."""
+
+import math
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernellab._model.errors import Unsupported
+
+_CPU_NUMEL = 2**24
+_CPU_FLOPS = 1e10
+_HALF_SLOWNESS = 64
+_FACTORIES = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
+_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
+
+
+class Tally(TorchDispatchMode):
+    """With `for_want_of_a_card`, it stops what would take the CPU minutes.
+
+    Attributes:
+        flops: Of matrix products, convolutions and attention.
+    """
+
+    def __init__(self, for_want_of_a_card: bool = False) -> None:
+        super().__init__()
+        self.operations: set[str] = set()
+        self.flops = 0
+        self._is_limited = for_want_of_a_card
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Skipping it would import it, which takes seconds."""
+        return False
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        from torch.utils.flop_counter import flop_registry
+
+        kwargs, name = kwargs or {}, func.overloadpacket.__name__
+        self.operations.add(name)
+        count = flop_registry.get(func.overloadpacket)
+        if name in _FACTORIES:
+            self._limit(math.prod(next(a for a in args if isinstance(a, list))) / _CPU_NUMEL)
+        elif count and name in _PRODUCTS:
+            slowness = _HALF_SLOWNESS if args[0].dtype in (torch.float16, torch.bfloat16) else 1
+            self._limit(slowness * count(*args, **kwargs, out_val=None) / _CPU_FLOPS)
+        made = func(*args, **kwargs)
+        if count:
+            self.flops += count(*args, **kwargs, out_val=made)
+            self._limit(self.flops / _CPU_FLOPS)
+        return made
+
+    def _limit(self, share: float) -> None:
+        if self._is_limited and share > 1:
+            raise Unsupported(
+                "There is no GPU, and this case is large. --device cpu runs it all the same."
+            )
