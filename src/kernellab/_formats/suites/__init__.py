@@ -1,0 +1,1 @@
+"""KernelBench, SOL-ExecBench, flashinfer-bench and GPU MODE, as Problems and Impls."""

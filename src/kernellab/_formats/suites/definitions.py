@@ -1,0 +1,207 @@
+"""The files of SOL-ExecBench and flashinfer-bench: definitions, workloads and solutions."""
+
+import json
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, field
+from msgspec.structs import replace
+
+from kernellab._formats.suites.kinds import MAX_FILE_BYTES
+from kernellab._model.cases import MAX_CASES
+from kernellab._model.errors import UsageError, suggest
+from kernellab._model.formula import Formula
+from kernellab._model.reading import read_at_most
+
+T = TypeVar("T")
+Length = Annotated[int, Meta(ge=0)]
+Bound = Annotated[float, Meta(ge=0)]
+
+
+class Axis(Struct, frozen=True):
+    type: Literal["const", "var", "expr"]
+    value: Length | None = None
+    expression: str | None = None
+
+
+class Tensor(Struct, frozen=True):
+    """With no `shape` it is a Python number."""
+
+    shape: list[str | Length] | None
+    dtype: str
+    description: str | None = None
+
+
+class Definition(Struct, frozen=True):
+    name: str
+    axes: dict[str, Axis]
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    reference: str
+    op_type: str | None = None
+    custom_inputs_entrypoint: str | None = None
+
+
+class Input(Struct, frozen=True):
+    type: Literal["random", "scalar", "safetensors", "custom"] = "random"
+    value: bool | int | float | None = None
+    path: str = ""
+    tensor_key: str = ""
+
+
+class Tolerance(Struct, frozen=True):
+    max_atol: Bound = 1e-2
+    max_rtol: Bound = 1e-2
+    required_matched_ratio: Bound = 0.99
+    max_error_cap: Bound | None = None
+    allow_negative_inf: bool = False
+
+
+class Workload(Struct, frozen=True):
+    """`is_trace` says that it came wrapped in a trace, as flashinfer-bench's do."""
+
+    axes: dict[str, Length]
+    inputs: dict[str, Input] = field(default_factory=dict)
+    tolerance: Tolerance | None = None
+    is_trace: bool = False
+
+
+class Source(Struct, frozen=True):
+    path: str
+    content: str | None = None
+
+
+class CompileOptions(Struct, frozen=True):
+    cflags: list[str] = field(default_factory=list)
+    cuda_cflags: list[str] = field(default_factory=lambda: ["-O3", "--use_fast_math"])
+    ld_flags: list[str] = field(default_factory=lambda: ["-lcuda"])
+
+
+class Spec(Struct, frozen=True):
+    entry_point: str
+    language: str | None = None
+    destination_passing_style: bool = True
+    binding: Literal["torch", "tvm-ffi"] | None = None
+    dependencies: list[str] | None = None
+    compile_options: CompileOptions | None = None
+
+    @property
+    def entry(self) -> tuple[str, str]:
+        file, _, function = self.entry_point.partition("::")
+        return file, function or "run"
+
+
+class SolutionFile(Struct, frozen=True):
+    definition: str
+    spec: Spec
+    sources: list[Source]
+
+
+def _text(path: Path) -> str:
+    content = read_at_most(path, MAX_FILE_BYTES)
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeError:
+        raise UsageError(f"{path} is no text. Save it as UTF-8.") from None
+
+
+def _parsed(text: str, path: Path, line: int | None = None) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        place = f"{path}:{line or error.lineno}:{error.colno}"
+        raise UsageError(f"{place}: {error.msg}. Correct the JSON there.") from None
+    except (RecursionError, ValueError):
+        raise UsageError(f"{path} nests too deeply, or has too long a number.") from None
+
+
+def _converted(data: Any, type_: type[T], place: object, what: str) -> T:
+    try:
+        return msgspec.convert(data, type_)
+    except msgspec.ValidationError as error:
+        why = str(error).replace("`$.", "`")
+        raise UsageError(f"{place} is not a {what}: {why}. Correct that.") from None
+
+
+def read_definition(path: Path) -> Definition:
+    definition = _converted(_parsed(_text(path), path), Definition, path, "suite's definition")
+    formulas = {}
+    for name, axis in definition.axes.items():
+        if axis.type == "const" and axis.value is None:
+            raise UsageError(f"{path}: axes.{name} is a constant. Give it a `value`.")
+        if axis.type == "expr":
+            formulas[f"axes.{name}"] = [axis.expression or ""]
+    for role in ("inputs", "outputs"):
+        for name, tensor in getattr(definition, role).items():
+            formulas[f"{role}.{name}.shape"] = tensor.shape or []
+    for place, texts in formulas.items():
+        try:
+            for text in texts:
+                Formula(str(text)).require_names(list(definition.axes))
+        except UsageError as error:
+            raise UsageError(f"{path}: {place}: {error}") from None
+    return definition
+
+
+def find_workloads(path: Path, definition: Definition) -> Path:
+    """Beside the definition, or at its place under `workloads` in a flashinfer-bench trace set."""
+    places = [path.with_name("workload.jsonl"), path.with_suffix(".jsonl")]
+    absolute = path.absolute()
+    for folder in (parent for parent in absolute.parents if parent.name == "definitions"):
+        mirrored = folder.with_name("workloads") / absolute.relative_to(folder)
+        places += [mirrored.with_suffix(".jsonl"), mirrored.parent / f"{definition.name}.jsonl"]
+    if found := next((place for place in places if place.is_file()), None):
+        return found
+    raise UsageError(f"{path} has no workloads. Write them to {places[0]}.")
+
+
+def read_workloads(path: Path, definition: Definition) -> list[Workload]:
+    workloads = []
+    for number, line in enumerate(_text(path).replace("\r\n", "\n").split("\n"), start=1):
+        if not line.strip():
+            continue
+        data, place = _parsed(line, path, number), f"{path}:{number}"
+        is_trace = isinstance(data, dict) and "workload" in data
+        workload = _converted(data["workload"] if is_trace else data, Workload, place, "workload")
+        _validate(workload, definition, place)
+        workloads.append(replace(workload, is_trace=is_trace))
+    if not 0 < len(workloads) <= MAX_CASES:
+        raise UsageError(f"{path} must have 1 to {MAX_CASES:,} workloads, one on each line.")
+    return workloads
+
+
+def _validate(workload: Workload, definition: Definition, place: str) -> None:
+    for name, axis in definition.axes.items():
+        if axis.type == "var" and name not in workload.axes:
+            raise UsageError(f"{place}: the axis '{name}' has no value. Add it to `axes`.")
+    for name, given in workload.inputs.items():
+        if name not in definition.inputs:
+            hint = suggest(name, definition.inputs)
+            raise UsageError(f"{place}: the definition has no input '{name}'. {hint}")
+        needs = {"scalar": ["value"], "safetensors": ["path", "tensor_key"]}.get(given.type, [])
+        for key in (key for key in needs if getattr(given, key) in (None, "")):
+            raise UsageError(f"{place}: inputs.{name} is of type {given.type}. Give it a `{key}`.")
+        if given.type == "custom" and not definition.custom_inputs_entrypoint:
+            raise UsageError(
+                f"{place}: inputs.{name} is custom. Give the definition a "
+                "`custom_inputs_entrypoint`."
+            )
+
+
+def read_solution(path: Path) -> SolutionFile:
+    """A source with no `content` is the file of its name beside the solution."""
+    solution = _converted(_parsed(_text(path), path), SolutionFile, path, "solution")
+    sources = []
+    for source in solution.sources:
+        inside = PurePosixPath(source.path)
+        if inside.is_absolute() or ".." in inside.parts or not inside.name or "\0" in source.path:
+            raise UsageError(f"{path}: sources: {source.path!r} must be a path inside its folder.")
+        beside = path.parent / inside
+        if source.content is None or (not source.content and beside.is_file()):
+            source = replace(source, content=_text(beside))
+        sources.append(replace(source, path=str(inside)))
+    names = [source.path for source in sources]
+    if (file := str(PurePosixPath(solution.spec.entry[0]))) not in names:
+        raise UsageError(f"{path}: entry_point: no source is '{file}'. {suggest(file, names)}")
+    return replace(solution, sources=sources)

@@ -1,0 +1,158 @@
+"""A GPU MODE task: `task.yml` and its `reference.py`. A submission has `custom_kernel`."""
+
+import importlib.util
+import inspect
+import sys
+from contextlib import nullcontext
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from kernellab._check.settings import TorchSettings
+from kernellab._check.suites.posed import Posed
+from kernellab._check.suites.rules import as_tolerance
+from kernellab._check.tensors import Tensors
+from kernellab._formats.lab_project.document import Node, read_document
+from kernellab._formats.suites.kinds import Kind
+from kernellab._formats.suites.sources import SolutionModule, members_of
+from kernellab._formats.suites.suite import Suite, case_name
+from kernellab._frontends.triton.pretence import cpu_as_cuda
+from kernellab._model.cases import Case, Point
+from kernellab._model.errors import UsageError
+from kernellab._model.formula import Value
+from kernellab._model.options import Options
+from kernellab._model.problem import Impl
+
+_SEEDS = 100_000
+"""Tasks compute with their seed, so it stays as small as their own."""
+
+_TOLERANCES = (2e-2, 1e-2, 1e-3, 1e-4)
+
+
+class _Posed(Posed):
+    def __init__(self, module: ModuleType, values: dict[str, Any], device: torch.device) -> None:
+        super().__init__(device)
+        self._module, self._values = module, values
+        self._takes_seed = "seed" in inspect.signature(module.generate_input).parameters
+        self._nesting: Any = None
+
+    def generate(self, seed: int, is_own: bool) -> dict[str, Any]:
+        seeded = {"seed": seed % _SEEDS} if self._takes_seed else {}
+        return {"data": self._module.generate_input(**self._values, **seeded)}
+
+    def reference(self, *arguments: Any) -> Any:
+        returned = self._module.ref_kernel(*arguments)
+        self._nesting = self._nesting or tree_flatten(returned)[1]
+        return returned
+
+    def accepts(self, inputs: Tensors, got: list[torch.Tensor]) -> bool:
+        """The check may write to its data, as the reference does."""
+        [data] = self.arguments([t.clone() if n in self.scratch else t for n, t in inputs.items()])
+        with TorchSettings().applied(), torch.no_grad(), self.pretending():
+            answer = self._module.check_implementation(data, tree_unflatten(got, self._nesting))
+        return not answer if isinstance(answer, str | None) else bool(tree_flatten(answer)[0][0])
+
+    def tolerance(self) -> float:
+        """It is inside the task's code, so the check is asked about results that are a bit off."""
+        inputs = self.draw(0)
+        right = self.wanted(inputs)
+        for rtol in _TOLERANCES if any(t.is_floating_point() for t in right) else ():
+            off = [_scaled(tensor, 1 + 0.75 * rtol) for tensor in right]
+            if not any(not torch.equal(a, b) for a, b in zip(off, right, strict=True)):
+                break
+            try:
+                if self.accepts(inputs, off):
+                    return as_tolerance(rtol)
+            except Exception:  # Then the suite gives no verdict either.
+                break
+        return 0.0
+
+
+def _scaled(tensor: torch.Tensor, factor: float) -> torch.Tensor:
+    return tensor * factor if tensor.is_floating_point() and tensor.itemsize > 1 else tensor
+
+
+class _TaskFiles:
+    """Lets `task`, `utils` and `reference` be imported from wherever task.yml says they are."""
+
+    def __init__(self, files: dict[str, Path]) -> None:
+        self._files = files
+
+    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
+        path = self._files.get(f"{name}.py")
+        return importlib.util.spec_from_file_location(name, path.resolve()) if path else None
+
+
+class GpuMode(Suite):
+    title = "GPU MODE"
+
+    def __init__(self, kind: Kind, path: Path, options: Options) -> None:
+        super().__init__(kind, path, options)
+        document = read_document(path)
+        entries = document.entries()
+        if "multi_gpu" in entries and entries["multi_gpu"].value:
+            entries["multi_gpu"].fail("the lab runs on one card. Take a task for one.")
+        files = _files(entries.get("files", document), path.parent)
+        self._written: dict[str, tuple[str, dict[Value, Any]]] = {}
+        self._tests, self._benchmarks = (
+            [self._point(case) for case in entries[key].items()]
+            if key in entries and entries[key].value
+            else []
+            for key in ("tests", "benchmarks")
+        )
+        if not self._tests and not self._benchmarks:
+            document.fail("it has no cases. List them under `tests` or `benchmarks`.")
+        sys.meta_path.insert(0, _TaskFiles(files))
+        with cpu_as_cuda() if self.device.type == "cpu" else nullcontext():
+            self._module = members_of(files["reference.py"], ["generate_input", "ref_kernel"])
+
+    def _point(self, case: Node) -> Point:
+        """A list becomes one word, such as _64x128, so that `--case` can name it."""
+        point: Point = {}
+        for key, node in case.entries().items():
+            if key != "seed":
+                given = node.plain()
+                value = "_" + "x".join(map(str, given)) if isinstance(given, list) else given
+                if not isinstance(value, Value):
+                    node.fail("expected a number, a word or a list here.")
+                point[case_name(key)] = value
+                self._written.setdefault(case_name(key), (key, {}))[1][value] = given
+        return point
+
+    def cases(self) -> tuple[list[Point], list[Point]]:
+        return [*self._tests, *self._benchmarks], self._benchmarks or self._tests
+
+    def pose(self, case: Case) -> Posed:
+        values = {}
+        for name, value in case.values.items():
+            key, as_written = self._written[name]
+            values[key] = as_written.get(value, value)
+        return _Posed(self._module, values, self.device)
+
+    def in_file(self, path: Path, name: str | None) -> Impl:
+        if path.suffix.lower() != ".py":
+            raise UsageError(f"{path} is no submission. Name a .py file with `custom_kernel`.")
+        return self.from_module(SolutionModule(path), name or "custom_kernel")
+
+
+def _files(listed: Node, folder: Path) -> dict[str, Path]:
+    files = {}
+    for item in listed.items() if isinstance(listed.value, list) else ():
+        entry = item.entries()
+        if not {"name", "source"} <= set(entry):
+            item.fail("expected a `name` and a `source`.")
+        name, source = entry["name"].text(), entry["source"].text()
+        if source != "@SUBMISSION@" and name != "eval.py":
+            files[name] = folder / source
+            if not files[name].is_file():
+                entry["source"].fail(f"there is no file {files[name]}. Fetch the whole task.")
+    if "reference.py" not in files:
+        listed.fail("no file is named reference.py. List it under `files`.")
+    return files
+
+
+ADAPTER = GpuMode

@@ -1,0 +1,102 @@
+"""A KernelBench problem: `Model`, `get_init_inputs` and `get_inputs`. A solution has `ModelNew`."""
+
+import inspect
+from contextlib import nullcontext
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from kernellab._check.inputs import seed_torch
+from kernellab._check.roundings import narrow_error
+from kernellab._check.suites.posed import Posed
+from kernellab._check.suites.rules import as_tolerance, share_close
+from kernellab._check.tensors import Tensors, torch_dtype
+from kernellab._formats.suites.sources import SolutionModule, members_of
+from kernellab._formats.suites.suite import Suite
+from kernellab._frontends.triton.pretence import cpu_as_cuda
+from kernellab._model.cases import Case, Point
+from kernellab._model.dtypes import DTYPES, TF32
+from kernellab._model.errors import UsageError
+from kernellab._model.problem import Impl
+
+_TOLERANCES = {"f32": 1e-4, TF32: 1e-4, "f16": 1e-2, "bf16": 1e-2}
+_USE_TF32 = {"convolution", "_cudnn_rnn"}
+"""What cuDNN computes in TF32 under torch's defaults, which the suite leaves as they are."""
+
+
+class _Posed(Posed):
+    def __init__(self, module: ModuleType, dtype: str, seed: int, device: torch.device) -> None:
+        super().__init__(device)
+        if dtype not in _TOLERANCES:
+            raise UsageError(f"KernelBench has no {dtype}. Choose from: {', '.join(_TOLERANCES)}.")
+        self._module, self._seed, self._closeness = module, seed, _TOLERANCES[dtype]
+        self._dtype = torch_dtype(DTYPES["f32" if dtype == TF32 else dtype])
+        self._model = self.built(module.Model, device)
+
+    def built(self, class_: Any, device: torch.device) -> Any:
+        """Two models have the same weights only because the same seed precedes each, on the CPU."""
+        with cpu_as_cuda() if device.type == "cpu" else nullcontext(), torch.no_grad():
+            seed_torch(self._seed, self.device)
+            given = getattr(self._module, "get_init_inputs", list)()
+            given = tree_map_only(torch.Tensor, lambda t: self._typed(t).to(device), given)
+            seed_torch(self._seed, self.device)
+            model = class_(*given)
+        return model.to(device=device, dtype=self._dtype)
+
+    def generate(self, seed: int, is_own: bool) -> dict[str, Any]:
+        values = tree_map_only(torch.Tensor, self._typed, list(self._module.get_inputs()))
+        parameters = inspect.signature(self._model.forward).parameters.values()
+        names = [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
+        names += [f"input{place}" for place in range(len(names), len(values))]
+        return dict(zip(names, values, strict=False))
+
+    def _typed(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(self._dtype) if tensor.is_floating_point() else tensor
+
+    def reference(self, *arguments: Any) -> Any:
+        return self._model(*arguments)
+
+    def weights(self) -> list[torch.Tensor]:
+        return list(self._model.parameters())
+
+    def accepts(self, inputs: Tensors, got: list[torch.Tensor]) -> bool:
+        pairs = zip(got, self.wanted(inputs), strict=True)
+        return all(share_close(*pair, self._closeness, self._closeness) == 1 for pair in pairs)
+
+    def tolerance(self) -> float:
+        in_tf32 = self._dtype == torch.float32 and self.tally.operations & _USE_TF32
+        return narrow_error(TF32) if in_tf32 else as_tolerance(self._closeness)
+
+
+class KernelBench(Suite):
+    title = "KernelBench"
+    is_generic = True
+
+    @cached_property
+    def _module(self) -> ModuleType:
+        return members_of(self.path, ["Model", "get_inputs"])
+
+    def cases(self) -> tuple[list[Point], list[Point]]:
+        return [{}], [{}]
+
+    def pose(self, case: Case) -> Posed:
+        return _Posed(self._module, str(case.dtype), self.options.seed, self.device)
+
+    def in_file(self, path: Path, name: str | None) -> Impl:
+        """The suite runs a solution among the problem's names, and some rely on that."""
+        names = {k: v for k, v in vars(self._module).items() if k != "ModelNew"}
+        is_own = path.samefile(self.path) and not hasattr(self._module, "ModelNew")
+        name = name or ("Model" if is_own else "ModelNew")
+        return self.from_module(SolutionModule(path, names), name)
+
+    def prepared(self, found: Any, posed: _Posed, device: torch.device) -> Any:
+        """A class, or a function under its name, builds the model. Any other is called as it is."""
+        builds = isinstance(found, type) or getattr(found, "__name__", "") == "ModelNew"
+        return posed.built(found, device) if builds else found
+
+
+ADAPTER = KernelBench

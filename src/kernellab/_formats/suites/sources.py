@@ -1,0 +1,116 @@
+"""Running the Python files of a suite, and building a solution where no other's files lie."""
+
+import fcntl
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from kernellab._check.failures import Crashed
+from kernellab._formats.suites.kinds import MAX_FILE_BYTES
+from kernellab._frontends.triton.pretence import cpu_as_cuda
+from kernellab._model.errors import Unsupported, UsageError
+from kernellab._model.places import describe_error
+from kernellab._model.reading import read_at_most
+from kernellab._toolchains.cache import builds_folder, digest
+
+NEEDS_A_GPU = "It has kernels in C++ for a GPU, and there is none here."
+
+_CUDA_CPP = re.compile(rb"\b__global__\b|\bcuda_sources\b")
+
+
+def run_file(path: Path, preset: Mapping[str, Any] | None = None) -> ModuleType:
+    """Triton reads a kernel's source, so it must be a real file and a known module."""
+    source = read_at_most(path, MAX_FILE_BYTES)
+    name = f"kernellab_suite_{digest(str(path.absolute()), source)[:12]}"
+    module = sys.modules[name] = ModuleType(name)
+    vars(module).update({k: v for k, v in (preset or {}).items() if not k.startswith("__")})
+    module.__file__ = str(path.absolute())
+    exec(compile(source, module.__file__, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def members_of(path: Path, names: list[str], shown: object = None) -> ModuleType:
+    """Runs a problem's file, which must define the `names`."""
+    try:
+        module = run_file(path)
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"Cannot import {shown or path}. {describe_error(error)}") from None
+    for name in names:
+        if not callable(getattr(module, name, None)):
+            raise UsageError(f"{shown or path} has no '{name}'. Define it.")
+    return module
+
+
+def build_folder(*content: object) -> Path:
+    """A C++ extension fits only the torch that it was built for."""
+    folder = builds_folder() / f"suite-{digest(str(torch.__version__), sys.version, *content)}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write {folder}: {error.strerror}. KERNELLAB_CACHE names another folder."
+        ) from None
+    return folder.absolute()
+
+
+@contextmanager
+def loading(folder: Path, device: torch.device) -> Iterator[None]:
+    """Solutions often give their extensions the same name, so each builds in its own folder."""
+    with ExitStack() as stack:
+        fcntl.flock(stack.enter_context((folder / ".turn").open("ab")), fcntl.LOCK_EX)
+        for left_by_a_kill in folder.glob("*/lock"):  # torch would wait on it for ever.
+            left_by_a_kill.unlink()
+        stack.callback(_restore, "TORCH_EXTENSIONS_DIR", os.environ.get("TORCH_EXTENSIONS_DIR"))
+        os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)
+        if device.type == "cpu":
+            stack.enter_context(cpu_as_cuda())
+        try:
+            yield
+        except ModuleNotFoundError as error:
+            if error.name in ("cuda.tile", None):
+                raise
+            raise Unsupported(f"It imports {error.name}, which is not installed.") from None
+        except (AssertionError, NotImplementedError) as error:  # No refusal of a case.
+            raise Crashed(f"It does not load. {describe_error(error)}") from None
+
+
+def _restore(variable: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(variable, None)
+    else:
+        os.environ[variable] = value
+
+
+class SolutionModule:
+    """A Python file that is run once, when it is first needed. It starts with `preset`'s names."""
+
+    def __init__(self, path: Path, preset: Mapping[str, Any] | None = None) -> None:
+        self.path, self._preset = path, preset
+        self._module: ModuleType | None = None
+
+    def member(self, name: str, device: torch.device) -> Any:
+        if self._module is None:
+            source = read_at_most(self.path, MAX_FILE_BYTES)
+            # Its launches would fail without a word, and leave what looks like a wrong answer.
+            if device.type == "cpu" and _CUDA_CPP.search(source):
+                raise Unsupported(NEEDS_A_GPU)
+            if (beside := str(self.path.absolute().parent)) not in sys.path:
+                sys.path.append(beside)
+            with loading(build_folder(source), device):
+                self._module = run_file(self.path, self._preset)
+        return callable_in(self._module, name, self.path)
+
+
+def callable_in(module: object, name: str, shown: object) -> Any:
+    if not callable(found := getattr(module, name, None)):
+        raise Crashed(f"{shown} has no '{name}'. Define it.")
+    return found

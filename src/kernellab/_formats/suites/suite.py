@@ -1,0 +1,105 @@
+"""What the adapters share: a suite's problem, its examiner, and the Impl of a solution."""
+
+import importlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kernellab._check.suites.examiner import SuiteExaminer
+from kernellab._check.suites.posed import Posed
+from kernellab._check.suites.problem import Solution, SuiteProblem
+from kernellab._formats.suites.kinds import Kind, problem_named
+from kernellab._formats.suites.pairing import name_of_problem
+from kernellab._formats.suites.sources import SolutionModule
+from kernellab._model.cases import Case, Point
+from kernellab._model.errors import UsageError
+from kernellab._model.options import Options
+from kernellab._model.problem import Impl, as_impl
+
+
+class Suite(ABC):
+    """One problem of a suite."""
+
+    title: str
+    is_generic = False
+
+    def __init__(self, kind: Kind, path: Path, options: Options) -> None:
+        self.path, self.options, self.name = path, options, name_of_problem(kind, path)
+        self.device = _device(options)
+
+    @abstractmethod
+    def cases(self) -> tuple[Sequence[Point], Sequence[Point]]:
+        """Those to check, and those to time."""
+
+    @abstractmethod
+    def pose(self, case: Case) -> Posed: ...
+
+    @abstractmethod
+    def in_file(self, path: Path, name: str | None) -> Impl:
+        """The solution in a file. It is run only when a case calls it."""
+
+    def prepared(self, found: Any, posed: Any, device: torch.device) -> Any:
+        """What is called, given what the solution defines."""
+        return found
+
+    def from_module(self, module: SolutionModule, name: str) -> Impl:
+        def make(posed: Posed, device: torch.device) -> Any:
+            return self.prepared(module.member(name, device), posed, device)
+
+        return Impl(Solution(make, module.path), outputs="returned")
+
+    def impl(self, given: object) -> Impl:
+        if not isinstance(given, str):
+            impl = as_impl(given)  # type: ignore[arg-type]
+            solution = Solution(partial(self.prepared, impl.fn), impl.fn)
+            return replace(impl, fn=solution, outputs=impl.outputs or "returned")
+        file, _, name = given.rpartition(":")
+        if not file.lower().endswith(".py"):
+            file, name = given, ""
+        path = Path(file).expanduser()
+        if not os.path.isfile(path):
+            raise UsageError(f"There is no file {file}. Name a solution's file, or 'reference'.")
+        return replace(self.in_file(path, name or None), name=given)
+
+    @cached_property
+    def problem(self) -> SuiteProblem:
+        checked, timed = self.cases()
+        return SuiteProblem.of(
+            self.name,
+            self.pose,
+            checked=checked,
+            timed=timed,
+            is_generic=self.is_generic,
+            for_want_of_a_card=self.device.type == "cpu" and self.options.device is None,
+        )
+
+    @property
+    def examiner(self) -> "partial[SuiteExaminer]":
+        return partial(SuiteExaminer, self.title, self.options.strict)
+
+
+def open_suite(reference: str, options: Options) -> Suite | None:
+    if not (found := problem_named(reference)):
+        return None
+    adapter = importlib.import_module(f"{__package__}.{found[0].adapter}").ADAPTER
+    suite: Suite = adapter(*found, options)
+    return suite
+
+
+def case_name(name: str) -> str:
+    """In a case, T and dtype stand for the type."""
+    return f"{name}_" if name in ("T", "dtype") else name
+
+
+def _device(options: Options) -> torch.device:
+    """The worker has opened its card by now. One that only compiles has hidden it."""
+    is_open = torch.cuda.is_initialized() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+    if is_open and (options.device or "cuda").startswith("cuda"):
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")

@@ -1,0 +1,84 @@
+"""A batch: in full the solutions that need attention, then a row for each, and totals."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from kernellab._model.run import FAILURES, Run
+from kernellab._report import terminal
+
+_HEADERS = ("problem", "solution", "verdict", "suite says", "cases", "warnings", "speed-up")
+
+
+def render_batch(runs: Sequence[Run], unsolved: int) -> RenderableType:
+    solutions: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    for run in runs:
+        if run.named and (run.impl != run.baseline or run.suite_verdict):
+            solutions[run.problem, run.impl].append(run)
+    remarkable = [
+        r for own in solutions.values() for r in own if r.verdict != "right" or r.warnings
+    ]
+    rows = [[problem, impl, *_cells(own)] for (problem, impl), own in solutions.items()]
+    parts = [terminal.render(remarkable), Text()] if remarkable else []
+    parts += [terminal.table_of(_HEADERS, rows), Text()] if rows else []
+    return Group(*parts, Text(_totals(list(solutions.values()), unsolved)))
+
+
+def _verdict(runs: list[Run]) -> str:
+    verdicts = {run.verdict for run in runs}
+    return next(v for v in (*FAILURES, "right", "compiled", "unsupported") if v in verdicts)
+
+
+def _suite_verdict(runs: list[Run]) -> str:
+    """It passes a solution only if it gave a verdict on every case that ran."""
+    said = {run.suite_verdict for run in runs if run.verdict != "unsupported"}
+    return "wrong" if "wrong" in said else "right" if said == {"right"} else ""
+
+
+def _speedup(runs: list[Run]) -> float | None:
+    ratios = [run.speedup.value for run in runs if run.speedup]
+    return statistics.geometric_mean(ratios) if ratios and _verdict(runs) == "right" else None
+
+
+def _cells(runs: list[Run]) -> list[str]:
+    verdict, theirs, speedup = _verdict(runs), _suite_verdict(runs), _speedup(runs)
+    count = sum(run.verdict == verdict for run in runs)
+    warnings = {warning.partition("\n")[0] for run in runs for warning in run.warnings}
+    return [
+        verdict,
+        theirs if theirs != verdict else "",
+        f"{count} of {len(runs)}" if len(runs) > 1 else "",
+        str(len(warnings) or ""),
+        f"{speedup:.2f}×" if speedup else "",
+    ]
+
+
+def _totals(solutions: list[list[Run]], unsolved: int) -> str:
+    verdicts = Counter(map(_verdict, solutions))
+    listed = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+    right = [runs for runs in solutions if _verdict(runs) == "right"]
+    failed = [runs for runs in solutions if _verdict(runs) in FAILURES]
+    timed = [runs for runs in right if _speedup(runs)]
+    counts = {
+        "Failed here, but passed by the suite's own check": sum(
+            _suite_verdict(runs) == "right" for runs in failed
+        ),
+        "Right here, but refused by the suite's own check": sum(
+            _suite_verdict(runs) == "wrong" for runs in right
+        ),
+        "Right, but with a warning": sum(any(run.warnings for run in runs) for runs in right),
+        "Problems with no solution": unsolved,
+    }
+    lines = [f"Solutions: {len(solutions)}. {listed}{'.' if listed else ''}"]
+    lines += [f"{text}: {count}." for text, count in counts.items() if count]
+    if timed:
+        faster = sum(all(r.reading == "faster" for r in runs if r.speedup) for runs in timed)
+        mean = statistics.geometric_mean(_speedup(runs) or 1 for runs in timed)
+        lines.append(
+            f"Right, and faster than the baseline in every case: {faster}. "
+            f"Geometric mean of the speed-ups of the {len(timed)} that were timed: {mean:.2f}×."
+        )
+    return "\n".join(lines)
