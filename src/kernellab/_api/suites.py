@@ -53,7 +53,7 @@ def run_suite(
     if one and not folders:
         if not impls and one[0] is not KERNELBENCH and one[1].is_file():
             impls = [str(path) for _, path in pair_up([one], _files([str(one[1].parent)])).pairs]
-        return Session(command, options).run(problem, impls, baseline)
+        return Session(command, options).run(str(one[1]), impls, baseline)
 
     if command not in ("check", "bench") or options.compile_only:
         raise UsageError("Folders can be checked or timed. Name one problem and one solution.")

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from kernellab._check.tensors import Tensors
+from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._launch.kernel import Kernel
 from kernellab._model.errors import UsageError
 from kernellab._model.problem import Impl
 from kernellab._model.signature import Signature
-from kernellab._model.task import Task
+from kernellab._model.task import Task, TensorType
 
 _Parameter = inspect.Parameter
 _POSITIONAL = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
@@ -96,7 +96,15 @@ def as_outputs(returned: object, task: Task) -> list[Any]:
         return []
     if isinstance(returned, dict) and set(returned) == set(names):
         return [returned[name] for name in names]
-    return list(returned) if isinstance(returned, list | tuple) else [returned]
+    values = list(returned) if isinstance(returned, list | tuple) else [returned]
+    if task.problem._takes_any_float and len(values) == len(names):
+        return list(map(_in_type, values, task.outputs))
+    return values
+
+
+def _in_type(value: Any, type_: TensorType) -> Any:
+    is_float = type(value) is torch.Tensor and value.is_floating_point()
+    return value.to(torch_dtype(type_.dtype)) if is_float and type_.dtype.is_float else value
 
 
 def stage_backward(

@@ -146,6 +146,11 @@ class Problem:
         """What states the tensors at this case, for a problem whose signature cannot."""
         return self
 
+    @property
+    def _takes_any_float(self) -> bool:
+        """Whether a floating-point output may come in another such type than the signature's."""
+        return False
+
     def _validate(self) -> None:
         tensors = [p.name for p in self._parsed.inputs if isinstance(p, TensorParameter)]
         for name in self.mutates:

@@ -1,4 +1,4 @@
-"""Running a suite's own generator: on the lab's device, and with other distributions.
+"""Running a suite's own generator, also with other distributions.
 
 Only its random draws are changed, so a triangular matrix or a row of probabilities stays one.
 """
@@ -49,11 +49,10 @@ class Drawing(TorchFunctionMode):
 
 
 @contextmanager
-def on_device(device: torch.device) -> Iterator[None]:
-    """Gigabytes are drawn on a card in milliseconds, and on the CPU in seconds."""
+def with_cuda_as(device: torch.device) -> Iterator[None]:
+    """Lets a generator that names CUDA run on the CPU."""
     if device.type == "cuda":
-        with device:
-            yield
+        yield
         return
     generator = torch.Generator
 

@@ -26,7 +26,7 @@ from kernellab._runtimes.protocols import Runtime
 _SHAKES_IN_PIECES = 4
 
 
-def _shaken(tensor: torch.Tensor, shake: Shake, salt: object) -> torch.Tensor:
+def _shaken(tensor: torch.Tensor, shake: Shake, salt: object, bias: float = 0.0) -> torch.Tensor:
     """In its own type, a piece at a time. Turns come in opposite pairs."""
     if not tensor.is_floating_point():
         return tensor
@@ -36,18 +36,19 @@ def _shaken(tensor: torch.Tensor, shake: Shake, salt: object) -> torch.Tensor:
     for part in (moved.view(-1)[piece] for piece in pieces(moved.numel())):
         noise = torch.randn(len(part), generator=generator, device=part.device)
         exact = part if part.itemsize >= 4 else part.float()
-        part.copy_(exact.addcmul(exact, noise, value=size))
+        part.copy_(exact.addcmul(exact, noise.add_(bias), value=size))
     return moved
 
 
 @contextmanager
 def _shaking(weights: Sequence[torch.Tensor], shake: Shake | None) -> Iterator[None]:
-    """A weight's rounding is the same at every position, so it does not average out."""
+    """A weight's rounding is the same at every position, so it does not average out. Tensor cores
+    may cut bits off instead, which moves all weights the same way."""
     originals = [weight.data for weight in weights]
     try:
         for place, weight in enumerate(weights):
             if shake and shake.size:
-                weight.data = _shaken(weight.data, shake, place)
+                weight.data = _shaken(weight.data, shake, place, bias=1.0)
         yield
     finally:
         for weight, original in zip(weights, originals, strict=True):
@@ -113,7 +114,7 @@ class SuiteOracle(Oracle):
         """A suite's sizes cannot be made smaller, so the large ones need the shake too."""
         expected = [each for each in trial.expected if isinstance(each, ExpectedInPieces)]
         size = min(each.relative for each in expected) / 2
-        with suppress(torch.OutOfMemoryError):
+        with suppress(Exception):  # There is no room, or the shake broke what the inputs promise.
             for shake in (Shake(size, turn) for turn in range(_SHAKES_IN_PIECES)):
                 self._announce(Step("running the reference"))
                 inputs = {name: _shaken(t, shake, name) for name, t in trial.inputs.items()}

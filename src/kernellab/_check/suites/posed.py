@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_unflat
 
 from kernellab._check.inputs import Family, default_generators, seed_torch
 from kernellab._check.settings import TorchSettings
-from kernellab._check.suites.drawing import OWN, UNWRITTEN, Drawing, on_device
+from kernellab._check.suites.drawing import OWN, UNWRITTEN, Drawing, with_cuda_as
 from kernellab._check.suites.tally import Tally
 from kernellab._check.tensors import Tensors, bits, pattern
 from kernellab._frontends.triton.pretence import cpu_as_cuda
@@ -54,6 +54,9 @@ class Posed(ABC):
 
     zeroes_outputs = False
     """Whether the suite promises zeros in the outputs that it passes."""
+
+    takes_any_float = False
+    """Whether the suite compares values only, whatever their floating-point types."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.tally = device, Tally()
@@ -123,13 +126,14 @@ class Posed(ABC):
 
     def _generated(self, seed: int, family: Family) -> dict[str, Any]:
         seed_torch(seed, self.device)
-        with on_device(self.device), Drawing(family), torch.no_grad():
+        with with_cuda_as(self.device), Drawing(family), torch.no_grad():
             return self.generate(seed, family is OWN)
 
     def probe(self, tally: Tally) -> None:
         self.tally = tally
         with tally:
             inputs = self._find_slots(self._generated(0, OWN))
+        declared = _declared(inputs, "argument")
         unwritten = [name for name, tensor in inputs.items() if _is_all(tensor, UNWRITTEN)]
         versions = {name: tensor._version for name, tensor in inputs.items()}
         tally.flops = 0
@@ -147,7 +151,11 @@ class Posed(ABC):
         if not results:
             raise Unsupported("The reference returns nothing.")
         outputs = {f"output{at or ''}": result for at, result in enumerate(results)}
-        self.signature = f"{_declared(inputs, 'argument')} -> {_declared(outputs, 'result')}"
+        if self.takes_any_float and all(t.dtype != torch.float64 for t in inputs.values()):
+            # The reference only took care. No kernel on these inputs is meant to be that exact.
+            wide = [n for n, t in outputs.items() if getattr(t, "dtype", None) == torch.float64]
+            outputs |= {name: outputs[name].float() for name in wide}
+        self.signature = f"{declared} -> {_declared(outputs, 'result')}"
         first = _samples(results)
         del results, outputs
         if self.weights() or drew:

@@ -27,6 +27,10 @@ class PosedProblem(Problem):
     posed: Posed | None = None
     refusal = ""
 
+    @property
+    def _takes_any_float(self) -> bool:
+        return bool(self.posed and self.posed.takes_any_float)
+
 
 def posed_of(task: Task) -> Posed:
     assert isinstance(task.problem, PosedProblem)
@@ -57,7 +61,9 @@ class Solution(Deferred):
         posed = posed_of(task)
         if self._settings:  # Its file is imported only once, and may have set some.
             self._settings.apply()
-        call = posed.on_tensors(self._make(posed, device))
+        # Making weights must not use up the random numbers that its first call is due.
+        with torch.random.fork_rng([posed.device] if posed.device.type == "cuda" else []):
+            call = posed.on_tensors(self._make(posed, device))
         self._settings = TorchSettings.current()
         return call
 

@@ -40,16 +40,21 @@ class Tally(TorchDispatchMode):
 
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
         self.operations.add(name)
-        count = flop_registry.get(func.overloadpacket)
+
+        def count(made: object) -> int:
+            try:
+                return int(flop_registry[func.overloadpacket](*args, **kwargs, out_val=made))
+            except Exception:  # torch has no formula for it, or none for these shapes.
+                return 0
+
         if name in _FACTORIES:
             self._limit(math.prod(next(a for a in args if isinstance(a, list))) / _CPU_NUMEL)
-        elif count and name in _PRODUCTS:
+        elif name in _PRODUCTS:
             slowness = _HALF_SLOWNESS if args[0].dtype in (torch.float16, torch.bfloat16) else 1
-            self._limit(slowness * count(*args, **kwargs, out_val=None) / _CPU_FLOPS)
+            self._limit(slowness * count(None) / _CPU_FLOPS)
         made = func(*args, **kwargs)
-        if count:
-            self.flops += count(*args, **kwargs, out_val=made)
-            self._limit(self.flops / _CPU_FLOPS)
+        self.flops += count(made)
+        self._limit(self.flops / _CPU_FLOPS)
         return made
 
     def _limit(self, share: float) -> None:

@@ -15,12 +15,11 @@ from kernellab._formats.suites.definitions import Input, Tolerance, Workload
 from kernellab._formats.suites.execbench_inputs import named_input, plain_input, saved_input
 from kernellab._formats.suites.execbench_solutions import Sources
 from kernellab._formats.suites.kinds import Kind
-from kernellab._formats.suites.sources import SolutionModule, build_folder, members_of
+from kernellab._formats.suites.sources import SolutionModule, build_folder, members_of, stage
 from kernellab._formats.suites.suite import Suite, case_name
 from kernellab._model.cases import Case, Point
 from kernellab._model.dtypes import DTYPES, dtype_name
 from kernellab._model.errors import Unsupported, UsageError
-from kernellab._model.files import write_atomically
 from kernellab._model.formula import Formula
 from kernellab._model.options import Options
 from kernellab._model.problem import Impl
@@ -61,10 +60,11 @@ class _Posed(Posed):
         if any(each.type == "custom" for each in given.values()):
             make = getattr(self._suite.module, str(self._definition.custom_inputs_entrypoint))
             made = make(dict(self._values), self.device)
-        return {
-            name: made[name] if each.type == "custom" else self._input(name, each, is_own)
-            for name, each in given.items()
-        }
+        with self.device:
+            return {
+                name: made[name] if each.type == "custom" else self._input(name, each, is_own)
+                for name, each in given.items()
+            }
 
     def _input(self, name: str, given: Input, is_own: bool) -> Any:
         declared = self._definition.inputs[name]
@@ -144,7 +144,7 @@ class ExecBench(Suite):
         if any(i.type == "safetensors" for w in self._workloads for i in w.inputs.values()):
             self._points = [p | {_LINE: line} for line, p in enumerate(self._points, start=1)]
         file = build_folder(definition.reference) / "reference.py"
-        write_atomically(file, definition.reference.encode(errors="replace"))
+        stage(file, definition.reference)
         names = ["run", *filter(None, [definition.custom_inputs_entrypoint])]
         self.module = members_of(file, names, f"the reference in {path}")
 

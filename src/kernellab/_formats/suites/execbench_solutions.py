@@ -13,9 +13,8 @@ from typing import Any
 import torch
 
 from kernellab._formats.suites.definitions import CompileOptions, SolutionFile
-from kernellab._formats.suites.sources import NEEDS_A_GPU, build_folder, callable_in, loading
+from kernellab._formats.suites.sources import NEEDS_A_GPU, build_folder, callable_in, loading, stage
 from kernellab._model.errors import Unsupported
-from kernellab._model.files import write_atomically
 from kernellab._model.recording import CompileError
 
 _CPP = (".cpp", ".cc", ".cxx", ".c")
@@ -44,9 +43,7 @@ class Sources:
     def _folder(self) -> Path:
         folder = build_folder(self._solution)
         for source in self._solution.sources:
-            path, content = folder / "src" / source.path, str(source.content).encode()
-            if not path.is_file() or path.read_bytes() != content:  # A new date means a new build.
-                write_atomically(path, content)
+            stage(folder / "src" / source.path, str(source.content))
         return folder
 
     def _files(self, *suffixes: str) -> list[str]:

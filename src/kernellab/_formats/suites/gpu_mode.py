@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from kernellab._check.settings import TorchSettings
 from kernellab._check.suites.posed import Posed
 from kernellab._check.suites.rules import as_tolerance
-from kernellab._check.tensors import Tensors
+from kernellab._check.tensors import Tensors, same_bits
 from kernellab._formats.lab_project.document import Node, read_document
 from kernellab._formats.suites.kinds import Kind
 from kernellab._formats.suites.sources import SolutionModule, members_of
@@ -34,6 +34,8 @@ _TOLERANCES = (2e-2, 1e-2, 1e-3, 1e-4)
 
 
 class _Posed(Posed):
+    takes_any_float = True
+
     def __init__(self, module: ModuleType, values: dict[str, Any], device: torch.device) -> None:
         super().__init__(device)
         self._module, self._values = module, values
@@ -62,7 +64,7 @@ class _Posed(Posed):
         right = self.wanted(inputs)
         for rtol in _TOLERANCES if any(t.is_floating_point() for t in right) else ():
             off = [_scaled(tensor, 1 + 0.75 * rtol) for tensor in right]
-            if not any(not torch.equal(a, b) for a, b in zip(off, right, strict=True)):
+            if all(map(same_bits, off, right)):
                 break
             try:
                 if self.accepts(inputs, off):

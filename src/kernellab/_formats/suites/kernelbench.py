@@ -48,7 +48,14 @@ class _Posed(Posed):
         return model.to(device=device, dtype=self._dtype)
 
     def generate(self, seed: int, is_own: bool) -> dict[str, Any]:
-        values = tree_map_only(torch.Tensor, self._typed, list(self._module.get_inputs()))
+        try:
+            with self.device:  # A card draws gigabytes in milliseconds, and the CPU in seconds.
+                made = self._module.get_inputs()
+        except (RuntimeError, TypeError) as error:  # Such as for a CPU's generator, or numpy.
+            if isinstance(error, torch.OutOfMemoryError):
+                raise
+            made = self._module.get_inputs()
+        values = tree_map_only(torch.Tensor, self._typed, list(made))
         parameters = inspect.signature(self._model.forward).parameters.values()
         names = [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
         names += [f"input{place}" for place in range(len(names), len(values))]

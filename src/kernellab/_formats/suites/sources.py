@@ -16,6 +16,7 @@ from kernellab._check.failures import Crashed
 from kernellab._formats.suites.kinds import MAX_FILE_BYTES
 from kernellab._frontends.triton.pretence import cpu_as_cuda
 from kernellab._model.errors import Unsupported, UsageError
+from kernellab._model.files import write_atomically
 from kernellab._model.places import describe_error
 from kernellab._model.reading import read_at_most
 from kernellab._toolchains.cache import builds_folder, digest
@@ -60,6 +61,13 @@ def build_folder(*content: object) -> Path:
             f"Cannot write {folder}: {error.strerror}. KERNELLAB_CACHE names another folder."
         ) from None
     return folder.absolute()
+
+
+def stage(path: Path, text: str) -> None:
+    """An equal file is left alone: a new date would mean a new build."""
+    content = text.encode(errors="replace")
+    if not path.is_file() or path.read_bytes() != content:
+        write_atomically(path, content)
 
 
 @contextmanager
