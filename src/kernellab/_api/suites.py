@@ -106,8 +106,8 @@ def _run_batch(command: Command, pairing: Pairing, baseline: object, options: Op
         except UsageError as error:
             errors.append(error)
             result = Result([_not_run(name_of_problem(kind, problem), solution, str(error))])
-        except Interrupted as interrupted:
-            runs += interrupted.result.runs
+        except KeyboardInterrupt as interrupt:
+            runs += interrupt.result.runs if isinstance(interrupt, Interrupted) else []
             raise Interrupted(Batch(runs, environment, True, unsolved=pairing.unsolved)) from None
         runs += result.runs
         environment |= result.environment

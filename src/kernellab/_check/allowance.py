@@ -42,6 +42,11 @@ def _same(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return (a == b) | (a.isnan() & b.isnan())
 
 
+def _distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    working = torch.float64 if a.itemsize == 8 else torch.float32
+    return (a.to(working) - b.to(working)).abs_()
+
+
 def _underflow(dtype: torch.dtype) -> float:
     """Cards flush subnormal f32 and bf16 to zero, and keep those of the other types."""
     info = torch.finfo(dtype)
@@ -170,18 +175,16 @@ class ExpectedInPieces:
 
     def __init__(self, relative: float, own: torch.Tensor) -> None:
         self.relative, self.truth = relative, own.contiguous()
-        self._floors: dict[int, float] = {}
-        self._unsure: torch.Tensor | None = None
+        self._moved: torch.Tensor | None = None
 
     def add_shaken(self, shaken: torch.Tensor) -> None:
-        """There is room only for each piece's largest movement, and for which integers move."""
+        """The movements are kept in bf16, which has the range for them and takes little room."""
         flat, truth = shaken.reshape(-1), self.truth.view(-1)
-        if not truth.is_floating_point():
-            self._unsure = flat != truth if self._unsure is None else self._unsure | (flat != truth)
-            return
+        if self._moved is None:
+            self._moved = torch.zeros_like(truth, dtype=torch.bfloat16)
         for piece in pieces(len(flat)):
-            moved = _finite((flat[piece].double() - truth[piece].double()).abs_()).max().item()
-            self._floors[piece.start] = max(self._floors.get(piece.start, 0.0), moved)
+            moved = _finite(_distance(flat[piece], truth[piece])).bfloat16()
+            self._moved[piece] = self._moved[piece].maximum(moved)
 
     def off(self, got: torch.Tensor) -> torch.Tensor | None:
         if same_bits(got, self.truth):
@@ -190,10 +193,8 @@ class ExpectedInPieces:
         flat, truth = got.reshape(-1), self.truth.view(-1)
         for piece in pieces(len(flat)):
             allowed = self._allowed(flat[piece], truth[piece])
-            if floor := self._floors.get(piece.start):
-                allowed |= (flat[piece].double() - truth[piece].double()).abs_() <= floor
-            if self._unsure is not None:
-                allowed |= self._unsure[piece]
+            if self._moved is not None:
+                allowed |= _distance(flat[piece], truth[piece]) < _JUMP * self._moved[piece]
             if not allowed.all():
                 mask = torch.zeros_like(flat, dtype=torch.bool) if mask is None else mask
                 mask[piece] = ~allowed

@@ -38,6 +38,10 @@ def _suite_verdict(runs: list[Run]) -> str:
     return "wrong" if "wrong" in said else "right" if said == {"right"} else ""
 
 
+def _fails_outside(runs: list[Run]) -> bool:
+    return any(run._fails_outside for run in runs)
+
+
 def _speedup(runs: list[Run]) -> float | None:
     ratios = [run.speedup.value for run in runs if run.speedup]
     return statistics.geometric_mean(ratios) if ratios and _verdict(runs) == "right" else None
@@ -48,7 +52,7 @@ def _cells(runs: list[Run]) -> list[str]:
     count = sum(run.verdict == verdict for run in runs)
     warnings = {warning.partition("\n")[0] for run in runs for warning in run.warnings}
     return [
-        verdict,
+        verdict + terminal.IN_RANGE_ONLY * (verdict == "right" and _fails_outside(runs)),
         theirs if theirs != verdict else "",
         f"{count} of {len(runs)}" if len(runs) > 1 else "",
         str(len(warnings) or ""),
@@ -69,7 +73,7 @@ def _totals(solutions: list[list[Run]], unsolved: int) -> str:
         "Right here, but refused by the suite's own check": sum(
             _suite_verdict(runs) == "wrong" for runs in right
         ),
-        "Right, but with a warning": sum(any(run.warnings for run in runs) for runs in right),
+        "Right only in the suite's own range of inputs": sum(map(_fails_outside, right)),
         "Problems with no solution": unsolved,
     }
     lines = [f"Solutions: {len(solutions)}. {listed}{'.' if listed else ''}"]

@@ -18,6 +18,7 @@ from kernellab._check.tensors import pieces
 from kernellab._check.trial import Trial
 from kernellab._frontends.triton import interpreter
 from kernellab._model.errors import Unsupported
+from kernellab._model.run import FAILS_OUTSIDE
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
@@ -93,17 +94,17 @@ class SuiteExaminer(Examiner):
         has_floats = any(t.dtype.is_float and t.name not in task.scratch for t in task.inputs)
         if not has_floats or posed.is_random or posed.tally.operations & _ASSERTS_A_RANGE:
             return
-        where = f"outside {self._suite}'s own range of inputs"
+        where = f"{self._suite}'s own range of inputs"
         self.rig.zeroes_outputs = False
         try:
             self._attempt_outside(contestant)
         except Failure as failure:
             why = _ADVICE_FOR_PROBLEMS.sub("", str(failure))
             if failure.spoils_worker:
-                raise type(failure)(f"It fails {where}. {why}") from None
+                raise type(failure)(f"It fails outside {where}. {why}") from None
             if self._strict or self.suite_verdicts.get(contestant.entrant) == "wrong":
-                raise Wrong(f"It fails {where}. {why}") from None
-            self.warnings.append(f"It FAILS {where}; --strict makes that wrong.\n{why}")
+                raise Wrong(f"It fails outside {where}. {why}") from None
+            self.warnings.append(f"{FAILS_OUTSIDE} {where}; --strict makes that wrong.\n{why}")
         finally:
             self.rig.zeroes_outputs = posed.zeroes_outputs
 

@@ -23,7 +23,7 @@ from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
 
-_SHAKES_IN_PIECES = 4
+_SHAKES_IN_PIECES = 16
 
 
 def _shaken(tensor: torch.Tensor, shake: Shake, salt: object, bias: float = 0.0) -> torch.Tensor:
@@ -79,7 +79,7 @@ class SuiteOracle(Oracle):
 
     def count_in(self, other: "SuiteOracle") -> None:
         """An average of inputs in [0, 1) hardly varies, and yet the problem is no constant one."""
-        self._extents |= {-1 - other._seed: extents for extents in other._extents.values()}
+        self._extents[-1 - other._seed] = other._extents[0]
 
     def _draw(self, family: Family, seed: int) -> Tensors:
         if self.families[0] is OWN:

@@ -191,8 +191,8 @@ class Posed(ABC):
                 inputs[name] = self._slots[-1].held(leaf).to(self.device)
             elif not isinstance(leaf, _PLAIN):
                 raise Unsupported(
-                    f"The argument '{name}' is a {type(leaf).__name__}. The lab can pass tensors, "
-                    "numbers and strings, and tuples, lists and dicts of those."
+                    f"The argument '{name}' is of type {type(leaf).__name__}. The lab can pass "
+                    "tensors, numbers and strings, and tuples, lists and dicts of those."
                 )
         if not inputs:
             raise Unsupported("The problem has no tensor among its arguments.")

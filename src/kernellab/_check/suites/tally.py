@@ -23,7 +23,7 @@ class Tally(TorchDispatchMode):
     """
 
     def __init__(self, for_want_of_a_card: bool = False) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.operations: set[str] = set()
         self.flops = 0
         self._is_limited = for_want_of_a_card

@@ -70,7 +70,7 @@ class _Posed(Posed):
         declared = self._definition.inputs[name]
         if given.type == "scalar":
             value = self._values.get(name, given.value)
-            return type(given.value)(value) if value == given.value else value  # type: ignore[misc]
+            return given.value if value == given.value else value  # 1 stays an integer.
         dtype = _dtype(declared.dtype)
         shape = [self._length(str(axis)) for axis in declared.shape or ()]
         if given.type == "safetensors":

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError, safe_open
 
 from kernellab._formats.suites.definitions import Input
 from kernellab._model.errors import Unsupported
@@ -62,10 +63,6 @@ def named_input(
 
 def saved_input(given: Input, workloads: Path) -> torch.Tensor:
     """Its path starts at some folder above the workloads, or in $FLASHINFER_TRACE_DIR."""
-    try:
-        from safetensors import SafetensorError, safe_open
-    except ImportError:
-        raise Unsupported("Its inputs are saved ones: pip install safetensors.") from None
     roots = [*workloads.absolute().parents, Path.cwd()]
     parts = Path(given.path).parts
     places = [root / given.path for root in roots]

@@ -41,7 +41,7 @@ class _Posed(Posed):
         """Two models have the same weights only because the same seed precedes each, on the CPU."""
         with cpu_as_cuda() if device.type == "cpu" else nullcontext(), torch.no_grad():
             seed_torch(self._seed, self.device)
-            given = getattr(self._module, "get_init_inputs", list)()
+            given: Any = getattr(self._module, "get_init_inputs", list)()
             given = tree_map_only(torch.Tensor, lambda t: self._typed(t).to(device), given)
             seed_torch(self._seed, self.device)
             model = class_(*given)
