@@ -70,7 +70,7 @@ def test_each_workload_is_a_case_and_solutions_beside_it_are_found(gate, save, s
     save("gate/workload.jsonl", workload(3), workload(40))
     solve("gate/fills.json", filling(f"y.copy_({RIGHT})"))
     returning = f"def run(x, w, scale):\n    return {{'y': {RIGHT}}}\n"
-    solve("gate/returns.json", returning, destination_passing_style=False)
+    solve("gate/returns.json", returning, definition="old name", destination_passing_style=False)
     result = kl.check("gate", strict=True, device=device)
     assert result.ok
     assert [(run.case, run.impl) for run in result.runs] == [

@@ -25,7 +25,8 @@ OUTSIDE = [
 UNWRITTEN = POISONS[0]
 
 _EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty}
-_RANDOM = {torch.rand, torch.rand_like, torch.randn, torch.randn_like, torch.Tensor.normal_}
+_RANDOM = {torch.rand, torch.rand_like, torch.randn, torch.randn_like}
+_IN_PLACE = {torch.Tensor.normal_, torch.Tensor.uniform_}
 
 
 class Drawing(TorchFunctionMode):
@@ -38,7 +39,9 @@ class Drawing(TorchFunctionMode):
     ) -> Any:
         made = func(*args, **(kwargs or {}))
         # Any other range than the default was chosen for a reason.
-        is_unit = func is torch.Tensor.uniform_ and args[1:] in ((), (0, 1))
+        is_unit = (
+            func in _IN_PLACE and args[1:] in ((), (0, 1)) and {*(kwargs or ())} <= {"generator"}
+        )
         if func in _EMPTY:
             made.untyped_storage().fill_(UNWRITTEN)
         elif (func in _RANDOM or is_unit) and self._family is not OWN and made.numel() > 1:

@@ -28,6 +28,7 @@ _ASSERTS_A_RANGE = {"binary_cross_entropy", "multinomial"}
 """On a card, a value outside it would end the process."""
 
 _ADVICE_FOR_PROBLEMS = re.compile(r" If (that is meant|it fills outputs)[^\n]*")
+_NO_ROOM = "There was no room to try other inputs than the suite's own."
 _RANDOM = (
     "The reference is random. A result that differs from the one for the same seed is judged "
     "only by its statistics, which a few wrong elements do not move."
@@ -98,7 +99,12 @@ class SuiteExaminer(Examiner):
         self.rig.zeroes_outputs = False
         try:
             self._attempt_outside(contestant)
+        except torch.OutOfMemoryError:
+            self.warnings.append(_NO_ROOM)
         except Failure as failure:
+            if isinstance(failure.__cause__, torch.OutOfMemoryError):
+                self.warnings.append(_NO_ROOM)
+                return
             why = _ADVICE_FOR_PROBLEMS.sub("", str(failure))
             if failure.spoils_worker:
                 raise type(failure)(f"It fails outside {where}. {why}") from None
@@ -114,7 +120,7 @@ class SuiteExaminer(Examiner):
                 oracle = self._oracle_for([family], seed=self._seed + 1 + index)
                 trial = oracle.trial(0)
             except Refused:
-                self.warnings.append("There was no room to try other inputs than the suite's own.")
+                self.warnings.append(_NO_ROOM)
                 return
             if trial and _is_meaningful(trial):
                 self.oracle.count_in(oracle)

@@ -64,6 +64,8 @@ def _plain(name: str) -> str:
 
 def _keys_of_problem(kind: Kind, path: Path) -> set[str]:
     keys = {_plain(name_of_problem(kind, path))}
+    if path.name == kind.filename:
+        keys.add(str(path.absolute().parent))
     if kind is KERNELBENCH and (number := _NUMBERED.match(path.stem)):
         level = re.fullmatch(r"level_?([0-9]+)", path.absolute().parent.name.lower())
         keys |= {f"#{int(number[1])}", f"{int(level[1]) if level else ''}#{int(number[1])}#"}
@@ -79,7 +81,7 @@ def _keys_of_solution(kind: Kind, path: Path) -> list[str]:
     if not kind.has_solution(path):
         return [_plain(path.stem)] if kind is KERNELBENCH else []
     if kind is EXECBENCH:
-        return [_plain(read_solution(path).definition)]
+        return [_plain(read_solution(path).definition), str(path.absolute().parent)]
     names = [_plain(name) for name in (path.stem, *reversed(path.absolute().parent.parts))]
     number = _NUMBERED.match(path.stem) if kind is KERNELBENCH else None
     return [*names, *([f"#{int(number[1])}"] if number else [])]
