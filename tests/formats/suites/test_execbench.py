@@ -257,7 +257,7 @@ def test_files_saved_on_windows_read_the_same(gate, encoding):
     definition = definitions.read_definition(path)
     workloads = definitions.read_workloads(lines, definition)
     for file in (path, lines):
-        file.write_bytes(f"{file.read_text()}\r\n\r\n".encode(encoding))
+        file.write_bytes(f"{file.read_text()}\r\n\r\n".replace("scalar", "Scalar").encode(encoding))
     assert definitions.read_definition(path) == definition
     assert definitions.read_workloads(lines, definition) == workloads
 

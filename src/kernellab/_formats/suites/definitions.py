@@ -1,6 +1,7 @@
 """The files of SOL-ExecBench and flashinfer-bench: definitions, workloads and solutions."""
 
 import json
+import re
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -44,7 +45,7 @@ class Definition(Struct, frozen=True):
 
 
 class Input(Struct, frozen=True):
-    type: Literal["random", "scalar", "safetensors", "custom"] = "random"
+    type: Literal["random", "scalar", "safetensors", "custom"]
     value: bool | int | float | None = None
     path: str = ""
     tensor_key: str = ""
@@ -106,9 +107,14 @@ def _text(path: Path) -> str:
         raise UsageError(f"{path} is no text. Save it as UTF-8.") from None
 
 
+def _with_plain_type(entries: dict[str, Any]) -> dict[str, Any]:
+    kind = entries.get("type")
+    return entries | {"type": kind.strip().lower()} if isinstance(kind, str) else entries
+
+
 def _parsed(text: str, path: Path, line: int | None = None) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, object_hook=_with_plain_type)
     except json.JSONDecodeError as error:
         place = f"{path}:{line or error.lineno}:{error.colno}"
         raise UsageError(f"{place}: {error.msg}. Correct the JSON there.") from None
@@ -118,7 +124,7 @@ def _parsed(text: str, path: Path, line: int | None = None) -> Any:
 
 def _converted(data: Any, type_: type[T], place: object, what: str) -> T:
     try:
-        return msgspec.convert(data, type_)
+        return msgspec.convert(data, type_, strict=False)
     except msgspec.ValidationError as error:
         why = str(error).replace("`$.", "`")
         raise UsageError(f"{place} is not a {what}: {why}. Correct that.") from None
@@ -158,7 +164,7 @@ def find_workloads(path: Path, definition: Definition) -> Path:
 
 def read_workloads(path: Path, definition: Definition) -> list[Workload]:
     workloads = []
-    for number, line in enumerate(_text(path).replace("\r\n", "\n").split("\n"), start=1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", _text(path)), start=1):
         if not line.strip():
             continue
         data, place = _parsed(line, path, number), f"{path}:{number}"

@@ -55,7 +55,7 @@ class _Posed(Posed):
         return int(length)
 
     def generate(self, seed: int, is_own: bool) -> dict[str, Any]:
-        given = {n: self._workload.inputs.get(n, Input()) for n in self._definition.inputs}
+        given = {n: self._workload.inputs.get(n, Input("random")) for n in self._definition.inputs}
         made = {}
         if any(each.type == "custom" for each in given.values()):
             make = getattr(self._suite.module, str(self._definition.custom_inputs_entrypoint))
