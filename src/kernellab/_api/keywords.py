@@ -53,6 +53,7 @@ class CheckKeywords(SubjectKeywords, total=False):
     huge: bool
     sanitize: bool
     save_failed: StrPath | None
+    strict: bool
     seed: int
     compile_only: bool
     resume: bool

@@ -15,6 +15,7 @@ from kernellab._api.keywords import BenchKeywords, CheckKeywords, CompileKeyword
 from kernellab._api.projects import project_named
 from kernellab._api.result import Interrupted, Result
 from kernellab._api.session import Session
+from kernellab._api.suites import is_a_suites, run_suite
 from kernellab._model.files import require_writable, write_atomically
 from kernellab._model.problem import Implementation, Problem, as_impl
 from kernellab._workers.jobs import Command
@@ -106,6 +107,8 @@ def _run(
         listed, baseline = _flat(impls), keywords.get("baseline")
         if command == "compile" and (bundle := bundle_in(problem)):
             return compilation_of(bundle, listed, options)
+        if is_a_suites(problem):
+            return run_suite(command, str(problem), listed, baseline, options)
         if project := exo_folder_named(problem) or project_named(problem):
             given = [name for name, value in keywords.items() if value is not None]
             return project.run(command, listed, baseline, options, given)

@@ -14,7 +14,8 @@ def add_subject(parser: argparse.ArgumentParser) -> None:
         "problem",
         metavar="PROBLEM",
         nargs="?",
-        help="a bundled name, such as gemm, file.py:name, or a project (./config.yaml)",
+        help="a bundled name, such as gemm, file.py:name, a suite's problem or a folder of them, "
+        "or a project (./config.yaml)",
     )
     add("impls", metavar="IMPL", nargs="*", help="a name that the problem has, or file.py:name")
     add(
@@ -53,6 +54,7 @@ def _add_checking(parser: argparse.ArgumentParser) -> None:
     add("--huge", action="store_true", help="add a case of more than 2**31 elements")
     add("--sanitize", action="store_true", help="also run under compute-sanitizer")
     add("--save-failed", metavar="DIR", help="save each wrong call's launches there, as bundles")
+    add("--strict", action="store_true", help="a failure outside a suite's own inputs is wrong")
     add("--seed", type=int, help="of the inputs and the shuffling (0)")
     add("--compile-only", action="store_true", help="build it and run nothing; needs no GPU")
     add("--resume", action="store_true", help="go on from where the same --json FILE was left")

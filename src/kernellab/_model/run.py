@@ -9,11 +9,14 @@ from kernellab._model.expectation import Outcome
 from kernellab._model.formula import Value
 
 Verdict = Literal["right", "wrong", "crashed", "timed-out", "unsupported", "compiled"]
+SuiteVerdict = Literal["right", "wrong"]
 Reading = Literal["faster", "slower", "same", "unclear"]
 
 Positive = Annotated[float, Meta(gt=0)]
 
 FAILURES = ("wrong", "crashed", "timed-out")
+FAILS_OUTSIDE = "It FAILS outside"
+"""How the warning starts for what is right only on a suite's own inputs."""
 
 
 class Interval(Struct, frozen=True):
@@ -63,6 +66,7 @@ class Run(Struct, frozen=True, kw_only=True):
     impl: str
     verdict: Verdict
     reason: str | None = None
+    suite_verdict: SuiteVerdict | None = None
     dtype: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
     device: str = ""
@@ -101,6 +105,10 @@ class Run(Struct, frozen=True, kw_only=True):
     joules: float | None = None
     limit: Limit | None = None
     conditions: Conditions | None = None
+
+    @property
+    def _fails_outside(self) -> bool:
+        return any(warning.startswith(FAILS_OUTSIDE) for warning in self.warnings)
 
     @property
     def tflops(self) -> float | None:

@@ -48,6 +48,7 @@ def _figures(run: Run) -> dict[str, object]:
         "cache": run.cache,
         "reason": run.reason,
         "warnings": " ".join(run.warnings),
+        "suite_verdict": run.suite_verdict,
     }
 
 

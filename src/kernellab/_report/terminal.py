@@ -16,6 +16,7 @@ from kernellab._report import words
 from kernellab._report.expectations import expectation_messages
 
 UNLIMITED_WIDTH = 1000
+IN_RANGE_ONLY = " (IN RANGE ONLY)"
 _MESSAGES_EACH = 2
 _SHOWN_PARTS = 4
 _NEARLY_ALL = 0.95
@@ -34,7 +35,10 @@ def _speedup(run: Run) -> str:
 
 _COLUMNS: dict[str, Callable[[Run], str]] = {
     "impl": lambda run: run.impl + (" *" if run.best else ""),
-    "verdict": lambda run: run.verdict + (" (interpreted)" if run.interpreted else ""),
+    "verdict": lambda run: (
+        run.verdict + " (interpreted)" * run.interpreted + IN_RANGE_ONLY * run._fails_outside
+    ),
+    "suite says": lambda run: (run.suite_verdict != run.verdict and run.suite_verdict) or "",
     "time": lambda run: words.duration(run.time_us.value) if run.time_us else "",
     "±": lambda run: f"{run.time_us.relative_width:.1%}" if run.time_us else "",
     "wall": lambda run: words.duration(run.wall_us) if run.timer != "wall" else "",

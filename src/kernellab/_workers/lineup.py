@@ -8,7 +8,9 @@ from pathlib import Path
 from kernellab._check.calling import convention_of
 from kernellab._check.examiner import Examiner
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
+from kernellab._check.suites.problem import work_of
 from kernellab._formats.sporkbench.problems import exo_problem
+from kernellab._formats.suites.suite import Suite, open_suite
 from kernellab._frontends.triton.pickling import kernel_function
 from kernellab._launch.flags import kernel_of, names_a_kernel
 from kernellab._model.card import CARD_VARIABLES
@@ -74,6 +76,7 @@ class _Loader:
     def __init__(self, importer: Importer, settings: TorchSettings, options: Options) -> None:
         self._importer, self._options = importer, options
         self._work: Work | None = None
+        self._suite: Suite | None = None
         self._settings = self._problem_settings = settings
         self._entries: list[tuple[object, Entry]] = []
 
@@ -101,14 +104,19 @@ class _Loader:
 
         stem = given.rpartition(":")[2].removesuffix(".py") if isinstance(given, str) else None
         name = problem.name or stem or name_of(problem.reference)
-        return Lineup(
-            problem, name, subject.problem, [entry for _, entry in self._entries], work=self._work
-        )
+        entries = [entry for _, entry in self._entries]
+        if self._suite:
+            return Lineup(
+                problem, name, subject.problem, entries, work=work_of, examiner=self._suite.examiner
+            )
+        return Lineup(problem, name, subject.problem, entries, work=self._work)
 
     def _load_problem(self, given: object) -> Problem:
         found = given
         if isinstance(given, str) and (of_exo := exo_problem(given, self._options.device)):
             found = of_exo
+        elif isinstance(given, str) and (suite := open_suite(given, self._options)):
+            self._suite, found = suite, suite.problem
         elif isinstance(given, str) and names_a_project_kernel(given):
             backends, load = self._options.backends, self._load_problem
             found, self._work = load_project_kernel(given, backends, self._importer, load)
@@ -158,6 +166,8 @@ class _Loader:
         elif given == "reference":
             found = Impl(self._problem.reference, name="reference", outputs="returned")
             settings = FULL_PRECISION
+        elif self._suite:
+            found = self._suite.impl(given)
         elif isinstance(given, str) and names_a_kernel(given):
             found, name = kernel_of(given, self._options.launch), given
         elif isinstance(given, str) and _is_file_reference(given):

@@ -15,6 +15,7 @@ from kernellab._bench.winners import load_winner, winner_key
 from kernellab._check.contestant import Contestant
 from kernellab._check.failures import Failure
 from kernellab._check.plain import call_plainly
+from kernellab._check.suites.problem import SuiteProblem
 from kernellab._frontends.triton.autotune import list_configs
 from kernellab._launch.flags import as_words, names_a_kernel
 from kernellab._model.cases import Case
@@ -75,6 +76,8 @@ class Planner:
         impls = rivals if self._command == "check" else list(range(len(entries)))
         if self._command == "tune":  # Not those that are there only for an expectation.
             impls = [i for i in impls if i in rivals or entries[i].baseline is not None]
+        if self._command == "check" and not options.cases and isinstance(problem, SuiteProblem):
+            options = replace(options, cases=problem.checked)
         stated = coverage.stated_cases(problem, options, card)
         picks_sizes = self._command == "check" and not options.cases and problem._parsed.axes
         if not stated and not picks_sizes:
@@ -153,6 +156,7 @@ class Planner:
         case, entry = task.case, self._lineup.entries[index]
         dtypes = [t.dtype.name for t in (*task.inputs, *task.outputs)]
         work: dict[str, Any] = {"flops": task.flops, "bytes": task.nbytes}
+        work["dtype"] = case.dtype or dtypes[0]
         work |= self._lineup.work(task) if self._lineup.work else {}
         return Run(
             problem=self._lineup.name,
@@ -163,7 +167,6 @@ class Planner:
             },
             impl=str(entry.impl.name),
             verdict="unsupported",
-            dtype=case.dtype or dtypes[0],
             device=self._card.name,
             layout=case.layout,
             backward=task.backward,
@@ -183,6 +186,7 @@ class Planner:
             "device": options.device,
             "backward": options.backward,
             "sanitize": options.sanitize,
+            "strict": options.strict,
         }
         given = {name: value for name, value in settings.items() if value}
         if self._lineup.argument and entry.argument:

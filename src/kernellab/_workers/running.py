@@ -230,5 +230,7 @@ class CaseRunner:
             self.emit(FollowUp(planner.job(small, [entrant.impl])))
 
     def _record(self, index: int, run: Run, state: str) -> None:
+        if self._examiner and index in self._examiner.suite_verdicts:
+            run = replace(run, suite_verdict=self._examiner.suite_verdicts[index])
         self._entrants[index] = replace(self._entrants[index], run=run, state=state)
         self.emit(Update(index, self._entrants[index]))
