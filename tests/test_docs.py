@@ -1,26 +1,47 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The other pages' examples need toolchains, and are run beside those toolchains' tests.
-SELF_CONTAINED = ["problems", "checking", "timing", "tuning", "results"]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
+# These need files or toolchains, and are run beside the tests of those.
+ELSEWHERE = ["capture", "exo", "replay", "resume", "suites", "vulkan"]
 
 
-@pytest.mark.parametrize("page", SELF_CONTAINED)
+def examples_of(page):
+    """The plugin has tests of its own."""
+    found = re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
+    return [example for example in found if "pytest" not in example]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if examples_of(page) and page.stem not in ELSEWHERE],
+    ids=lambda page: page.name,
+)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
-    assert examples
-    for example in examples:
+    for example in examples_of(page):
         exec(example, {"__name__": "__main__"})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_tutorial_finds_the_bug_and_the_narrow_loads(cli, python, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples/tutorial", tmp_path / "tutorial"))
+    text = (ROOT / "docs/tutorial.md").read_text()
+    commands = [shlex.split(line) for line in re.findall(r"^kernellab (.*)", text, re.M)]
+    wrong, right, diff = (cli(*words) for words in commands if words[0] in ("check", "diff"))
+    assert (wrong.returncode, right.returncode, diff.returncode) == (1, 0, 0)
+    assert "19 of 403 elements are off" in wrong.stdout
+    assert "loads are 2 bytes wide" in diff.stdout
+    assert "2 passed" in python("-m", "pytest", "-k", "code").stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
@@ -28,3 +49,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []

@@ -2,6 +2,7 @@
 
 import argparse
 from functools import partial
+from typing import Any
 
 import kernellab as kl
 from kernellab._cli import launching, projects
@@ -76,8 +77,17 @@ def _add_timing(parser: argparse.ArgumentParser) -> None:
     add("--timer", metavar="auto|events", help="events leaves CUPTI to another profiler (auto)")
 
 
+def _start_early(name: str, options: dict[str, Any]) -> None:
+    """In the usual case, the workers' server imports torch while this process imports the rest."""
+    if name != "compile" and not any(map(options.get, ("device", "on", "compile_only"))):
+        from kernellab._workers.nursery import nursery_for
+
+        nursery_for("auto")
+
+
 def run(name: str, parsed: argparse.Namespace) -> int:
     options = vars(parsed)
+    _start_early(name, options)
     problem, impls = options.pop("problem"), options.pop("impls")
     try:
         result = getattr(kl, name)(problem, impls, **options)

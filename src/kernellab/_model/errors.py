@@ -18,6 +18,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if not choices:
         return "There are none."
     by_lower = {choice.lower(): choice for choice in choices}
-    near = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    near = difflib.get_close_matches(word.lower(), by_lower, n=2)
+    if len({difflib.SequenceMatcher(None, each, word.lower()).ratio() for each in near}) == 1:
+        near = [each for each in by_lower if each in near]  # Of two as near, the earlier.
     guess = f"Did you mean '{by_lower[near[0]]}'? " if near else ""
     return f"{guess}Choose from: {', '.join(choices[:30])}."
