@@ -11,6 +11,7 @@ from typing import NoReturn
 import kernellab
 from kernellab._cli import capture, compare, compile, diff, doctor, measure, new, profile, replay
 from kernellab._cli.command import Command
+from kernellab._cli.completion import completion_of
 from kernellab._cli.export import EXPORT
 from kernellab._cli.report import REPORT
 from kernellab._model.errors import UsageError, suggest
@@ -30,6 +31,7 @@ COMMANDS: dict[str, Command] = {
     "export": EXPORT,
     "doctor": doctor.DOCTOR,
 }
+COMMANDS["completion"] = completion_of(COMMANDS)
 
 _EPILOG = """\
 examples:
@@ -58,7 +60,7 @@ def _dispatch(arguments: list[str]) -> int:
 
         return serve()
     if not arguments or arguments[0].startswith("-"):
-        listed = "\n".join(f"  {name:9}{command.summary}" for name, command in COMMANDS.items())
+        listed = "\n".join(f"  {name:12}{command.summary}" for name, command in COMMANDS.items())
         parser = _parser("kernellab", f"{kernellab.__doc__}\n\ncommands:\n{listed}", _EPILOG)
         parser.add_argument("command", metavar="COMMAND", help="one of the above; each has --help")
         parser.add_argument(
