@@ -17,6 +17,10 @@ Positive = Annotated[float, Meta(gt=0)]
 FAILURES = ("wrong", "crashed", "timed-out")
 FAILS_OUTSIDE = "It FAILS outside"
 """How the warning starts for what is right only on a suite's own inputs."""
+MAP_LEVELS = 9
+
+_Length = Annotated[int, Meta(gt=0)]
+_MapRow = Annotated[str, Meta(pattern=r"^[0-9]{1,128}\Z")]
 
 
 class Interval(Struct, frozen=True):
@@ -58,6 +62,20 @@ class Limit(Struct, frozen=True):
     matrix_tflops: float | None
 
 
+class ErrorMap(Struct, frozen=True):
+    """Where an output is off, over its last two axes. Those before them are laid over one another.
+
+    Attributes:
+        cell: How many rows and columns of the output one cell covers.
+        cells: A digit for each: 0 if none of it is off, 9 if all is, and 1 to 8 by eighths between.
+    """
+
+    output: str
+    shape: Annotated[list[_Length], Meta(min_length=1)]
+    cell: tuple[_Length, _Length]
+    cells: Annotated[list[_MapRow], Meta(min_length=1, max_length=32)]
+
+
 class Run(Struct, frozen=True, kw_only=True):
     """One implementation at one case. docs/results.md describes each field."""
 
@@ -78,6 +96,7 @@ class Run(Struct, frozen=True, kw_only=True):
     checked_against: str | None = None
     interpreted: bool = False
     again: str | None = None
+    error_map: ErrorMap | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     expectations: list[Outcome] = field(default_factory=list)
