@@ -1,32 +1,105 @@
-"""report: a result, or Sporkbench's data file, to a folder of plots."""
+"""report: a result to a page, a Markdown table and plots."""
 
 import itertools
+import logging
+import os
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
+from kernellab._api.build_folder import read_folder
+from kernellab._api.code_diffs import Code, code_of, compile_code
+from kernellab._api.compiling import Compilation
+from kernellab._api.keywords import LaunchKeywords
 from kernellab._api.result import MAX_FILE_BYTES, Result, load
 from kernellab._formats.sporkbench import data_file
 from kernellab._formats.sporkbench.reading import read_json
+from kernellab._model.build import Build
 from kernellab._model.errors import UsageError
 from kernellab._model.files import StrPath, require_writable, write_atomically
+from kernellab._model.run import Run
 from kernellab._model.sweep import Sweep
 from kernellab._report.curves import sweeps_of
+from kernellab._report.page.rendering import as_page
 from kernellab._report.plots import draw
 
+PAGE = "report.html"
+MARKDOWN = "report.md"
 MAX_PLOTS = 200
+_SAME_CODE = (*LaunchKeywords.__annotations__, "device", "backward", "tuned", "timeout", "backends")
 
 
-def report(source: Result | StrPath, out: StrPath) -> list[Path]:
-    """Returns the files that it wrote."""
+def report(
+    source: Result | StrPath, out: StrPath, code: StrPath | Sequence[StrPath] = ()
+) -> list[Path]:
+    """Returns the files that it wrote. Sporkbench's file has no verdicts, and gives only plots."""
     folder = Path(out).expanduser()
-    require_writable(folder / "plot.svg")
-    sweeps = [sweep for sweep in sweeps_in(source) if any(run.time_us for run in sweep.runs)]
-    if not sweeps:
+    require_writable(folder / PAGE)
+    folders = [code] if isinstance(code, str | os.PathLike) else code
+    if not isinstance(source, Result) and _is_a_list(Path(source).expanduser()):
+        if folders:
+            raise UsageError(f"{source} gives only plots, which show no code. Leave out --code.")
+        if written := _write_plots(sweeps_in(source), folder):
+            return written
         raise UsageError("Nothing in it was timed. Report what `kernellab bench --json` wrote.")
+    result = source if isinstance(source, Result) else load(source)
+    write_atomically(folder / PAGE, page(result, _code_in(folders, result) if folders else None))
+    write_atomically(folder / MARKDOWN, result._as_markdown())
+    return [folder / PAGE, folder / MARKDOWN, *_write_plots(sweeps_in(result), folder)]
+
+
+def page(result: Result, code: Code | None = None) -> bytes:
+    """A Compilation brings its own code."""
+    if code is None and isinstance(result, Compilation):
+        code = code_of(result, result.builds, {}, is_fresh=True)
+    code = code or Code()
+    text = as_page(result.runs, result.environment, result._summary(), code.diffs, code.notes)
+    return text.encode(errors="replace")
+
+
+def page_with_code(
+    result: Result, compile: Callable[[dict[str, Any]], Result], keywords: dict[str, Any]
+) -> bytes:
+    """For `--html`: `compile` takes keywords, and builds what the call that had these ran."""
+    if isinstance(result, Compilation):
+        return page(result)
+    kept = {name: keywords[name] for name in _SAME_CODE if keywords.get(name) is not None}
+
+    def builds_at(run: Run) -> list[Build]:
+        at = {**kept, "cases": run.case, "layout": run.layout}
+        try:
+            compiled = compile({**at, "dtype": run.dtype})
+        except UsageError:  # A run has a type even where the signature has no T to set.
+            compiled = compile(at)
+        return compiled.builds if isinstance(compiled, Compilation) else []
+
+    return page(result, compile_code(result, builds_at))
+
+
+def _code_in(folders: Sequence[StrPath], result: Result) -> Code:
+    problems = {run.problem for run in result.runs}
+    builds: list[Build] = []
+    versions: dict[str, str | None] = {}
+    for folder in folders:
+        found, environment = read_folder(folder)
+        if not (own := [build for build in found if build.run.problem in problems]):
+            raise UsageError(
+                f"{folder} has no code for this result's problems. "
+                "Run `kernellab compile --out DIR` with the arguments that gave the result."
+            )
+        builds += own
+        versions |= environment
+    return code_of(result, builds, versions, is_fresh=False)
+
+
+def _write_plots(sweeps: list[Sweep], folder: Path) -> list[Path]:
+    sweeps = [sweep for sweep in sweeps if any(run.time_us for run in sweep.runs)]
     if len(sweeps) > MAX_PLOTS:
-        raise UsageError(f"It would make over {MAX_PLOTS} plots. Sweep one axis, or fewer others.")
+        said = f"Only the first {MAX_PLOTS} of {len(sweeps):,} plots are written."
+        logging.getLogger("kernellab").warning(said)
     written, taken = [], set[str]()
-    for sweep in sweeps:
+    for sweep in sweeps[:MAX_PLOTS]:
         first = re.sub(r"[^A-Za-z0-9_-]+", "_", sweep.name).strip("_-")[:120] or "plot"
         stems = itertools.chain([first], (f"{first}_{n}" for n in itertools.count(2)))
         stem = next(stem for stem in stems if stem.lower() not in taken)

@@ -1,6 +1,7 @@
 """The Result, and its file."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from kernellab._model.errors import UsageError
 from kernellab._model.files import StrPath, write_atomically
 from kernellab._model.run import Run, exit_status
 from kernellab._report import terminal
+from kernellab._report.markdown import as_markdown
 from kernellab._report.spreadsheet import as_csv
+from kernellab._report.summary import Summary, summarize
 
 SCHEMA = 1
 MAX_FILE_BYTES = 1 << 30
@@ -61,15 +64,20 @@ class Result:
         return self.ok
 
     def save(self, path: StrPath) -> None:
-        """Writes JSON that `kl.load` reads, or CSV if the name ends in .csv."""
-        is_csv = Path(path).suffix.lower() == ".csv"
-        write_atomically(path, self._as_csv() if is_csv else self._as_json())
+        """Writes JSON that `kl.load` reads; or what the name ends in, if .csv, .md or .html."""
+        writers = {".csv": self._as_csv, ".md": self._as_markdown, ".html": self._as_page}
+        write_atomically(path, writers.get(Path(path).suffix.lower(), self._as_json)())
 
-    def report(self, out: StrPath) -> list[Path]:
-        """Writes its plots into a folder, as SVG and PNG. Returns the files."""
+    def report(self, out: StrPath, *, code: StrPath | Sequence[StrPath] = ()) -> list[Path]:
+        """Writes a page, a Markdown table and plots into a folder. Returns the files.
+
+        Args:
+            out: The folder.
+            code: Folders that `compile` wrote, for the page's diffs.
+        """
         from kernellab._api.reporting import report
 
-        return report(self, out)
+        return report(self, out, code)
 
     def _as_json(self) -> bytes:
         stored = _File(SCHEMA, self.environment, self.runs, self.interrupted, self.compile_only)
@@ -77,6 +85,23 @@ class Result:
 
     def _as_csv(self) -> bytes:
         return as_csv(self.runs).encode()
+
+    def _summary(self) -> Summary:
+        return summarize(self.runs, self.interrupted, self.compile_only)
+
+    def _as_markdown(self) -> bytes:
+        return as_markdown(self.runs, self._summary()).encode(errors="replace")
+
+    def _as_page(self) -> bytes:
+        from kernellab._api.reporting import page
+
+        return page(self)
+
+    def _repr_html_(self) -> str:
+        from kernellab._report.curves import sweeps_of
+        from kernellab._report.notebook import as_html
+
+        return as_html(repr(self), sweeps_of(self.runs, self.environment))
 
     def __rich__(self) -> RenderableType:
         table = terminal.render(self.runs)

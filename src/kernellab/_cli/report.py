@@ -8,19 +8,26 @@ from kernellab._cli.command import Command
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("result", metavar="RESULT.json", help="a file that --json wrote, or Sporkbench's data file")
-    add("--out", metavar="DIR", required=True, help="the folder for the plots")
+    add("--out", metavar="DIR", required=True, help="the folder to write them in")
+    add(
+        "--code",
+        metavar="DIR",
+        action="append",
+        default=[],
+        help="a folder that `compile` wrote, for the page's diffs; repeatable",
+    )
 
 
 def _run(parsed: argparse.Namespace) -> int:
     from kernellab._api.reporting import report
 
-    print(*report(parsed.result, parsed.out), sep="\n")
+    print(*report(parsed.result, parsed.out, parsed.code), sep="\n")
     return 0
 
 
 REPORT = Command(
-    "Plots of a result, as SVG and PNG.",
-    "kernellab report result.json --out plots",
+    "One HTML page, a Markdown table, and plots as SVG and PNG.",
+    "kernellab report result.json --out report",
     _add_arguments,
     _run,
 )

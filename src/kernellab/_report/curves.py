@@ -9,6 +9,7 @@ from typing import Literal
 from kernellab._formats.sporkbench.data_file import is_sporkbench_run, plots_of
 from kernellab._model.run import Interval, Run
 from kernellab._model.sweep import Sweep, is_baseline, sweeps_along_axes
+from kernellab._report.standings import subject_of
 
 MOST_SHOWN_SINGLY = 5
 
@@ -29,9 +30,7 @@ def sweeps_of(runs: list[Run], environment: Mapping[str, str | None]) -> list[Sw
     groups: dict[tuple[str, object], list[Run]] = defaultdict(list)
     for run in runs:
         if run.time_us and not is_sporkbench_run(run):
-            layout = "" if run.layout == "contiguous" else run.layout
-            words = (run.problem, run.dtype, layout, "backward" * run.backward)
-            groups[" ".join(filter(None, words)), (run.device, run.timer, run.cache)].append(run)
+            groups[subject_of(run), (run.device, run.timer, run.cache)].append(run)
     general = [s for (name, _), own in groups.items() for s in sweeps_along_axes(name, name, own)]
     return [*plots_of(runs, environment.get("sm")), *general]
 
@@ -47,6 +46,11 @@ def size_of(run: Run, sweep: Sweep) -> int:
     return int(run.case.get(sweep.axis, 0))
 
 
+def axis_label(sweep: Sweep) -> str:
+    cases = [run.case for run in sweep.runs]
+    return " = ".join(a for a in cases[0] if all(c.get(a) == c.get(sweep.axis) for c in cases))
+
+
 def curves_of(sweep: Sweep) -> list[Curve]:
     """The baselines, the best single implementation, and the best at each size.
 
@@ -58,7 +62,7 @@ def curves_of(sweep: Sweep) -> list[Curve]:
     baselines = {run.impl for run in sweep.runs if is_baseline(run)}
     for run in sweep.runs:
         if run.time_us:
-            rates[run.impl][size_of(run, sweep)] = _rate(run, unit)
+            rates[run.impl][size_of(run, sweep)] = rate_of(run, unit)
             if run.impl not in baselines:
                 rivals[size_of(run, sweep)].append(run)
     curves = [Curve(name, "baseline", rates[name]) for name in rates if name in baselines]
@@ -72,7 +76,7 @@ def curves_of(sweep: Sweep) -> list[Curve]:
     others = [name for name in names if name != single and len(names) <= MOST_SHOWN_SINGLY]
     # The one that was picked and then measured again stands, even if another now reads higher.
     best = {
-        size: _rate(max(runs, key=lambda run: (run.best, _rate(run, unit).value)), unit)
+        size: rate_of(max(runs, key=lambda run: (run.best, rate_of(run, unit).value)), unit)
         for size, runs in rivals.items()
     }
     return [
@@ -83,7 +87,7 @@ def curves_of(sweep: Sweep) -> list[Curve]:
     ]
 
 
-def _rate(run: Run, unit: str) -> Interval:
+def rate_of(run: Run, unit: str) -> Interval:
     assert run.time_us
     work = {"TFLOP/s": (run.flops or 0) / 1e6, "GB/s": (run.bytes or 0) / 1e3}.get(unit, 1e6)
     return Interval(work / run.time_us.value, work / run.time_us.high, work / run.time_us.low)

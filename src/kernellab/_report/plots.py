@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernellab._model.sweep import Sweep
 from kernellab._report import words
-from kernellab._report.curves import Curve, Role, curves_of, size_of, unit_of
+from kernellab._report.curves import Curve, Role, axis_label, curves_of, size_of, unit_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,7 +60,7 @@ def _figure(sweep: Sweep) -> Figure:
     timed = next(run for run in sweep.runs if run.time_us)
     method = ", ".join(filter(None, [timed.device, timed.timer, timed.cache]))
     axes.set_title("\n".join(map(_text, filter(None, [sweep.title, method]))), fontsize=11)
-    axes.set(xlabel=_text(_axis_label(sweep)), ylabel=unit_of(sweep))
+    axes.set(xlabel=_text(axis_label(sweep)), ylabel=unit_of(sweep))
     axes.set_ylim(0, 1.08 * max(p.value for curve in curves for p in curve.points.values()))
     axes.grid(alpha=0.3)
     labels = [f" {_text(curve.label)}" for curve in curves]  # One that starts with _ is hidden.
@@ -75,11 +75,6 @@ def _line(axes: Axes, curve: Curve, sizes: list[int], color: str, style: str) ->
     below = [max(p.value - p.low, 0) if p else 0 for p in points]
     above = [max(p.high - p.value, 0) if p else 0 for p in points]
     return axes.errorbar(sizes, values, [below, above], fmt=style, color=color, fillstyle="none")
-
-
-def _axis_label(sweep: Sweep) -> str:
-    cases = [run.case for run in sweep.runs]
-    return " = ".join(a for a in cases[0] if all(c.get(a) == c.get(sweep.axis) for c in cases))
 
 
 def _text(text: str) -> str:

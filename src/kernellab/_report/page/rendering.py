@@ -1,0 +1,119 @@
+"""Gathers the figures of a result, and fills the template with them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from textwrap import dedent
+
+import jinja2
+from markupsafe import Markup
+
+from kernellab._model.run import Run
+from kernellab._report import terminal, words
+from kernellab._report.expectations import expectation_messages
+from kernellab._report.page import speeds
+from kernellab._report.page.code import CodeDiff
+from kernellab._report.page.faults import faults
+from kernellab._report.page.marks import Styles, left_out
+from kernellab._report.page.roofline import roofline
+from kernellab._report.page.samples import samples
+from kernellab._report.standings import Ranking
+from kernellab._report.summary import Summary, table_of
+
+MOST_RANKINGS = 6
+MOST_ROWS = 500
+MOST_REMARKS = 30
+_LONGEST_TEXT = 2000
+
+
+def as_page(
+    runs: Sequence[Run],
+    environment: Mapping[str, str | None],
+    summary: Summary,
+    diffs: Sequence[CodeDiff] = (),
+    code_notes: Sequence[str] = (),
+) -> str:
+    rankings = summary.rankings[:MOST_RANKINGS]
+    titled, styles = list(zip(rankings, _titles(rankings), strict=True)), Styles(rankings)
+    figures = [speeds.speeds(ranking, title, styles) for ranking, title in titled]
+    is_many = len(summary.rankings) > MOST_RANKINGS
+    remarks = _remarks(runs)
+    shown_faults, failed = faults(runs)
+    return _template().render(
+        summary=summary,
+        standings=[] if is_many else [(t, r, speeds.standings(r, styles)) for r, t in titled],
+        leaders=speeds.leaders(summary.rankings) if is_many else None,
+        figures_note=left_out(len(rankings), len(summary.rankings), "comparisons"),
+        throughput=[figure for rates, _ in figures for figure in rates],
+        speedups=[figure for _, ratios in figures for figure in ratios],
+        rooflines=[chart for r, t in titled if (chart := roofline(r, t, styles))],
+        samples=[found for r, t in titled if (found := samples(r, t, styles))],
+        faults=shown_faults,
+        faults_note=left_out(len(shown_faults), failed, "failures"),
+        diffs=diffs,
+        code_notes=code_notes,
+        warned=sum(bool(run.warnings) for run in runs),
+        remarks=remarks[:MOST_REMARKS],
+        remarks_note=left_out(min(len(remarks), MOST_REMARKS), len(remarks), "remarks"),
+        table=table_of(runs, MOST_ROWS),
+        legend=_legend(runs)[:MOST_REMARKS],
+        environment=environment,
+    )
+
+
+def _titles(rankings: Sequence[Ranking]) -> list[str]:
+    """Those of one problem are told apart by how they were timed."""
+    counts = Counter(ranking.title for ranking in rankings)
+    return [
+        f"{r.title} ({', '.join(filter(None, [run.device, run.timer, run.cache, run.baseline]))})"
+        if counts[r.title] > 1
+        else r.title
+        for r in rankings
+        for run in r.runs[:1]
+    ]
+
+
+def _grouped(runs: Sequence[Run], key: Callable[[Run], str]) -> dict[str, list[Run]]:
+    """Under no name if there is just one group."""
+    groups: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[key(run)].append(run)
+    return groups if len(groups) > 1 else {"": list(runs)}
+
+
+def _remarks(runs: Sequence[Run]) -> list[tuple[str, str, str]]:
+    """The terminal's messages, each as its kind, whom it concerns, and its body."""
+    remarks = []
+    for problem, own in _grouped(runs, lambda run: run.problem).items():
+        for text in (*terminal._remarks(own), *expectation_messages(own)):
+            heading, _, body = text.partition("\n")
+            kind, *whom = heading.split("  ") if body else ("", heading)
+            remarks.append((kind, " · ".join(filter(None, [problem, *whom])), dedent(body)))
+    return sorted(remarks, key=lambda remark: remark[0] not in ("missed", "warning"))
+
+
+def _legend(runs: Sequence[Run]) -> list[str]:
+    return [
+        f"{device}: {line}" if device else line
+        for device, own in _grouped(runs, lambda run: run.device).items()
+        for text in terminal._legend(own)
+        for line in text.split("\n")
+    ]
+
+
+def _bounded(value: object) -> object:
+    if not isinstance(value, str) or isinstance(value, Markup):
+        return value
+    return words.printable(value[:_LONGEST_TEXT]) + "..." * (len(value) > _LONGEST_TEXT)
+
+
+@cache
+def _template() -> jinja2.Template:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_bounded,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    ).get_template("page.html")
