@@ -45,7 +45,8 @@ def test_html_compiles_the_last_case_and_shows_source_lines(visit, result, monke
     kl.bench(*SUBJECT, cases="n=256,512", rounds=4, html="p.html")
     page = visit(tmp_path / "p.html")
     assert page.inner_text("#code h3") == "k.py:fast and k.py:slow: the code differs"
-    assert "n=512" in page.inner_text("#code summary")
+    assert "n=512 f32 on sm_80" in page.inner_text("#code summary")
+    assert "ran with 0.1" in page.inner_text("#code")
     assert "<b>needless</b>" in "".join(page.locator(".added").all_inner_texts())
 
 

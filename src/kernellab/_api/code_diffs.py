@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from kernellab._api.compiling import Compilation
 from kernellab._api.diffing import diff_impls
 from kernellab._api.result import Result
 from kernellab._model.build import Build
@@ -29,7 +30,7 @@ class Code:
     notes: list[str] = field(default_factory=list)
 
 
-def compile_code(result: Result, builds_at: Callable[[Run], list[Build]]) -> Code:
+def compile_code(result: Result, compiled_at: Callable[[Run], Compilation]) -> Code:
     """Compiles the last case at which two rivals were timed on a CUDA card.
 
     Elsewhere, what `compile` makes is not the code that was timed. Several problems would take
@@ -46,15 +47,14 @@ def compile_code(result: Result, builds_at: Callable[[Run], list[Build]]) -> Cod
         return Code()
     if len({run.problem for run in result.runs}) > 1:
         return Code(notes=["Several problems are not compiled for diffs. Use `report --code DIR`."])
-    builds: list[Build] = []
     try:
-        for run in chosen[:MOST_COMPILED]:
-            builds += builds_at(run)
+        compiled = [compiled_at(run) for run in chosen[:MOST_COMPILED]]
     except UsageError as error:
         return Code(notes=[f"The code could not be compiled for a diff. {error}"])
     except KeyboardInterrupt:
         return Code(notes=["Compiling the code for a diff was interrupted."])
-    code = code_of(result, builds, {}, is_fresh=True)
+    builds = [build for each in compiled for build in each.builds]
+    code = code_of(result, builds, compiled[0].environment, is_fresh=True)
     return Code(code.diffs, ["It was compiled again after it was timed.", *code.notes])
 
 

@@ -15,6 +15,7 @@ from kernellab._api.keywords import LaunchKeywords
 from kernellab._api.result import MAX_FILE_BYTES, Result, load
 from kernellab._formats.sporkbench import data_file
 from kernellab._formats.sporkbench.reading import read_json
+from kernellab._model.binary import TARGETS
 from kernellab._model.build import Build
 from kernellab._model.errors import UsageError
 from kernellab._model.files import StrPath, require_writable, write_atomically
@@ -65,16 +66,21 @@ def page_with_code(
     if isinstance(result, Compilation):
         return page(result)
     kept = {name: keywords[name] for name in _SAME_CODE if keywords.get(name) is not None}
+    if keywords.get("on") or str(kept.get("device")).strip().lower() == "all":
+        kept.pop("device", None)  # Compiling happens here, on no such device.
+    if (target := f"sm_{result.environment.get('sm')}") in TARGETS:
+        kept["target"] = target
 
-    def builds_at(run: Run) -> list[Build]:
+    def compiled_at(run: Run) -> Compilation:
         at = {**kept, "cases": run.case, "layout": run.layout}
         try:
             compiled = compile({**at, "dtype": run.dtype})
         except UsageError:  # A run has a type even where the signature has no T to set.
             compiled = compile(at)
-        return compiled.builds if isinstance(compiled, Compilation) else []
+        assert isinstance(compiled, Compilation)
+        return compiled
 
-    return page(result, compile_code(result, builds_at))
+    return page(result, compile_code(result, compiled_at))
 
 
 def _code_in(folders: Sequence[StrPath], result: Result) -> Code:
