@@ -3,6 +3,7 @@
 import pytest
 
 import kernellab as kl
+from kernellab._model.run import FAILS_OUTSIDE
 
 
 def untimed(impl, verdict, **fields):
@@ -73,6 +74,11 @@ def test_with_no_times_the_verdicts_answer(markdown, verdicts, answer):
 def test_what_never_ran_and_an_interruption_are_said(markdown, timed):
     text = markdown(timed("a"), untimed("b", "unsupported", named=True), interrupted=True)
     assert "- b ran at no case here.\n- Interrupted" in text
+
+
+def test_a_failure_outside_a_suites_inputs_is_said_at_the_top(markdown, timed):
+    text = markdown(timed("a", warnings=[f"{FAILS_OUTSIDE} them."]))
+    assert "- a fails outside its suite's own inputs." in text
 
 
 def test_the_markdown_fits_a_comment(markdown, timed):

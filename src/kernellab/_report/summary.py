@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernellab._model.run import FAILURES, Reading, Run, config_text
+from kernellab._model.run import FAILS_OUTSIDE, FAILURES, Reading, Run, config_text
 from kernellab._report import terminal, words
 from kernellab._report.standings import Ranking, counted, rankings_of
 
@@ -32,7 +32,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Summary:
-    """`alerts` are what keeps the result from being `ok`, the failures first."""
+    """`alerts` are what a reader must not miss, the failures first."""
 
     subject: str
     answer: str
@@ -108,6 +108,8 @@ def _alerts(runs: Sequence[Run], asked: str) -> list[str]:
             failures.append(f"{who} {how} of {counted(len(own), 'run')}.")
         elif own[0].named and not any(run.verdict == asked for run in own):
             others.append(f"{who} {'compiled' if asked == 'compiled' else 'ran'} at no case here.")
+        if any(warning.startswith(FAILS_OUTSIDE) for run in own for warning in run.warnings):
+            others.append(f"{who} fails outside its suite's own inputs.")
         if missed := sum(map(_misses, own)):
             others.append(
                 f"{who} misses an expectation in {missed:,} of {counted(len(own), 'run')}."
