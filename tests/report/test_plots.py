@@ -48,12 +48,12 @@ def test_what_cannot_be_compared_gets_plots_of_its_own(tmp_path):
         for causal, device in [(True, "one"), (False, "one"), (False, "another")]
     ]
     assert [len(sweep.runs) for sweep in sweeps_in(kl.Result(runs))] == [3, 3, 3]
-    assert len(set(kl.Result(runs).report(tmp_path))) == 6
+    assert len(set(kl.Result(runs).report(tmp_path))) == 2 + 6
 
 
 def test_names_stay_text_and_inside_the_folder(tmp_path):
     name = "_$x^$ <script>"
-    svg, png = kl.Result([run(name, 1, "../../up", case={})]).report(tmp_path / "out")
+    *_, svg, png = kl.Result([run(name, 1, "../../up", case={})]).report(tmp_path / "out")
     assert svg.parent == png.parent == tmp_path / "out"
     assert name in "".join(ET.parse(svg).getroot().itertext())
     assert png.read_bytes().startswith(b"\x89PNG")

@@ -47,6 +47,7 @@ class SubjectKeywords(LaunchKeywords, total=False):
 
 class CompileKeywords(SubjectKeywords, total=False):
     out: StrPath | None
+    html: StrPath | None
 
 
 class CheckKeywords(SubjectKeywords, total=False):
@@ -56,6 +57,7 @@ class CheckKeywords(SubjectKeywords, total=False):
     strict: bool
     seed: int
     compile_only: bool
+    html: StrPath | None
     resume: bool
     on: str | None
     send: StrPath | Sequence[StrPath]

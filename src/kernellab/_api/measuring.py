@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from kernellab._api.build_folder import require_usable, write_folder
@@ -37,8 +38,8 @@ def check(
             folder. Left out, the config.yaml of the current folder.
         impls: Callables, Impls, names or "file.py:name". Left out, all that the problem has.
         options: The command's options: `cases`, `dtype`, `device`, `backward`, `layout`,
-            `huge`, `sanitize`, `tuned`, `timeout`, `seed`, `json`, `csv`, `resume`, `on` and
-            `send`.
+            `huge`, `sanitize`, `tuned`, `timeout`, `seed`, `json`, `csv`, `html`, `resume`,
+            `on` and `send`.
     """
     return _run("check", problem, impls, dict(options), CheckKeywords)
 
@@ -84,7 +85,9 @@ def _run(
     known: type,
 ) -> Result:
     options = read_options(keywords, known)
-    writers = {"json": Result._as_json, "csv": Result._as_csv}
+    page = partial(_page, problem, impls, keywords)
+    writers: dict[str, Callable[[Result], bytes]]
+    writers = {"json": Result._as_json, "csv": Result._as_csv, "html": page}
     for path in filter(None, map(keywords.get, writers)):
         require_writable(path)
     if out := keywords.get("out"):
@@ -122,6 +125,18 @@ def _run(
             if interrupted.result.runs:
                 save(interrupted.result)
             raise
+
+
+def _page(
+    problem: object,
+    impls: Sequence[Several],
+    keywords: dict[str, Any],
+    result: Result,
+) -> bytes:
+    from kernellab._api.reporting import page_with_code
+
+    again = partial(_run, "compile", problem, impls, known=CompileKeywords)
+    return page_with_code(result, again, keywords)
 
 
 def _flat(impls: Sequence[Several]) -> list[object]:

@@ -86,7 +86,8 @@ class Sampler:
                 yield call
         except Failure as failure:
             if type(failure) is Wrong:
-                failure = Wrong(f"It was right while checked, and wrong while timed.\n{failure}")
+                why = f"It was right while checked, and wrong while timed.\n{failure}"
+                failure = Wrong(why, error_map=failure.error_map)
             raise Dropped(contestant, failure) from None
 
     def _finished(self, staged: Callable[[], object]) -> object:

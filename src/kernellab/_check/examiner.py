@@ -62,7 +62,8 @@ class Examiner:
                 return self._fence(contestant, first) if may_fault else []
         except Wrong as wrong:
             if wrong.precision and self._is_rounding(contestant):
-                raise Wrong(f"{wrong}\n{precision_hint(wrong.precision, self._task)}") from None
+                hint = precision_hint(wrong.precision, self._task)
+                raise Wrong(f"{wrong}\n{hint}", error_map=wrong.error_map) from None
             raise
         finally:
             contestant.interpreted = interpreter.launches.count > launches
@@ -155,7 +156,8 @@ class Examiner:
             except Wrong as wrong:
                 raise Wrong(
                     f"It was right on these inputs, and is wrong on repeat {count}: "
-                    f"a race, or state that it keeps between calls.\n{wrong}"
+                    f"a race, or state that it keeps between calls.\n{wrong}",
+                    error_map=wrong.error_map,
                 ) from None
             del returned
             if time.monotonic() > deadline:

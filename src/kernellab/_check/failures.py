@@ -9,7 +9,7 @@ from kernellab._model.cases import Case
 from kernellab._model.errors import Unsupported
 from kernellab._model.places import describe_error, users_frame
 from kernellab._model.recording import CompileError
-from kernellab._model.run import Verdict
+from kernellab._model.run import ErrorMap, Verdict
 from kernellab._runtimes.queues import Trespass
 
 _REFUSAL = re.compile(
@@ -24,6 +24,7 @@ _OTHER_CARD = re.compile(r"no kernel image is available|not supported in this ar
 class Failure(Exception):
     verdict: ClassVar[Verdict]
     spoils_worker: ClassVar[bool] = False
+    error_map: ErrorMap | None = None
 
 
 class Wrong(Failure):
@@ -31,9 +32,11 @@ class Wrong(Failure):
 
     verdict = "wrong"
 
-    def __init__(self, reason: str, precision: str | None = None) -> None:
+    def __init__(
+        self, reason: str, precision: str | None = None, error_map: ErrorMap | None = None
+    ) -> None:
         super().__init__(reason)
-        self.precision = precision
+        self.precision, self.error_map = precision, error_map
 
 
 class Overrun(Wrong):

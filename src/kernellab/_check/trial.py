@@ -9,6 +9,7 @@ import torch
 
 from kernellab._check.allowance import Expected
 from kernellab._check.diagnosis import diagnose
+from kernellab._check.error_map import error_map
 from kernellab._check.failures import Wrong
 from kernellab._check.inputs import Family
 from kernellab._check.tensors import Tensors, bits, same_bits
@@ -44,7 +45,9 @@ class Trial:
                 self._require_update(type_, expected, got)
             while (off := expected.off(got)) is not None:
                 if not self.refinements:
-                    raise self.wrong(*diagnose(self.task, type_, expected, got, off))
+                    wrong = self.wrong(*diagnose(self.task, type_, expected, got, off))
+                    wrong.error_map = error_map(type_.name, off)
+                    raise wrong
                 self.refinements.pop(0)(self)
 
     def wrong(self, why: str, precision: str | None = None) -> Wrong:

@@ -39,6 +39,7 @@ def add_subject(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=float, metavar="SECONDS", help="for one call, compiling included (120)")
     add("--json", metavar="FILE", help="write the result, with its raw samples")
     add("--csv", metavar="FILE", help="write one row for each run")
+    add("--html", metavar="FILE", help="write the report, as one page")
     add(
         "--target",
         action="append",

@@ -211,7 +211,7 @@ class CaseRunner:
             del self._right[contestant]
 
     def _fail(self, index: int, failure: Failure, interpreted: bool = False) -> None:
-        run = self._entrants[index].run
+        run = replace(self._entrants[index].run, error_map=failure.error_map)
         ran = interpreted and not isinstance(failure, Refused)
         run = replace(run, verdict=failure.verdict, reason=str(failure), interpreted=ran)
         self._record(index, run, "done")

@@ -109,7 +109,8 @@ class SuiteExaminer(Examiner):
             if failure.spoils_worker:
                 raise type(failure)(f"It fails outside {where}. {why}") from None
             if self._strict or self.suite_verdicts.get(contestant.entrant) == "wrong":
-                raise Wrong(f"It fails outside {where}. {why}") from None
+                why = f"It fails outside {where}. {why}"
+                raise Wrong(why, error_map=failure.error_map) from None
             self.warnings.append(f"{FAILS_OUTSIDE} {where}; --strict makes that wrong.\n{why}")
         finally:
             self.rig.zeroes_outputs = posed.zeroes_outputs
