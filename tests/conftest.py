@@ -3,6 +3,9 @@ import subprocess
 import sys
 import textwrap
 
+# Tests run side by side, and threads that spin for a core would slow them all severalfold.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import pytest
 import torch
 

@@ -62,4 +62,4 @@ def compilation_of(folder: Path, impls: Sequence[object], options: Options) -> C
     binary = binary_of(folder)
     name = kernel_name(binary.name)
     run = Run(problem=name, case={}, impl="captured", verdict="compiled", device=binary.target)
-    return Compilation.of([Build(run, [binary])], {})
+    return Compilation._of([Build(run, [binary])], {})

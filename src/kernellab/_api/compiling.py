@@ -36,7 +36,7 @@ class Compilation(Result):
     builds: list[Build] = field(default_factory=list)
 
     @classmethod
-    def of(
+    def _of(
         cls, builds: Sequence[Build], environment: dict[str, str | None], interrupted: bool = False
     ) -> Compilation:
         runs = [build.run for build in builds]
@@ -54,7 +54,7 @@ class Compilation(Result):
 
 
 def load_compilation(folder: StrPath) -> Compilation:
-    return Compilation.of(*read_folder(folder))
+    return Compilation._of(*read_folder(folder))
 
 
 def plan(subject: Subject, options: Options) -> Planned:
@@ -85,7 +85,7 @@ def finish(planned: Planned, watch: bool) -> list[CaseJob]:
 
 def _compilation(jobs: list[CaseJob], planned: Planned, interrupted: bool) -> Compilation:
     builds = [Build(job.entrants[0].run, job.entrants[0].binaries) for job in jobs]
-    return Compilation.of(builds, dict(planned.environment), interrupted)
+    return Compilation._of(builds, dict(planned.environment), interrupted)
 
 
 def _watched(job: CaseJob, card: Card) -> CaseJob:

@@ -81,7 +81,7 @@ class ExoFolder:
             unbuilt = [replace(run, named=True) for run in unbuilt]
         if command == "compile" or options.compile_only:
             builds = [b for n in chosen for b in _builds(n, problems[n], chosen[n], options)]
-            return Compilation.of([*builds, *map(Build, unbuilt)], dict(compiler_versions()))
+            return Compilation._of([*builds, *map(Build, unbuilt)], dict(compiler_versions()))
 
         runs, environment = list(unbuilt), dict[str, str | None]()
         for name, named in chosen.items():

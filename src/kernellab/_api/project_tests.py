@@ -92,4 +92,4 @@ def _holding(result: Result, runs: list[Run], interrupted: bool) -> Result:
         return Result(runs, result.environment, interrupted)
     binaries = iter(build.binaries for build in result.builds)
     builds = [Build(run, next(binaries, [])) for run in runs]
-    return Compilation.of(builds, result.environment, interrupted)
+    return Compilation._of(builds, result.environment, interrupted)

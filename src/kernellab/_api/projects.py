@@ -180,7 +180,7 @@ def _joined(results: Sequence[Result]) -> Result:
     interrupted = any(result.interrupted for result in results)
     if compilations := [result for result in results if isinstance(result, Compilation)]:
         builds = [build for compilation in compilations for build in compilation.builds]
-        return Compilation.of(builds, environment, interrupted)
+        return Compilation._of(builds, environment, interrupted)
     return Result([run for result in results for run in result.runs], environment, interrupted)
 
 
@@ -197,5 +197,5 @@ def _with_named(result: Result, asked: list[str]) -> Result:
 
     if isinstance(result, Compilation):
         builds = [Build(marked(build.run), build.binaries) for build in result.builds]
-        return Compilation.of(builds, result.environment)
+        return Compilation._of(builds, result.environment)
     return Result(list(map(marked, result.runs)), result.environment)

@@ -54,11 +54,11 @@ def with_context(run: Run, task: Task, gauges: Gauges | None) -> Run:
         dtype = matrix_dtype(task)
         warnings += _impossible(run, gauges.physical(dtype))
         if measured := gauges.measured(dtype):
-            limit = _limit(run, measured)
+            limit = _limit(run, measured, dtype)
     return replace(run, notes=notes, warnings=warnings, limit=limit)
 
 
-def _limit(run: Run, measured: Ceilings) -> Limit:
+def _limit(run: Run, measured: Ceilings, dtype: str) -> Limit:
     memory = (run.gbs or 0) * 1e9 / measured.bandwidth
     compute = (run.tflops or 0) * 1e12 / measured.matrix_rate if measured.matrix_rate else 0
     return Limit(
@@ -66,6 +66,7 @@ def _limit(run: Run, measured: Ceilings) -> Limit:
         share=max(compute, memory),
         bandwidth_gbs=measured.bandwidth / 1e9,
         matrix_tflops=measured.matrix_rate / 1e12 if measured.matrix_rate else None,
+        matrix_dtype=dtype,
     )
 
 

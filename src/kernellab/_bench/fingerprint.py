@@ -19,7 +19,7 @@ _MOST_OBJECTS = 5000
 
 
 def fingerprint(impl: Impl) -> str:
-    digest = hashlib.sha256(repr(([*map(plain_config, impl.configs())], impl.env)).encode())
+    digest = hashlib.sha256(repr(([*map(plain_config, impl._configs())], impl.env)).encode())
     home = str(getattr(impl.fn, "__module__", "")).partition(".")[0]
     seen: dict[int, object] = {}
     queue: list[tuple[object, tuple[str, ...]]] = [(impl.fn, ())]

@@ -35,7 +35,7 @@ class Convention:
 def convention_of(impl: Impl, signature: Signature) -> Convention:
     inputs = [p.name for p in signature.inputs]
     outputs = [p.name for p in signature.outputs]
-    tuned = {name for config in impl.configs() for name in config}
+    tuned = {name for config in impl._configs() for name in config}
     if isinstance(impl.fn, Kernel):
         return Convention((), (*inputs, *outputs, *signature.axes), True, tuple(tuned))
     try:

@@ -57,12 +57,12 @@ class Contestant:
         self._forcing = Forcing(config) if config and not impl.tune else None
         self._keywords: Config = {}
         if impl.tune and config:
-            found = (c for c in impl.configs() if plain_config(c) == config)
+            found = (c for c in impl._configs() if plain_config(c) == config)
             self._keywords = next(found, {})
             if not self._keywords:
                 raise Refused(f"Its `tune` does not offer {config}. Tune it again.")
         elif impl.tune:
-            first = impl.configs()[0]
+            first = impl._configs()[0]
             self._keywords = {name: first[name] for name in self._convention.needs if name in first}
 
     @contextmanager

@@ -114,7 +114,7 @@ def _encoded(given: TensorMap) -> bytes:
     from kernellab._runtimes.cuda.tensor_maps import encoded
 
     tensor = given.tensor
-    geometry = tuple(tensor.shape), given.strides_bytes, tuple(given.box)
+    geometry = tuple(tensor.shape), given._strides_bytes, tuple(given.box)
     return encoded(tensor.data_ptr(), tensor.itemsize, *geometry, given.swizzle_bytes)
 
 

@@ -39,12 +39,12 @@ class TensorMap:
             raise UsageError(f"The box {box} needs sides of 1 to 256, and rows of 16n bytes.")
         if row_bytes > (self.swizzle_bytes or math.inf):
             raise UsageError(f"The rows of the box {box} are longer than swizzle_bytes.")
-        is_aligned = not any(n % _ALIGNMENT for n in (tensor.data_ptr(), *self.strides_bytes))
+        is_aligned = not any(n % _ALIGNMENT for n in (tensor.data_ptr(), *self._strides_bytes))
         if not (is_aligned and tensor.numel() and 1 in (tensor.stride(-1), tensor.size(-1))):
             raise Unsupported("TMA needs rows that are contiguous, and aligned to 16 bytes.")
 
     @property
-    def strides_bytes(self) -> tuple[int, ...]:
+    def _strides_bytes(self) -> tuple[int, ...]:
         """Of all axes but the last. One of length 1 is never stepped along, so any will do."""
         axes = zip(self.tensor.shape[:-1], self.tensor.stride(), strict=False)
         return tuple(step * self.tensor.itemsize if n > 1 else _ALIGNMENT for n, step in axes)

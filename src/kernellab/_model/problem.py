@@ -68,12 +68,12 @@ class Impl:
         if self.requires is not None:
             Formula(str(self.requires))
         object.__setattr__(self, "expect", as_expectations(self.expect))
-        self.configs()
+        self._configs()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.fn(*args, **kwargs)
 
-    def configs(self) -> list[Config]:
+    def _configs(self) -> list[Config]:
         """Every configuration that `tune` describes."""
         configs: list[Config] = []
         for space in [self.tune] if isinstance(self.tune, Mapping) else self.tune or ():

@@ -60,6 +60,7 @@ class Limit(Struct, frozen=True):
     share: float
     bandwidth_gbs: float
     matrix_tflops: float | None
+    matrix_dtype: str | None = None
 
 
 class ErrorMap(Struct, frozen=True):

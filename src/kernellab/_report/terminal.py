@@ -124,7 +124,7 @@ def _legend(runs: list[Run]) -> Iterator[str]:
         lines.append("* The fastest beside the baseline, measured again after it was picked.")
     if any(run.interpreted for run in runs):
         lines.append("Interpreted: checked in Triton's interpreter, whose time is no kernel's.")
-    limits = {(run.limit.bound, run.dtype): run.limit for run in runs if run.limit}
+    limits = {(r.limit.bound, r.limit.matrix_dtype or r.dtype): r.limit for r in runs if r.limit}
     for (bound, dtype), limit in limits.items():
         lines.append(
             f"Limit: compute, where the vendor's {dtype} matmul reaches "

@@ -134,7 +134,7 @@ class Planner:
 
     def _configs(self, entry: Entry, task: Task) -> list[Config]:
         name = entry.impl.name
-        configs = [plain_config(config) for config in entry.impl.configs()]
+        configs = [plain_config(config) for config in entry.impl._configs()]
         if not configs:
             self._announce(Step(f"listing the configurations of {name}"))
             contestant = Contestant(0, entry.impl, {}, entry.settings, task)
