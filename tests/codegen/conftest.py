@@ -21,7 +21,9 @@ def cubin_of():
         _, program = nvrtc.nvrtcCreateProgram(text, b"kernel.cu", 0, [], [])
         options = [word.encode() for word in (f"-arch={arch}", "-lineinfo", *flags)]
         (error,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        nvrtc.nvrtcGetProgramLog(program, log := b" " * nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(
+            program, log := bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        )
         assert not error, log.decode()
         nvrtc.nvrtcGetCUBIN(program, cubin := b" " * nvrtc.nvrtcGetCUBINSize(program)[1])
         return cubin

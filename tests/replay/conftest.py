@@ -15,6 +15,7 @@ import pytest
 import torch
 
 from kernellab._api import scrubbing
+from kernellab._api.call import calling
 from kernellab._api.session import Session
 from kernellab._formats import cuda_bundle
 from kernellab._model.binary import Launch
@@ -27,7 +28,7 @@ from kernellab._replay.capture import torch_state
 from kernellab._replay.capture.capturer import Capturer
 from kernellab._toolchains import nvrtc
 from kernellab._workers.jobs import Subject
-from kernellab._workers.local import InProcess
+from kernellab._workers.station import Station
 
 SOURCE = """
 struct Job { int n; const float* x; long long stride; float* y; };
@@ -160,7 +161,8 @@ def replayed(card, monkeypatch):
 
     def run_replay(replay, *_):
         session = Session("check", Options(device="cpu"))
-        session._see_through(Subject(None, [], replay=replay), lambda: InProcess(object()))
+        with calling() as call:
+            session._on_one_card(Subject(None, [], replay=replay), call, Station("cpu", object()))
         return session._result()
 
     def replayed(folder, doing=(), expected=(), **options):

@@ -5,8 +5,9 @@ import tempfile
 from pathlib import Path
 
 from kernellab._model.errors import UsageError, suggest
+from kernellab._toolchains.cache import cached, digest
 from kernellab._toolchains.elf import kernels_in
-from kernellab._toolchains.programs import find_cuda_program, triton_folders
+from kernellab._toolchains.programs import find_cuda_program, identity, triton_folders
 
 INSTALL = "pip install --upgrade nvidia-cuda-nvdisasm"
 _TIMEOUT_S = 300
@@ -27,8 +28,16 @@ def disassemble(cubin: bytes, kernel: str | None = None, label: str = "The cubin
     if kernel is not None and kernel not in kernels:
         raise UsageError(f"{label} has no kernel '{kernel}'. {suggest(kernel, kernels)}")
     options = ["--print-code", "--print-line-info-inline"]
-    if kernel is not None and len(kernels) > 1:
+    if kernel is None:
+        return _call(cubin, options, label).decode(errors="replace")
+    if len(kernels) > 1:
         options += ["--cuda-function-index", str(kernels[kernel])]
+    key = digest("nvdisasm", list(map(identity, find_nvdisasms())), options, cubin)
+    kept = cached(key, lambda: {"text": _call(cubin, options, label)})
+    return kept["text"].decode(errors="replace")
+
+
+def _call(cubin: bytes, options: list[str], label: str) -> bytes:
     complaint = ""
     with tempfile.TemporaryDirectory(prefix="kernellab-") as folder:
         (Path(folder) / "cubin").write_bytes(cubin)
@@ -43,7 +52,7 @@ def disassemble(cubin: bytes, kernel: str | None = None, label: str = "The cubin
             except subprocess.TimeoutExpired:
                 raise UsageError(f"{label} takes nvdisasm more than {_TIMEOUT_S} s.") from None
             if done.returncode == 0:
-                return done.stdout.decode(errors="replace")
+                return done.stdout
             said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             complaint = complaint or said.rpartition(" : ")[2][:200] or "it crashed"
     raise UsageError(
