@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import re
@@ -153,9 +154,11 @@ def test_python_objects_are_resumed_until_what_they_close_over_changes(called):
         def negate(x, block):
             with open(log[:-1] + "s", "a") as calls:
                 print(len(x), file=calls)
-            if len(x) == 3 and os.path.exists(stall[:-1] + "l"):
-                os.kill(lab, 2)
-                time.sleep(300)
+            if len(x) == 3:
+                with contextlib.suppress(FileNotFoundError):  # Of two workers, only one may stall.
+                    os.remove(stall[:-1] + "l")
+                    os.kill(lab, 2)
+                    time.sleep(300)
             return x * scale
 
         impl = kl.Impl(negate, tune={"block": [1, 2]})
@@ -168,7 +171,6 @@ def test_python_objects_are_resumed_until_what_they_close_over_changes(called):
     with pytest.raises(kl.Interrupted):
         tuned(-1)
     left = Path("out.json").read_bytes()
-    os.remove("stall")
     called()
     assert tuned(-1).ok
     assert called() == [3]

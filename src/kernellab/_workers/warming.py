@@ -3,7 +3,7 @@
 import os
 import queue
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from kernellab._model.errors import UsageError
 from kernellab._workers.jobs import CaseJob, Entrant
 from kernellab._workers.local import Worker
-from kernellab._workers.nursery import close_nurseries
 from kernellab._workers.supervisor import Supervisor
 
 _MOST_WORKERS = 15
 _WORKER_BYTES = 1 << 30
+_POLL_SECONDS = 0.05
 
 
 @contextmanager
@@ -34,21 +34,26 @@ def warming(
     spare_cores = len(os.sched_getaffinity(0)) // among - 1
     count = min(_MOST_WORKERS, spare_cores, waiting.qsize(), free_bytes // 4 // each_bytes)
 
-    def compile_some() -> None:
-        with suppress(queue.Empty, UsageError), Supervisor(new_worker) as supervisor:
+    def compile_some(supervisor: Supervisor) -> None:
+        with suppress(queue.Empty, UsageError), supervisor:
             while True:
                 list(supervisor.run(replace(job, action="warm", entrants=[waiting.get_nowait()])))
 
+    def hand_out_no_more() -> None:
+        with suppress(queue.Empty):
+            while True:
+                waiting.get_nowait()
+
+    supervisors = [Supervisor(new_worker) for _ in range(count)]
     with ThreadPoolExecutor(_MOST_WORKERS) as pool:
-        futures = [pool.submit(compile_some) for _ in range(count)]
+        futures = [pool.submit(compile_some, supervisor) for supervisor in supervisors]
         try:
             yield
-        except KeyboardInterrupt:
-            close_nurseries()
-            raise
-        finally:
-            with suppress(queue.Empty):
-                while True:
-                    waiting.get_nowait()
-    for future in futures:
-        future.result()
+            hand_out_no_more()
+            for future in futures:
+                future.result()
+        finally:  # After Ctrl-C, a worker that was only just starting must end too.
+            hand_out_no_more()
+            while wait(futures, _POLL_SECONDS).not_done:
+                for supervisor in supervisors:
+                    supervisor.interrupt()
