@@ -86,3 +86,11 @@ def test_a_race_drops_slow_ones_early_and_picks_within_a_percent():
         best, series = Card(seed, truths, has_heavy_tails).rounds().race(list(truths))
         assert truths[best] <= 101
         assert len(series.samples[19]) == 3
+
+
+def test_sampling_stops_where_only_the_timers_tick_limits_the_interval():
+    card = Card(0, {"a": 1.2, "b": 1.21}, lambda card: card.rng.lognormvariate(0, 0.001))
+    rounds = card.rounds()
+    rounds.resolution_us = 0.032
+    series = rounds.measure(["a", "b"], "b")
+    assert (len(series.samples["a"]), read(series.speedup("a", "b"), 0.01)) == (10, "unclear")

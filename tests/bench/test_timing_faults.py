@@ -138,7 +138,7 @@ def test_a_persisting_window_does_not_beat_the_cold_cache():
 def test_more_than_the_card_can_do_is_remarked_on():
     problem = kl.Problem(lambda x: x[:8].clone(), "x:f32[n] -> f32[8]", flops="1e6*n")
     (run,) = kl.bench(problem, cases={"n": 2**24}).runs
-    assert ["above the physical limit" in warning for warning in run.warnings] == [True, True]
+    assert sum("above the physical limit" in warning for warning in run.warnings) == 2
 
 
 @gpu

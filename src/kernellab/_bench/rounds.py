@@ -1,5 +1,6 @@
 """The one timing loop: shuffled rounds, in which each contestant is sampled once."""
 
+import math
 import random
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -9,7 +10,7 @@ from typing import Generic, TypeVar
 from kernellab._bench.stopping import Rule
 from kernellab._model.run import Interval
 from kernellab._runtimes.protocols import Timed
-from kernellab._stats.estimates import central, ratio_interval, time_interval
+from kernellab._stats.estimates import TICK_SHARE, central, ratio_interval, time_interval
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -36,6 +37,12 @@ class Series(Generic[Key]):
         above, below = zip(*pairs, strict=True)
         return ratio_interval(above, below, look=self.look, resolution=self.resolution_us)
 
+    def is_at_resolution(self, estimate: Interval, *keys: Key) -> bool:
+        """Whether the timer's tick is all that limits it, so that more rounds would not help."""
+        shortest_us = min(min(self.times_us(key)) for key in keys)
+        floor = TICK_SHARE * self.resolution_us / shortest_us
+        return math.log(estimate.high / estimate.value) <= floor * (1 + 1e-9)
+
     def fastest(self, keys: Sequence[Key]) -> Key:
         return min(keys, key=lambda key: central(self.times_us(key)))
 
@@ -61,9 +68,9 @@ class Rounds(Generic[Key]):
 
         def unsettled(series: Series[Key], running: list[Key]) -> list[Key]:
             if baseline is None or not others:
-                met = (self.rule.is_met(series.time(key), is_ratio=False) for key in keys)
+                met = (self._is_settled(series, key, None) for key in keys)
             else:
-                met = (self.rule.is_met(series.speedup(k, baseline), is_ratio=True) for k in others)
+                met = (self._is_settled(series, key, baseline) for key in others)
             return [] if all(met) else running
 
         return self._run(keys, unsettled, drop_hopeless=False)[0]
@@ -78,12 +85,17 @@ class Rounds(Generic[Key]):
             leader = series.fastest(running)
             ratios = {key: series.speedup(key, leader) for key in running if key != leader}
             rivals = [key for key, ratio in ratios.items() if ratio.high >= 1]
-            if all(self.rule.is_met(ratios[key], is_ratio=True) for key in rivals):
+            if all(self._is_settled(series, key, leader) for key in rivals):
                 return []
             return [leader, *rivals]
 
         series, finalists = self._run(keys, unsettled, drop_hopeless=True)
         return series.fastest(finalists), series
+
+    def _is_settled(self, series: Series[Key], key: Key, over: Key | None) -> bool:
+        estimate = series.time(key) if over is None else series.speedup(key, over)
+        is_met = self.rule.is_met(estimate, is_ratio=over is not None)
+        return is_met or series.is_at_resolution(estimate, key, key if over is None else over)
 
     def _run(
         self,

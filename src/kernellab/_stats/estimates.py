@@ -13,6 +13,9 @@ from scipy import special
 from kernellab._model.run import Interval
 
 ALPHA = 0.05
+TICK_SHARE = 0.25
+"""No interval is narrower than this part of the timer's tick."""
+
 _TRIM = 0.25
 _FEWEST_TO_TRIM = 8
 _WIDEST_LOG = 20.0
@@ -64,4 +67,4 @@ def _log_half_width(logs: np.ndarray, look: int | None, tick: float) -> float:
     error = winsorised.std(ddof=1) / ((1 - 2 * _TRIM if cut else 1) * math.sqrt(count))
     width = float(special.stdtrit(kept - 1, 1 - alpha_at(look) / 2) * error)
     # Samples that all fall on one tick of the timer have no spread, yet are not exact.
-    return min(max(width, tick / 4), _WIDEST_LOG)
+    return min(max(width, TICK_SHARE * tick), _WIDEST_LOG)
