@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import tempfile
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from kernellab._api.keywords import LaunchKeywords, read_options
-from kernellab._api.subjects import subject_of
+from kernellab._api.subjects import require_outside_worker, subject_of
 from kernellab._codegen.counters import Counters, read_counters
 from kernellab._model.cases import Cases
 from kernellab._model.errors import UsageError
@@ -25,7 +24,6 @@ from kernellab._report.counters import describe_launches
 from kernellab._report.terminal import as_text
 from kernellab._toolchains import ncu
 from kernellab._workers.jobs import PlanJob
-from kernellab._workers.nursery import IN_WORKER
 from kernellab._workers.parcel import NotPortable
 from kernellab._workers.profiling import record_call
 
@@ -97,11 +95,7 @@ def profile(
     With no `cases` it takes the problem's last. The report goes to `out`, or else to
     PROBLEM_IMPL.ncu-rep in the current folder.
     """
-    if os.environ.get(IN_WORKER):
-        raise UsageError(
-            "The file calls kl.profile while the lab imports it. "
-            'Put that call under `if __name__ == "__main__":`.'
-        )
+    require_outside_worker("profile")
     settings = read_options(dict(options), ProfileKeywords)
     require_writable(options.get("out") or "report.ncu-rep")
     ncu.find_ncu()

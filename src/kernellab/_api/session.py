@@ -1,7 +1,6 @@
 """One subject of check, bench or tune: arguments to jobs, jobs to cards, runs to a Result."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from kernellab._api.call import Call, calling
 from kernellab._api.fallback import compile_the_rest
 from kernellab._api.result import Interrupted, Result
 from kernellab._api.resuming import Ledger
+from kernellab._api.subjects import named, require_outside_worker
 from kernellab._bench.winners import save_winner
 from kernellab._launch.flags import names_a_kernel
 from kernellab._model.errors import UsageError
@@ -25,7 +25,6 @@ from kernellab._report.progress import progress_bar
 from kernellab._workers.belongings import belongings_of
 from kernellab._workers.jobs import CaseJob, Command, Entrant, Finished, PlanJob, Planned, Subject
 from kernellab._workers.mentions import Mentions
-from kernellab._workers.nursery import IN_WORKER
 from kernellab._workers.parcel import NotPortable, Parcel, pack
 from kernellab._workers.remote.shipment import shipment_of
 from kernellab._workers.remote.spread import Unreachable
@@ -46,11 +45,7 @@ class _Slot:
 
 class Session:
     def __init__(self, command: Command, options: Options) -> None:
-        if os.environ.get(IN_WORKER):
-            raise UsageError(
-                f"The file calls kl.{command} while the lab imports it. "
-                'Put that call under `if __name__ == "__main__":`.'
-            )
+        require_outside_worker(command)
         self._command, self._options = command, options
         self._slots: list[_Slot] = []
         self._environment: dict[str, str | None] = {}
@@ -59,9 +54,9 @@ class Session:
         self._in_process: str | None = None
 
     def run(self, problem: object, impls: Sequence[object], baseline: object) -> Result:
-        problem, baseline, *impls = map(_path_as_text, (problem, baseline, *impls))
-        subject = Subject(_name(problem), [_name(impl) for impl in impls], _name(baseline))
-        if self._options.launch and not any(map(names_a_kernel, (*impls, baseline))):
+        subject, parcel = named(problem, impls, baseline)
+        names = (*subject.impls, subject.baseline)
+        if self._options.launch and not any(map(names_a_kernel, names)):
             flag = next(iter(self._options.launch)).replace("_", "-")
             raise UsageError(f"--{flag} is for a kernel in a file. Name one, such as add.cu.")
         if self._options.on and self._options.compile_only and self._command != "compile":
@@ -69,11 +64,8 @@ class Session:
         if self._options.on and self._options.save_failed:
             raise UsageError("--save-failed would leave its bundles on the far side. Run it there.")
         with self._keeping_what_is_finished():
-            if all(isinstance(given, str) for given in (problem, *impls, baseline or "")):
+            if parcel is None:
                 return self._in_workers(subject)
-            from kernellab._check.settings import TorchSettings
-
-            parcel = Parcel(problem, list(impls), baseline, TorchSettings.current())
             try:
                 return self._in_workers(replace(subject, pickled=pack(parcel, self._mentions)))
             except NotPortable as why:
@@ -225,14 +217,6 @@ class Session:
 def _runs(outcomes: list[Finished]) -> list[Run]:
     """After Ctrl-C, what was checked and not yet timed keeps its verdict."""
     return [e.run for outcome in outcomes for e in outcome.entrants if e.state != "waiting"]
-
-
-def _path_as_text(given: object) -> object:
-    return os.fspath(given) if isinstance(given, os.PathLike) else given
-
-
-def _name(given: object) -> str | None:
-    return given if isinstance(given, str) else None
 
 
 def _key(job: CaseJob, entrant: Entrant) -> tuple[object, ...]:
