@@ -11,7 +11,7 @@ import kernellab as kl
 from kernellab._api import call
 from kernellab._model.address import Address, read_address
 from kernellab._workers.remote import places
-from kernellab._workers.remote.seats import LocalSeat, Lost
+from kernellab._workers.remote.seats import LocalSeat, Lost, installing
 
 NEGATE = kl.Problem(torch.neg, "x:f32[n] -> f32[n]")
 IMPLS = {"good": torch.negative, "bad": torch.abs, "other": lambda x: 0 - x}
@@ -142,3 +142,11 @@ def test_addresses(text, address):
 def test_bad_addresses_are_refused(text):
     with pytest.raises(kl.UsageError, match="Write ssh://"):
         read_address(text)
+
+
+def test_the_far_side_is_told_to_install_from_where_this_one_came(write, monkeypatch, tmp_path):
+    write("kernellab-9.dist-info/METADATA", "Name: kernellab\nVersion: 9\n")
+    origin = '{"url": "https://example.org/k.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}}'
+    write("kernellab-9.dist-info/direct_url.json", origin)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert installing("pip") == "pip install git+https://example.org/k.git@abc"

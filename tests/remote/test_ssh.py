@@ -123,7 +123,10 @@ def test_a_missing_or_other_kernellab_gets_the_command_that_fixes_it(
     refused = cli("check", "add", "--on", f"ssh://far{environment}")
     assert refused.returncode == 2
     assert said in refused.stderr
-    assert f"/bin/python' -m pip install kernellab=={kl.__version__}" in refused.stderr
+    assert (
+        f"/bin/python' -m pip install .  # in a checkout of kernellab {kl.__version__}"
+        in refused.stderr
+    )
 
 
 def test_an_unknown_host_key_is_refused_as_ssh_would(sshd, cli):

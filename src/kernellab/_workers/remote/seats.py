@@ -1,6 +1,9 @@
 """A seat is one card that cases can be handed to, on this machine or through an agent."""
 
+import importlib.metadata
+import json
 import os
+import shlex
 import socket
 import sys
 from pathlib import Path
@@ -172,7 +175,13 @@ _MISSING = ("ModuleNotFoundError", "FileNotFoundError")
 
 
 def installing(pip: str) -> str:
-    return f"{pip} install kernellab=={kernellab.__version__}"
+    """From where this one came, and never by name: an index may have a stranger's under it."""
+    found = next(iter(importlib.metadata.distributions(name="kernellab")), None)
+    origin = json.loads((found and found.read_text("direct_url.json")) or "{}")
+    if (vcs := origin.get("vcs_info")) and not origin["url"].startswith("file:"):
+        source = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+        return f"{pip} install {shlex.quote(source)}"
+    return f"{pip} install .  # in a checkout of kernellab {kernellab.__version__}"
 
 
 def require_version(version: str, host: str, pip: str) -> None:
