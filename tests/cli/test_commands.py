@@ -132,3 +132,21 @@ def test_bash_completes_commands_and_flags(cli, write, words, offered):
     command = f'source ./script; {typed}; _shtab_kernellab; echo "${{COMPREPLY[@]}}"'
     done = subprocess.run(["bash", "-c", command], capture_output=True, text=True)
     assert done.stdout.split() == [offered], done.stderr
+
+
+def test_a_result_replaces_neither_a_source_nor_another_result(cli, write):
+    source = write("kernel.py", "def add(a, b): return a + b")
+    call = ["check", "add", "kernel.py:add", "--case", "n=4"]
+    assert "would be overwritten" in cli(*call, "--json", "kernel.py").stderr
+    assert source.read_text().startswith("def add")
+    assert "two outputs" in cli(*call, "--json", "out", "--csv", "./out").stderr
+
+
+def test_a_case_without_its_quotes_is_explained(cli):
+    assert "needs quotes" in cli("check", "gemm", "--case", "m=4", "n=3").stderr
+
+
+def test_an_ascii_locale_gets_plain_signs(python, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = python("-m", "kernellab", "bench", "add", "torch", "--case", "n=8", "--rounds", 2)
+    assert (" us" in done.stdout, "-----" in done.stdout, "?" in done.stdout) == (True, True, False)

@@ -17,7 +17,7 @@ from kernellab._api.projects import project_named
 from kernellab._api.result import Interrupted, Result
 from kernellab._api.session import Session
 from kernellab._api.suites import is_a_suites, run_suite
-from kernellab._model.files import require_writable, write_atomically
+from kernellab._model.files import require_outputs, write_atomically
 from kernellab._model.problem import Implementation, Problem, as_impl
 from kernellab._workers.jobs import Command
 
@@ -88,8 +88,7 @@ def _run(
     page = partial(_page, problem, impls, keywords)
     writers: dict[str, Callable[[Result], bytes]]
     writers = {"json": Result._as_json, "csv": Result._as_csv, "html": page}
-    for path in filter(None, map(keywords.get, writers)):
-        require_writable(path)
+    require_outputs(*map(keywords.get, writers))
     if out := keywords.get("out"):
         require_usable(out)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import shlex
 from collections.abc import Sequence
@@ -19,8 +18,9 @@ from kernellab._api.session import Session
 from kernellab._formats.saved import format_of
 from kernellab._model.dtypes import TF32, dtype_name
 from kernellab._model.errors import UsageError
-from kernellab._model.files import StrPath, require_writable, write_atomically
+from kernellab._model.files import StrPath, require_outputs, require_writable, write_atomically
 from kernellab._model.replay import Replay, Tolerance
+from kernellab._toolchains.programs import has_cuda_driver
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -92,8 +92,7 @@ def run_replay(asked: Replay, profile: bool, keywords: dict[str, Any]) -> Result
         require_writable(Path(asked.out, "output.pt"))
         if Path(asked.out).resolve() == Path(asked.folder).resolve():
             raise UsageError("The outputs would replace the saved tensors. Choose another --out.")
-    for path in filter(None, map(keywords.get, ("json", "csv"))):
-        require_writable(path)
+    require_outputs(keywords.get("json"), keywords.get("csv"))
     if saved.device == "cuda":
         _require_replayable(asked, elsewhere=bool(options.on))
     elif asked.dtype:
@@ -113,7 +112,7 @@ def _require_replayable(asked: Replay, elsewhere: bool) -> None:
     from kernellab._replay.bundle.folder import read_launch
     from kernellab._replay.bundle.rebuilt import candidates
 
-    folder, has_card = Path(asked.folder), elsewhere or _has_cuda_driver()
+    folder, has_card = Path(asked.folder), elsewhere or has_cuda_driver()
     manifest, cubin = read_launch(folder, with_memory=not has_card)
     candidates(manifest, cubin, folder, asked.others)
     if not has_card:
@@ -121,14 +120,6 @@ def _require_replayable(asked: Replay, elsewhere: bool) -> None:
             f"{folder} is whole, but a replay needs an NVIDIA card like the one that it was "
             f"captured on, an sm_{manifest.origin.sm}. `kernellab compile` and `diff` need none."
         )
-
-
-def _has_cuda_driver() -> bool:
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    return True
 
 
 def listed(names: Names) -> list[str]:

@@ -1,6 +1,7 @@
 """The `kernellab` command."""
 
 import argparse
+import codecs
 import io
 import os
 import signal
@@ -33,6 +34,7 @@ COMMANDS: dict[str, Command] = {
 }
 COMMANDS["completion"] = completion_of(COMMANDS)
 
+_PLAIN = {"─": "-", "×": "x", "µ": "u", "±": "~", "→": "->"}
 _EPILOG = """\
 examples:
   kernellab bench gemm                        the bundled kernels against cuBLAS
@@ -82,10 +84,18 @@ def _dispatch(arguments: list[str]) -> int:
     return command.run(parsed)
 
 
+def _plainly(error: UnicodeError) -> tuple[str, int]:
+    """For a locale that lacks the tables' signs."""
+    assert isinstance(error, UnicodeEncodeError)
+    signs = error.object[error.start : error.end]
+    return "".join(_PLAIN.get(sign, "?") for sign in signs), error.end
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        codecs.register_error("kernellab", _plainly)
+        sys.stdout.reconfigure(errors="kernellab")
     try:
         return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except UsageError as error:

@@ -11,6 +11,8 @@ StrPath = str | os.PathLike[str]
 SHIPPED_ROOT = "KERNELLAB_SHIPPED_ROOT"
 """On the far side of `--on`, the folder under which the user's files lie."""
 
+_SOURCES = (".py", ".cu", ".cuh", ".cpp", ".h", ".mlir", ".spv", ".cubin", ".yaml", ".yml", ".pt")
+
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("KERNELLAB_CACHE"):
@@ -26,6 +28,18 @@ def require_writable(path: StrPath) -> None:
     existing = next(p for p in (target, *target.absolute().parents) if p.exists())
     if not os.access(existing, os.W_OK) or not (existing == target or existing.is_dir()):
         raise UsageError(f"Cannot write {path}: {existing} is in the way. Choose another place.")
+
+
+def require_outputs(*paths: StrPath | None) -> None:
+    """For a result's files. One slip of the shell's completion must not cost a kernel's source."""
+    given = [Path(path).expanduser() for path in paths if path]
+    for index, path in enumerate(given):
+        require_writable(path)
+        if path.suffix.lower() in _SOURCES and path.exists():
+            raise UsageError(f"{path} is a source, and would be overwritten. Name another file.")
+        is_plain = path.is_file() or not path.exists()
+        if is_plain and path.resolve() in (other.resolve() for other in given[:index]):
+            raise UsageError(f"{path} is named for two outputs. Give each a file of its own.")
 
 
 def write_atomically(path: StrPath, content: bytes) -> None:

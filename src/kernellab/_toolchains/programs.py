@@ -1,5 +1,6 @@
 """Where NVIDIA's programs are, and calling them."""
 
+import ctypes
 import importlib.util
 import os
 import shutil
@@ -40,6 +41,14 @@ def find_cuda_program(name: str, *, wheels_first: bool = False) -> Path | None:
     folders = [*(wheels if wheels_first else ()), *os.get_exec_path(), *wheels, *others]
     found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
     return Path(found) if found else None
+
+
+def has_cuda_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def identity(program: Path) -> str:

@@ -26,6 +26,7 @@ from kernellab._workers.parcel import Parcel
 from kernellab._workers.project_loading import Work, load_project_kernel, names_a_project_kernel
 
 _BUNDLED = Path(__file__).parents[1] / "kernels"
+_QUOTE = 'A case of several axes needs quotes: --case "m=4 n=3".'
 
 
 @dataclass
@@ -174,9 +175,10 @@ class _Loader:
             found, settings = self._importer.find(given)
             name = found.name if isinstance(found, Impl) and found.name else given
         elif isinstance(given, str):
+            hint = suggest(given, [*impls, "reference"])
             raise UsageError(
                 f"The problem has no implementation '{given}'. "
-                f"{suggest(given, [*impls, 'reference'])} Or name yours: file.py:name."
+                + (_QUOTE if "=" in given else f"{hint} Or name yours: file.py:name.")
             )
         elif given is self._problem.baseline:
             settings = self._problem_settings
@@ -184,7 +186,7 @@ class _Loader:
         if kernel_function(found):
             raise UsageError(f"{label} is a Triton kernel. Name the function that launches it.")
         if not callable(found):
-            raise UsageError(f"{label} is a {type(found).__name__}, not a function.")
+            raise UsageError(f"{label} is of type {type(found).__name__}, not a function.")
         entry = Entry(as_impl(found, name), settings, given if isinstance(given, str) else None)
         return self._add(given if given == "reference" else found, entry, again)
 

@@ -62,6 +62,8 @@ def driver_calls(*names: str) -> list[int]:
 
 def load_cupti() -> ctypes.CDLL:
     """The one that is loaded, else the wheel's, which torch will want, else the system's."""
+    if not programs.has_cuda_driver():  # CUPTI 13.2 would crash for want of one.
+        raise refusal("there is no driver")
     ways = [(_LIBRARY, os.RTLD_NOLOAD)]
     ways += [(str(folder / "lib" / _LIBRARY), 0) for folder in programs.wheel_folders()]
     for path, mode in [*ways, (_LIBRARY, 0)]:
