@@ -15,6 +15,38 @@ def verdicts(problem, *impls, cases=None, **options):
     return [run.verdict for run in result.runs]
 
 
+def test_a_function_that_checks_its_own_answer_does_not_refuse_the_case():
+    def checks(x):
+        assert torch.allclose(x, -x), "mismatch"
+
+    def refuses(x):
+        assert len(x) % 7 == 0
+
+    assert verdicts(NEGATE, checks, refuses) == ["crashed", "unsupported"]
+
+
+def test_a_reference_that_forgets_to_update_in_place_is_a_bad_call():
+    def step(reference):
+        return kl.Problem(reference, "p:f32[n] g:f32[n] -> ()", mutates="p")
+
+    def clips(p, g):
+        return p.mul_(0.5) if p.norm() > 100 else p
+
+    with pytest.raises(kl.UsageError, match="never writes to 'p'"):
+        verdicts(step(lambda p, g: p - g), lambda p, g: None)
+    assert verdicts(step(clips), clips, lambda p, g: p.mul_(0.5)) == ["right", "wrong"]
+
+
+def test_scattered_errors_are_given_no_period():
+    def spoiled(x):
+        y = -x
+        y[(torch.arange(600) % 64 < 55) & (torch.arange(600) % 64 != 9)] += 1
+        return y
+
+    [run] = kl.check(NEGATE, spoiled, cases="n=600", device="cpu").runs
+    assert (run.verdict, "of every" in run.reason) == ("wrong", False)
+
+
 def test_outputs_are_returned_or_filled_and_scalars_go_by_name():
     problem = kl.Problem(
         lambda x, by, flip: x * (-by if flip else by), "x:f32[n] by:float=2 flip:bool -> f32[n]"

@@ -96,6 +96,20 @@ def test_a_wrong_answer_a_slow_kernel_and_missing_code_each_fail(pytester, run):
     }
 
 
+def test_a_kernel_that_refuses_the_named_case_fails(pytester, run):
+    pytester.makepyfile("""
+        import pytest
+
+        def refuses(a, b):
+            assert len(a) != 64
+
+        @pytest.mark.kernellab(cases="n=64", device="cpu")
+        def test_add(lab):
+            lab.verify("add", refuses)
+    """)
+    assert run("-k", "answer")[0] == {"answer-n=64": "failed"}
+
+
 def test_a_mistyped_option_stops_the_collection(pytester, run):
     pytester.makepyfile("import pytest\n@pytest.mark.kernellab(targets=90)\ndef test_it(lab): ...")
     assert "Did you mean 'target'" in run()[1]

@@ -65,3 +65,20 @@ def test_a_kernel_from_a_notebook_cell_reaches_the_worker(write, python):
     """
     done = python(write("notebook.py", program))
     assert done.stdout == "right []\n", done.stderr
+
+
+def test_a_slow_interpreter_is_cut_short_only_at_the_labs_own_sizes(write):
+    write(
+        "hurried.py",
+        """
+        from kernellab._check import examiner
+        from kernellab.kernels.add.with_triton import add
+
+        examiner._INTERPRETER_SECONDS = 0
+        """,
+    )
+    chosen, named = (
+        kl.check("add", "hurried.py:add", cases=c, device="cpu") for c in (None, "n=9")
+    )
+    assert "only the first inputs" in chosen.runs[0].notes[0]
+    assert (chosen.ok, named.ok, named.runs[0].notes) == (True, True, [])

@@ -11,6 +11,7 @@ from kernellab._api.result import Result
 from kernellab._api.subjects import subject_of
 from kernellab._model.cases import Point, case_text
 from kernellab._model.expectation import Expectation, Expecting, as_expectations
+from kernellab._model.run import REFUSES
 from kernellab._runtimes import default_device
 from kernellab._workers.jobs import PlanJob
 from kernellab._workers.local import LocalWorker
@@ -89,6 +90,8 @@ def _why(result: Result) -> str:
 
 def _unless_unchecked(result: Result, at_one_case: bool) -> Result:
     """A case that is too large to interpret is not proved by the smaller one that stands in."""
+    if result.status == 3 and _why(result).startswith(REFUSES):
+        return result  # That is the kernel's own doing, and not this machine's.
     if result.status == 3 or (result.ok and at_one_case and result.runs[0].verdict != "right"):
         raise Untestable(_why(result))
     return result

@@ -60,7 +60,10 @@ def precision_hint(precision: str, task: Task) -> str:
         cause = f"kept its sums in {precision}"
     else:
         cause = f"computed in {'TF32' if precision == 'tf32' else precision}"
-    return f'The errors are as if it {cause}. If that is meant, state precision="{precision}".'
+    return (
+        f'The errors are as if it {cause}. If that is meant, state precision="{precision}". '
+        "If not, look for a small slip in the formula."
+    )
 
 
 def _unravel(flat: torch.Tensor, shape: tuple[int, ...]) -> tuple[torch.Tensor, ...]:
@@ -114,7 +117,8 @@ def _pattern(hits: _Hits, length: int, noun: str | None, axis: int) -> str | Non
     for period in (*range(2, 17), 32, 64, 128, 256, 512, 1024):
         residues = (hits.some % period).unique().tolist()
         is_full = hits.count >= 0.9 * (length // period) * len(residues)
-        if is_full and len(residues) < period <= length / 3 and hits.count < 0.9 * length:
+        is_sparse = len(residues) <= 0.75 * period  # Scattered errors meet nearly every residue.
+        if is_full and is_sparse and period <= length / 3 and hits.count < 0.9 * length:
             is_range = len(residues) > 2 and residues[-1] - residues[0] < len(residues)
             listed = ", ".join(map(str, residues[:8])) + ("..." if len(residues) > 8 else "")
             which = f"{residues[0]} to {residues[-1]}" if is_range else listed

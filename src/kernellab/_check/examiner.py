@@ -23,6 +23,11 @@ _REPEATS = 100
 _FEW_REPEATS = 10
 _REPEAT_SECONDS = 1.0
 _TRITON_ALIGNMENT = 16
+_INTERPRETER_SECONDS = 5.0
+_CUT_SHORT = (
+    "The interpreter is slow here, so only the first inputs were tried, and no unmapped pages. "
+    "Name the case with --case for all of them."
+)
 
 
 class Examiner:
@@ -40,6 +45,7 @@ class Examiner:
         allocator's free memory just once with each poison.
         """
         launches, graphs = interpreter.launches.count, _compiled_graphs()
+        deadline = time.monotonic() + _INTERPRETER_SECONDS
         try:
             with interpreter.interpreting(self._task.largest_numel):
                 valid = 0
@@ -55,6 +61,9 @@ class Examiner:
                             self._first_attempt(contestant, trial, POISONS[0], guard)
                         valid += 1
                     del trial  # Two large trials may not fit at once.
+                    is_slow = interpreter.launches.count > launches and time.monotonic() > deadline
+                    if is_slow and valid >= len(POISONS) and self._task.case.chosen_by_lab:
+                        return [_CUT_SHORT]
                 first = self.first_trials(1)[0]
                 contestant.interpreted = interpreter.launches.count > launches
                 if not contestant.interpreted:

@@ -9,7 +9,7 @@ from kernellab._model.cases import Case
 from kernellab._model.errors import Unsupported
 from kernellab._model.places import describe_error, users_frame
 from kernellab._model.recording import CompileError
-from kernellab._model.run import ErrorMap, Verdict
+from kernellab._model.run import REFUSES, ErrorMap, Verdict
 from kernellab._runtimes.queues import Trespass
 
 _REFUSAL = re.compile(
@@ -18,6 +18,7 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _BEYOND_THE_CARD = ("OutOfResources", "CompileTimeAssertionFailure")
+_OF_VALUES = re.compile(r"\b(allclose|assert_allclose|assert_close|isclose|isnan|isfinite)\b")
 _OTHER_CARD = re.compile(r"no kernel image is available|not supported in this architecture")
 
 
@@ -70,18 +71,19 @@ def failure_of(error: BaseException, case: Case) -> Failure:
     if type(error).__name__ in _BEYOND_THE_CARD or _OTHER_CARD.search(str(error)):
         return Refused(text)
     if _is_refusal(error, case):
-        return Refused(f"It refuses this case. {text}")
+        return Refused(f"{REFUSES} {text}")
     return Crashed(text)
 
 
 def _is_refusal(error: BaseException, case: Case) -> bool:
     """A size that the user asked for is given less benefit of the doubt than one of the lab's."""
+    frame = users_frame(error)
+    line = (frame and frame.line) or ""
     if isinstance(error, AssertionError | NotImplementedError):
-        return True
+        return not _OF_VALUES.search(line)  # A function that checks its answer refuses no size.
     if not isinstance(error, Exception) or "CUDA error" in str(error):
         return False
     if not case.chosen_by_lab and case.layout == "contiguous":
         return False
-    frame = users_frame(error)
-    on_purpose = frame is not None and (frame.line or "").startswith("raise ")
+    on_purpose = line.startswith("raise ")
     return (on_purpose and isinstance(error, ValueError)) or bool(_REFUSAL.search(str(error)))

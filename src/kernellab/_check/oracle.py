@@ -112,6 +112,8 @@ class Oracle:
             return UsageError(f"The reference failed at {case}. {self._failure}")
         if self._failure:
             return Refused(f"The reference refuses this case. {self._failure}")
+        if not any(type_.numel for type_ in self.task.judged):
+            return Refused("No valid trial: the results have no elements at this case.")
         return Refused(
             "No valid trial: the reference gave no finite value on any inputs. "
             "Give the inputs a domain, such as 'x:f32[n] in 0.5..2'."

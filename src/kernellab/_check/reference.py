@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map
 from kernellab._check.calling import as_outputs, convention_of, stage_backward
 from kernellab._check.inputs import seed_torch
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
-from kernellab._check.tensors import Tensors, torch_dtype
+from kernellab._check.tensors import Tensors, same_bits, torch_dtype
 from kernellab._model.errors import UsageError
 from kernellab._model.problem import Impl
 from kernellab._model.task import Task
@@ -92,6 +92,7 @@ class _Widened(TorchFunctionMode):
 
 class Reference:
     settings: TorchSettings = FULL_PRECISION
+    _has_stray_result = False
 
     def __init__(self, task: Task, device: torch.device) -> None:
         self._task, self._device = task, device
@@ -135,6 +136,15 @@ class Reference:
                     f"The reference changes its input '{name}'. If that is meant, "
                     f"say so: Problem(..., mutates=['{name}'])."
                 )
+        if self._has_stray_result and all(
+            tensors[t.name]._version == versions[t.name]
+            and same_bits(tensors[t.name], inputs[t.name].to(tensors[t.name].dtype))
+            for t in task.mutated
+        ):
+            raise UsageError(
+                f"The reference returns a new tensor, and never writes to '{task.mutated[0].name}'."
+                " Update that in place, as with -= or copy_(), or give the signature an output."
+            )
         results += [tensors[t.name] for t in task.mutated]
         return [r.detach() if isinstance(r, torch.Tensor) else r for r in results]
 
@@ -143,7 +153,14 @@ class Reference:
     ) -> list[Any]:
         args, kwargs = self._convention.arguments({**self._task.scalars, **tensors})
         with _Widened(wide, self._working, shake) if wide else nullcontext():
-            outputs = as_outputs(self._task.problem.reference(*args, **kwargs), self._task)
+            returned = self._task.problem.reference(*args, **kwargs)
+            outputs = as_outputs(returned, self._task)
+        self._has_stray_result = (
+            not self._task.outputs
+            and isinstance(returned, torch.Tensor)
+            and any(returned.shape == type_.shape for type_ in self._task.mutated)
+            and all(returned.data_ptr() != tensor.data_ptr() for tensor in tensors.values())
+        )
         if len(outputs) != len(self._task.outputs):
             raise UsageError(
                 f"The reference returns {len(outputs)} outputs, and the signature has "

@@ -15,6 +15,8 @@ Reading = Literal["faster", "slower", "same", "unclear"]
 Positive = Annotated[float, Meta(gt=0)]
 
 FAILURES = ("wrong", "crashed", "timed-out")
+REFUSES = "It refuses this case."
+"""How the reason starts where an implementation itself declines."""
 FAILS_OUTSIDE = "It FAILS outside"
 """How the warning starts for what is right only on a suite's own inputs."""
 MAP_LEVELS = 9
