@@ -148,7 +148,7 @@ SPY = """
 
     def hook(event, arguments):
         if event == "subprocess.Popen" and "--version" not in arguments[1]:
-            note(os.path.basename(arguments[1][0]))
+            note(os.path.basename(arguments[1][0]).partition("-")[0])
 
     sys.addaudithook(hook)
     compile_program = nvrtc.nvrtcCompileProgram
