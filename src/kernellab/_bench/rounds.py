@@ -68,9 +68,12 @@ class Rounds(Generic[Key]):
 
         def unsettled(series: Series[Key], running: list[Key]) -> list[Key]:
             if baseline is None or not others:
-                met = (self._is_settled(series, key, None) for key in keys)
+                met = (self._is_settled(series, series.time(key), key) for key in keys)
             else:
-                met = (self._is_settled(series, key, baseline) for key in others)
+                met = (
+                    self._is_settled(series, series.speedup(key, baseline), key, baseline)
+                    for key in others
+                )
             return [] if all(met) else running
 
         return self._run(keys, unsettled, drop_hopeless=False)[0]
@@ -85,17 +88,17 @@ class Rounds(Generic[Key]):
             leader = series.fastest(running)
             ratios = {key: series.speedup(key, leader) for key in running if key != leader}
             rivals = [key for key, ratio in ratios.items() if ratio.high >= 1]
-            if all(self._is_settled(series, key, leader) for key in rivals):
+            if all(self._is_settled(series, ratios[key], key, leader) for key in rivals):
                 return []
             return [leader, *rivals]
 
         series, finalists = self._run(keys, unsettled, drop_hopeless=True)
         return series.fastest(finalists), series
 
-    def _is_settled(self, series: Series[Key], key: Key, over: Key | None) -> bool:
-        estimate = series.time(key) if over is None else series.speedup(key, over)
-        is_met = self.rule.is_met(estimate, is_ratio=over is not None)
-        return is_met or series.is_at_resolution(estimate, key, key if over is None else over)
+    def _is_settled(self, series: Series[Key], estimate: Interval, *keys: Key) -> bool:
+        """The estimate is the time of one contestant, or the ratio of two."""
+        is_met = self.rule.is_met(estimate, is_ratio=len(keys) > 1)
+        return is_met or series.is_at_resolution(estimate, *keys)
 
     def _run(
         self,
