@@ -15,6 +15,10 @@ _LONGEST_ASSUMED_SUM = 65_536
 _F32 = DTYPES["f32"].rounding
 _FP8_ACCUMULATOR = 2.0**-13
 
+_MOST_CUT_OFF = 2.0**-7
+_MOST_CUT_OFF_FP8 = 2.0**-3
+"""A sum that would lose more must be split. A mean over a whole tensor would else be unjudged."""
+
 
 def rounding_of(precision: str) -> float:
     return DTYPES["f16" if precision == TF32 else precision].rounding
@@ -48,9 +52,9 @@ def relative_error(task: Task, result: TensorType, precision: str | None) -> flo
     # Tensor cores cut off their accumulator's last bits, so there errors grow with the length.
     narrowest = min((dtype.itemsize for dtype in floats), default=4)
     if task.contracted_length > 1 and narrowest == 1:
-        error += (2 + task.contracted_length / 64) * _FP8_ACCUMULATOR
+        error += min((2 + task.contracted_length / 64) * _FP8_ACCUMULATOR, _MOST_CUT_OFF_FP8)
     elif task.contracted_length > 1 and (narrowest == 2 or precision):
-        error += task.contracted_length / 8 * _F32
+        error += min(task.contracted_length / 8 * _F32, _MOST_CUT_OFF)
     if result.dtype.is_float:
         error = max(error, task.tolerance)
     return 3 * error if task.backward else error

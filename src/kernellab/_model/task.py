@@ -1,5 +1,6 @@
 """A problem at one case: every shape and type is known."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -116,17 +117,27 @@ class Task:
 
     @property
     def contracted_length(self) -> int:
-        """The length of a matrix product's sums: axes shared by inputs and absent from outputs."""
+        """The terms of the matrix products that may lie behind one result, or 1 with none.
+
+        A product sums over the axes that two inputs share and the results lack. The errors of
+        products in a chain add up, so their lengths do too.
+        """
         signature = self.problem._parsed
-        kept = {name for p in signature.outputs for axis in p.axes for name in axis.names}
         tensors = [p for p in signature.inputs if isinstance(p, TensorParameter)]
-        # What is updated in place is an output too. A square's axis may be summed over as well.
+        results = [*signature.outputs, *(p for p in tensors if p.name in self.problem.mutates)]
+        named = {name for p in signature.outputs for axis in p.axes for name in axis.names}
+        # Numbers, and the axes of an update in place, cannot tell a square's two sides apart.
         squares = {axis for p in tensors for axis in p.axes if p.axes.count(axis) > 1}
-        updated = {axis for p in tensors if p.name in self.problem.mutates for axis in p.axes}
-        kept |= {name for axis in updated - squares for name in axis.names}
-        axes = [axis for p in tensors for axis in dict.fromkeys(p.axes)]
-        shared = {a for a in axes if axes.count(a) > 1 and not kept.intersection(a.names)}
-        return math.prod(int(axis(self.case.values)) for axis in shared)
+        kept = {axis for p in results for axis in p.axes} - squares
+        named |= {name for axis in kept for name in axis.names}
+        sums = {
+            frozenset(axis for axis in {*a.axes} & {*b.axes} - kept if named.isdisjoint(axis.names))
+            for a, b in itertools.combinations(tensors, 2)
+        }
+        # Two weights of one shape, such as a gate and its partner, are not multiplied together.
+        least = [axes for axes in sums if axes and not any(s and s < axes for s in sums)]
+        lengths = [math.prod(int(axis(self.case.values)) for axis in axes) for axes in least]
+        return sum(length for length in lengths if length > 1) or 1
 
     def in_order(self, tensors: dict[str, object]) -> list[object]:
         """The tensors and the scalars, as the signature lists them."""
