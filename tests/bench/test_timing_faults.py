@@ -160,6 +160,33 @@ def test_a_persisting_window_does_not_beat_the_cold_cache():
 
 
 @gpu
+def test_loads_that_ask_to_stay_in_l2_do_not_beat_the_cold_cache(write):
+    source = """
+    extern "C" __global__ void sums(const float* x, float* y) {
+      unsigned long long policy;
+      float4 v;
+      int i = blockIdx.x * blockDim.x + threadIdx.x;
+      asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
+      asm volatile("ld.global.L2::cache_hint.v4.f32 {%0, %1, %2, %3}, [%4], %5;"
+                   : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w) : "l"(x + 4 * i), "l"(policy));
+      y[i] = v.x + v.y + v.z + v.w;
+    }
+    """
+    problem = kl.Problem(lambda x: x.sum(1), "x:f32[n,4] -> f32[n]")
+    impls = {
+        hint: kl.Kernel(
+            write(f"{hint}.cu", source.replace("evict_last", hint)), grid="n // 512", block=512
+        )
+        for hint in ("evict_last", "evict_normal")
+    }
+    (last, normal, _), (_, warm, _) = (
+        [run.time_us.value for run in kl.bench(problem, impls, cases={"n": 2**20}, cache=c).runs]
+        for c in ("cold", "warm")
+    )
+    assert last > (normal + warm) / 2 > warm
+
+
+@gpu
 def test_more_than_the_card_can_do_is_remarked_on():
     problem = kl.Problem(lambda x: x[:8].clone(), "x:f32[n] -> f32[8]", flops="1e6*n")
     (run,) = kl.bench(problem, cases={"n": 2**24}).runs
