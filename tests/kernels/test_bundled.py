@@ -1,8 +1,10 @@
 import importlib.util
 
 import pytest
+import torch
 
 import kernellab as kl
+from kernellab.kernels import softmax
 from kernellab.kernels.gemm import with_cuda, with_triton
 
 LAYOUTS = "contiguous,padded,strided,misaligned"
@@ -74,6 +76,17 @@ def test_triton_kernels_take_every_layout(problem, case, device):
 )
 def test_the_other_paths_of_triton_kernels_are_right(problem, case, device):
     require_right(kl.check(problem, "triton", cases=case, device=device))
+
+
+@pytest.mark.parametrize(("dtype", "n"), [("f16", 32768), ("f32", 16384), ("f32", 20000)])
+def test_a_long_row_that_is_mostly_masked_has_a_softmax(dtype, n, device):
+    def masked(m, n):
+        x = torch.randn(m, n, dtype=torch.float16 if dtype == "f16" else torch.float32)
+        return {"x": x.masked_fill(torch.arange(n) < n - 300, -torch.inf)}
+
+    problem = kl.Problem(softmax.softmax, "x:T[m,n] -> T[m,n]", inputs=masked)
+    case = {"m": 2, "n": n, "dtype": dtype}
+    require_right(kl.check(problem, softmax.with_triton.softmax, cases=case, device=device))
 
 
 @pytest.mark.gpu

@@ -2,7 +2,8 @@
 
 A row that fits a block's registers is read once and written once, which is all that a copy does.
 Squares are summed in f32, where f16 would overflow. A longer row is read twice, the second time
-from its end, where it is still in L2.
+from its end, where it is still in L2. A row that is read once still loads faster with `evict_last`,
+unless it was prefetched.
 """
 
 import torch
@@ -20,7 +21,10 @@ def rms_norm_kernel(
     rows = (tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS))[:, None]
     columns = tl.arange(0, COLUMNS).to(tl.int64)[None, :]
     inside = (rows < m) & (columns < n)
-    tile = tl.load(x + rows * x_row + columns * x_column, inside, 0.0).to(tl.float32)
+    places = x + rows * x_row + columns * x_column
+    tile = tl.load(
+        places, inside, 0.0, eviction_policy="" if AHEAD else "evict_last"
+    ).to(tl.float32)  # fmt: skip
     weights = tl.load(weight + columns * weight_step, columns < n)
     prefetch_row(x, m, n, x_row, COLUMNS, AHEAD)
     scale = tl.rsqrt(tl.sum(tile * tile, 1, keep_dims=True) / n + eps)
