@@ -28,7 +28,7 @@ class Row:
     impls: str
     dtype: str
     cases: object
-    mean: float
+    mean: float | None
     least: float = 0.0
     baseline: object = None
 
@@ -69,6 +69,7 @@ TABLE = [
         )
     ),
     Row("attention bf16 over flash", "attention", "triton", "bf16", HEADS, 1.4),
+    Row("attention bf16 over cuDNN", "attention", "triton", "bf16", HEADS, None, baseline="cudnn"),
 ]
 
 
@@ -83,8 +84,10 @@ def best_runs(row):
 
 def line(title, ratios, mean, least):
     found = statistics.geometric_mean(ratios)
-    target = f"{mean:.2f}" + (f", none under {least:.2f}" if least else "")
-    verdict = "met" if found >= mean and min(ratios) >= least else "missed"
+    target, verdict = "none", ""
+    if mean:
+        target = f"{mean:.2f}" + (f", none under {least:.2f}" if least else "")
+        verdict = "met" if found >= mean and min(ratios) >= least else "missed"
     spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
     return f"| {title} | {len(ratios)} | {found:.3f} | {spread} | {target} | {verdict} |"
 
@@ -95,7 +98,7 @@ def main(words):
         if not words or any(word in row.title for word in words):
             runs = best_runs(row)
             print(line(row.title, [run.speedup.value for run in runs], row.mean, row.least))
-            if row.baseline:
+            if row.baseline == compiled(row.problem):
                 shares = [run.limit.share for run in runs]
                 print(line(f"{row.problem} over a copy", shares, 0.95, 0.95), flush=True)
     print(f"\n{runs[0].device}, torch {torch.__version__}")
