@@ -13,13 +13,9 @@
 // The blocks of a cluster take tiles that lie above one another, and so need the same part of b.
 // Each fetches its share of that and multicasts it, which spares a third of the reads from L2.
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
+#include "../hopper.cuh"
 
-#include "hopper.cuh"
-
-constexpr int SIDE = 64, PANEL_BYTES = SIDE * ROW_BYTES, WARP_ROWS = 16;
-constexpr int PLACE_BYTES = WARP_ROWS * ROW_BYTES;
+constexpr int SIDE = 64, PANEL_BYTES = SIDE * ROW_BYTES;
 
 #define DEFINE_MMA(T, NAME, N, COUNT, A, B, ADD, BY_ROWS)                                          \
   template <int B_BY_ROWS>                                                                         \
@@ -35,39 +31,6 @@ DEFINE_MMA(__half, "f16", 256, 128, 128, 129, 130, 131)
 DEFINE_MMA(__nv_bfloat16, "bf16", 128, 64, 64, 65, 66, 67)
 DEFINE_MMA(__nv_bfloat16, "bf16", 192, 96, 96, 97, 98, 99)
 DEFINE_MMA(__nv_bfloat16, "bf16", 256, 128, 128, 129, 130, 131)
-
-__device__ unsigned pack(__half, const float* two) {
-  const __half2 pair = __floats2half2_rn(two[0], two[1]);
-  return reinterpret_cast<const unsigned&>(pair);
-}
-
-__device__ unsigned pack(__nv_bfloat16, const float* two) {
-  const __nv_bfloat162 pair = __floats2bfloat162_rn(two[0], two[1]);
-  return reinterpret_cast<const unsigned&>(pair);
-}
-
-// A warp lays 16 x 64 of its results out in shared memory, from where TMA writes whole lines.
-__device__ void store(const TensorMap& to, unsigned place, const unsigned* pairs, uint3 at) {
-  const unsigned lane = threadIdx.x % 32;
-#pragma unroll
-  for (int i = 0; i < 4; ++i, pairs += 4)
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-                 ::"r"(place + mixed(lane % 16, 2 * i + lane / 16)),
-                 "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory");
-  // TMA sees what threads wrote to shared memory only after this fence.
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-  __syncwarp();
-  if (is_elected())
-    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
-                 "cp.async.bulk.commit_group;"
-                 ::"l"(&to), "r"(at.x), "r"(at.y), "r"(at.z), "r"(place) : "memory");
-}
-
-template <int IN_FLIGHT>
-__device__ void wait_for_stores() {
-  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(IN_FLIGHT) : "memory");
-  __syncwarp();
-}
 
 template <class T, int BM, int BN, int STAGES, int CLUSTER, int B_BY_ROWS>
 __device__ void multiply(const TensorMap& a, const TensorMap& b, const TensorMap& c,

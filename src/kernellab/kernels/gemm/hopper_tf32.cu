@@ -10,7 +10,7 @@
 //
 // A deep product with few tiles is split along k. Each part has a layer of c, and `sum` adds them.
 
-#include "hopper.cuh"
+#include "../hopper.cuh"
 
 constexpr int SIDE = 32, PANEL_BYTES = SIDE * ROW_BYTES;
 

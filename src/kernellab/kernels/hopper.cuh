@@ -1,6 +1,8 @@
 // What the Hopper kernels share: barriers, the copy engine (TMA), wgmma, and the order of tiles.
 #pragma once
 
+#include "fragments.cuh"
+
 struct alignas(64) TensorMap { char opaque[128]; };
 
 // Shared memory holds panels whose rows are 128 bytes long. TMA mixes the row into the place of
@@ -72,11 +74,37 @@ __device__ void fetch(unsigned to, const TensorMap& from, unsigned barrier, uint
                  "h"(short((1 << BLOCKS) - 1)) : "memory");
 }
 
-// An operand as wgmma takes it: its address, the bytes from one panel of 64 rows to the next and
-// from one group of eight rows to the next, all in units of 16, and that the chunks are mixed.
+constexpr int WARP_ROWS = 16, PLACE_BYTES = WARP_ROWS * ROW_BYTES;
+
+// A warp lays 16 x 64 of its results out in shared memory, from where TMA writes whole lines.
+__device__ void store(const TensorMap& to, unsigned place, const unsigned* pairs, uint3 at) {
+  const unsigned lane = threadIdx.x % 32;
+#pragma unroll
+  for (int i = 0; i < 4; ++i, pairs += 4)
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                 ::"r"(place + mixed(lane % 16, 2 * i + lane / 16)),
+                 "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory");
+  // TMA sees what threads wrote to shared memory only after this fence.
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  __syncwarp();
+  if (is_elected())
+    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+                 "cp.async.bulk.commit_group;"
+                 ::"l"(&to), "r"(at.x), "r"(at.y), "r"(at.z), "r"(place) : "memory");
+}
+
+template <int IN_FLIGHT>
+__device__ void wait_for_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(IN_FLIGHT) : "memory");
+  __syncwarp();
+}
+
+// An operand as wgmma takes it: its address, the bytes from one panel to the next and from one
+// group of eight rows to the next, all in units of 16, and that the chunks are mixed.
+template <int PANEL_ROWS = 64>
 __device__ unsigned long long describe(unsigned address) {
-  return address % (1 << 18) / 16 | 64 * ROW_BYTES / 16 << 16 | 8ull * ROW_BYTES / 16 << 32 |
-         1ull << 62;
+  return address % (1 << 18) / 16 | PANEL_ROWS * ROW_BYTES / 16 << 16 |
+         8ull * ROW_BYTES / 16 << 32 | 1ull << 62;
 }
 
 // wgmma names every register of its sums.
