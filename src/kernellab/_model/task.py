@@ -1,5 +1,6 @@
 """A problem at one case: every shape and type is known."""
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -115,7 +116,7 @@ class Task:
     def longest_axis(self) -> int:
         return max((length for t in self.inputs for length in t.shape), default=1)
 
-    @property
+    @functools.cached_property
     def contracted_length(self) -> int:
         """The terms of the matrix products that may lie behind one result, or 1 with none.
 
