@@ -139,7 +139,7 @@ __device__ void wait_for_products() {
 template <int COUNT>
 __device__ void settle(float (&sums)[COUNT]) {
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
 // The sums of a large tile need more than an equal share of the registers, and fetching needs few.

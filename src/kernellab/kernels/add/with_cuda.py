@@ -6,21 +6,16 @@ from pathlib import Path
 import torch
 
 import kernellab as kl
+from kernellab.kernels.cuda_types import CUDA_TYPES
 
 _SOURCE = Path(__file__).with_name("add.cu")
-_TYPES = {
-    torch.float64: "double",
-    torch.float32: "float",
-    torch.float16: "__half",
-    torch.bfloat16: "__nv_bfloat16",
-}
 
 
 @functools.cache
 def _kernel(dtype: torch.dtype, is_wide: bool) -> kl.Kernel:
     return kl.Kernel(
         _SOURCE,
-        f"add<{_TYPES[dtype]}, {int(is_wide)}>",
+        f"add<{CUDA_TYPES[dtype]}, {int(is_wide)}>",
         grid=f"cdiv(n, 256 * {16 // dtype.itemsize})",
         block=256,
     )

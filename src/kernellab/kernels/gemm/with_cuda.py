@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 import kernellab as kl
+from kernellab.kernels.cuda_types import CUDA_TYPES
 from kernellab.kernels.gemm.shapes import Tile, batched, plan, suits_tma, tiles
 
 # Rows, columns, stages, and the blocks of a cluster.
@@ -26,7 +27,6 @@ _TF32 = ((128, 256, 4, 1), (128, 192, 5, 1), (128, 128, 6, 1), (128, 64, 8, 1), 
 SPACE = {"tile": list(_TILES)}
 
 _FOLDER = Path(__file__).parent
-_TYPES = {torch.float16: "__half", torch.bfloat16: "__nv_bfloat16"}
 
 
 @functools.cache
@@ -34,7 +34,7 @@ def _any_card(dtype: torch.dtype, is_wide: bool) -> kl.Kernel:
     strides = [f"{name}.stride({axis})" for name in "ab" for axis in range(3)]
     return kl.Kernel(
         _FOLDER / "gemm.cu",
-        f"gemm<{_TYPES[dtype]}, {int(is_wide)}>",
+        f"gemm<{CUDA_TYPES[dtype]}, {int(is_wide)}>",
         grid="cdiv(m, 128) * cdiv(n, 128), batches",
         block=128,
         shared_bytes="3 * (128 * 64 + 64 * 128) * 2",
@@ -48,7 +48,7 @@ def _hopper(dtype: torch.dtype, tile: Tile, b_by_rows: bool) -> kl.Kernel:
     name = "gemm_in_clusters" if cluster > 1 else "gemm"
     return kl.Kernel(
         _FOLDER / "hopper.cu",
-        f"{name}<{_TYPES[dtype]}, {rows}, {columns}, {stages}, {cluster}, {int(b_by_rows)}>",
+        f"{name}<{CUDA_TYPES[dtype]}, {rows}, {columns}, {stages}, {cluster}, {int(b_by_rows)}>",
         grid="blocks",
         block=2 * rows + 128,
         # The stages with their two barriers each, and two places for each warp to store from.

@@ -6,16 +6,16 @@ from pathlib import Path
 import torch
 
 import kernellab as kl
+from kernellab.kernels.cuda_types import CUDA_TYPES
 
 _SOURCE = Path(__file__).with_name("gemv.cu")
-_TYPES = {torch.float32: "float", torch.float16: "__half", torch.bfloat16: "__nv_bfloat16"}
 
 
 @functools.cache
 def _kernel(dtype: torch.dtype, is_wide: bool) -> kl.Kernel:
     return kl.Kernel(
         _SOURCE,
-        f"gemv<{_TYPES[dtype]}, {int(is_wide)}>",
+        f"gemv<{CUDA_TYPES[dtype]}, {int(is_wide)}>",
         grid="a.size(0)",
         block=128,
         args="a, x, y, a.size(1), a.stride(0), a.stride(1), x.stride(0)",

@@ -22,9 +22,8 @@ def rms_norm_kernel(
     columns = tl.arange(0, COLUMNS).to(tl.int64)[None, :]
     inside = (rows < m) & (columns < n)
     places = x + rows * x_row + columns * x_column
-    tile = tl.load(
-        places, inside, 0.0, eviction_policy="" if AHEAD else "evict_last"
-    ).to(tl.float32)  # fmt: skip
+    policy: tl.constexpr = "" if AHEAD else "evict_last"
+    tile = tl.load(places, inside, 0.0, eviction_policy=policy).to(tl.float32)
     weights = tl.load(weight + columns * weight_step, columns < n)
     prefetch_row(x, m, n, x_row, COLUMNS, AHEAD)
     scale = tl.rsqrt(tl.sum(tile * tile, 1, keep_dims=True) / n + eps)
