@@ -3,7 +3,7 @@
 import torch
 
 import kernellab as kl
-from kernellab.kernels.softmax import with_triton
+from kernellab.kernels.softmax import with_cuda, with_triton
 
 _FLOATS = "dtype in ('f16', 'bf16', 'tf32', 'f32')"
 _ALIGNED = "sm > 0 and layout == 'contiguous' and n % 16 == 0"
@@ -35,6 +35,12 @@ PROBLEM = kl.Problem(
             ],
         ),
         "cutile": kl.Impl(_with_cutile, requires=f"sm >= 80 and {_FLOATS}"),
+        "cuda": kl.Impl(
+            with_cuda.softmax,
+            requires=f"sm >= 80 and {_FLOATS}",
+            tune=with_cuda.SPACE,
+            expect=[kl.has(r"LDGSTS.*\.128", stage="sass", when=_ALIGNED), kl.lacks("spills")],
+        ),
     },
     baseline="torch",
 )

@@ -1,0 +1,42 @@
+"""Launches softmax.cu, in the variant that suits the card and the tensor."""
+
+import functools
+import math
+from pathlib import Path
+
+import torch
+
+import kernellab as kl
+from kernellab.kernels.cuda_types import CUDA_TYPES
+
+SPACE = {"threads": [64, 128, 256, 512, 1024]}
+
+_SOURCE = Path(__file__).with_name("softmax.cu")
+# Five blocks of this size fit a multiprocessor of Hopper.
+_BLOCK_BYTES, _THREAD_BYTES, _MOST_BLOCKS = 44 << 10, 192, 8
+# Every card from Ampere on gives a block this much.
+_MOST_BLOCK_BYTES = 96 << 10
+
+
+@functools.cache
+def _kernel(dtype: torch.dtype, is_wide: bool, blocks: int) -> kl.Kernel:
+    variant = f"{CUDA_TYPES[dtype]}, {int(is_wide)}"
+    return kl.Kernel(
+        _SOURCE,
+        f"softmax_in_clusters<{variant}, {blocks}>" if blocks > 1 else f"softmax<{variant}>",
+        grid=f"x.size(0) * {blocks}",
+        block="threads",
+        shared_bytes=f"room * {dtype.itemsize} + 8 * 16",
+        args="x, y, x.size(1), room, x.stride(0), x.stride(1)",
+    )
+
+
+def softmax(x: torch.Tensor, *, threads: int | None = None) -> torch.Tensor:
+    (m, n), size = x.shape, x.itemsize
+    y, has_clusters = x.new_empty(m, n), torch.cuda.get_device_properties(x.device).major >= 9
+    blocks = min(math.ceil(n * size / _BLOCK_BYTES), _MOST_BLOCKS) if has_clusters and n else 1
+    room_bytes = min(16 * math.ceil(n * size / (16 * blocks)), _MOST_BLOCK_BYTES)
+    threads = threads or 32 * max(1, room_bytes // (32 * _THREAD_BYTES))
+    is_wide = x.stride(1) == 1 and x.data_ptr() % 16 == (x.stride(0) - n) * size % 16 == 0
+    _kernel(x.dtype, is_wide, blocks)(x=x, y=y, room=room_bytes // size, threads=threads)
+    return y
