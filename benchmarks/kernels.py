@@ -16,6 +16,7 @@ import kernellab as kl
 LAYERS = [f"m=16,128,2048 n={n} k={k}" for n, k in ((4096, 4096), (14336, 4096), (4096, 14336))]
 SWEEP = "m=256:4096:256 n=1536 k=512,65536"
 ROWS = [f"m={2**27 // n} n={n}" for n in (1024, 4096, 8192, 16384, 32768)]
+VOCABULARIES = [f"m={-(-(2**27) // n)} n={n}" for n in (50257, 131072, 262144)]
 HEADS = [f"b={16384 // s} s={s} causal=False,True" for s in (1024, 2048, 4096, 8192, 16384)]
 
 
@@ -28,7 +29,7 @@ class Row:
     impls: str
     dtype: str
     cases: object
-    mean: float | None
+    mean: float
     least: float = 0.0
     baseline: object = None
 
@@ -37,17 +38,17 @@ def compiled(problem):
     return f"{__file__}:compiled_{problem}"
 
 
-@torch.compile(dynamic=False)
+@torch.compile(dynamic=False, fullgraph=True)
 def compiled_add(a, b):
     return a + b
 
 
-@torch.compile(dynamic=False)
+@torch.compile(dynamic=False, fullgraph=True)
 def compiled_softmax(x):
     return x.softmax(-1)
 
 
-@torch.compile(dynamic=False)
+@torch.compile(dynamic=False, fullgraph=True)
 def compiled_rms_norm(x, weight, eps):
     return torch.nn.functional.rms_norm(x, weight.shape, weight, eps)
 
@@ -64,12 +65,12 @@ TABLE = [
         Row(f"{name} over torch.compile", name, impls, "bf16", cases, 1.0, 0.99, compiled(name))
         for name, impls, cases in (
             ("add", "triton cutile cuda", {"n": [2**27, 2**29]}),
-            ("softmax", "triton cutile", ROWS),
+            ("softmax", "triton cutile cuda", ROWS + VOCABULARIES),
             ("rms_norm", "triton", ROWS),
         )
     ),
-    Row("attention bf16 over flash", "attention", "triton", "bf16", HEADS, 1.4),
-    Row("attention bf16 over cuDNN", "attention", "triton", "bf16", HEADS, None, baseline="cudnn"),
+    Row("attention bf16 over flash", "attention", "triton cuda", "bf16", HEADS, 1.4),
+    Row("attention bf16 over cuDNN", "attention", "triton cuda", "bf16", HEADS, 1.0, 0.0, "cudnn"),
 ]
 
 
@@ -84,10 +85,8 @@ def best_runs(row):
 
 def line(title, ratios, mean, least):
     found = statistics.geometric_mean(ratios)
-    target, verdict = "none", ""
-    if mean:
-        target = f"{mean:.2f}" + (f", none under {least:.2f}" if least else "")
-        verdict = "met" if found >= mean and min(ratios) >= least else "missed"
+    target = f"{mean:.2f}" + (f", none under {least:.2f}" if least else "")
+    verdict = "met" if found >= mean and min(ratios) >= least else "missed"
     spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
     return f"| {title} | {len(ratios)} | {found:.3f} | {spread} | {target} | {verdict} |"
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab.kernels import softmax
+from kernellab.kernels import attention, softmax
 from kernellab.kernels.gemm import with_cuda, with_triton
 
 LAYOUTS = "contiguous,padded,strided,misaligned"
@@ -33,9 +33,9 @@ def impl(request, require):
         ("gemm", "cuda", "tf32"),
         *(("batched_gemm", impl, "f16") for impl in ("triton", "cuda", "cublas")),
         *(("gemv", impl, "f32") for impl in ("triton", "cuda", "cublas")),
-        *(("softmax", impl, "bf16") for impl in ("triton", "cutile")),
+        *(("softmax", impl, "bf16") for impl in ("triton", "cutile", "cuda")),
         ("rms_norm", "triton", "bf16"),
-        *(("attention", impl, "bf16") for impl in ("triton", "flash", "cudnn")),
+        *(("attention", impl, "bf16") for impl in ("triton", "cuda", "flash", "cudnn")),
     ],
     indirect=["impl"],
 )
@@ -45,7 +45,10 @@ def test_it_is_right_on_awkward_sizes(problem, impl, dtype):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("impl", ["cutile", "cuda"], indirect=True)
-@pytest.mark.parametrize(("problem", "case"), [("add", "n=1025"), ("gemm", "m=130 n=136 k=200")])
+@pytest.mark.parametrize(
+    ("problem", "case"),
+    [("add", "n=1025"), ("gemm", "m=130 n=136 k=200"), ("softmax", "m=9 n=1003,40001")],
+)
 def test_it_takes_every_layout(problem, case, impl):
     require_right(kl.check(problem, impl, cases=case, dtype="bf16", layout=LAYOUTS))
 
@@ -86,7 +89,43 @@ def test_a_long_row_that_is_mostly_masked_has_a_softmax(dtype, n, device):
 
     problem = kl.Problem(softmax.softmax, "x:T[m,n] -> T[m,n]", inputs=masked)
     case = {"m": 2, "n": n, "dtype": dtype}
-    require_right(kl.check(problem, softmax.with_triton.softmax, cases=case, device=device))
+    kernels = {"triton": softmax.with_triton.softmax}
+    kernels |= {} if device == "cpu" else {"cuda": softmax.with_cuda.softmax}
+    require_right(kl.check(problem, kernels, cases=case, device=device))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["f16", "f32"])
+def test_the_cuda_softmax_takes_rows_shorter_than_a_pack_and_longer_than_a_cluster(dtype):
+    require_right(kl.check("softmax", "cuda", cases="m=9 n=3,11,70001,500001", dtype=dtype))
+
+
+def portable_attention(q, k, v, causal):
+    return attention.with_cuda.attention(q, k, v, causal, portable=True)
+
+
+CUDA_ATTENTIONS = {"own": attention.with_cuda.attention, "portable": portable_attention}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", ["b=3 h=50 s=100,600 d=24", "b=3 h=21 s=900 d=104"])
+def test_the_cuda_attentions_are_right_over_several_waves(case):
+    cases = f"{case} causal=False,True"
+    require_right(kl.check("attention", CUDA_ATTENTIONS, cases=cases, dtype="f16"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("rise", [-30, 3, 30])
+def test_the_cuda_attentions_follow_scores_that_rise_or_fall_along_the_keys(rise, causal):
+    """By `rise` in 128 keys, for every other query. A small rise leaves the maximum behind."""
+    torch.manual_seed(0)
+    q, k, v = torch.randn(3, 1, 2, 1024, 64, dtype=torch.float16, device="cuda")
+    q[..., 0] = 8 * (torch.arange(1024) % 2)
+    k[..., 0] = torch.linspace(8 * rise, 0, 1024)
+    exact = attention.attention(q.double(), k.double(), v.double(), causal)
+    for kernel in CUDA_ATTENTIONS.values():
+        torch.testing.assert_close(kernel(q, k, v, causal).double(), exact, atol=2e-3, rtol=1e-3)
 
 
 @pytest.mark.gpu

@@ -43,9 +43,9 @@ def test_it_compiles_in_three_languages_for_three_cards(problem):
     [
         ("gemm_nt", "triton cuda"),
         ("gemv", "triton cuda"),
-        ("softmax", "triton cutile"),
+        ("softmax", "triton cutile cuda"),
         ("rms_norm", "triton"),
-        ("attention", "triton"),
+        ("attention", "triton cuda"),
     ],
 )
 def test_the_others_meet_their_expectations_on_ampere_and_hopper(problem, impls):
@@ -64,6 +64,19 @@ def test_the_cuda_gemm_of_hopper_fetches_multiplies_and_stores_asynchronously():
         kl.in_order("HGMMA.64x256x16", "DEPBAR.LE gsb0, 0x1", "STSM", "UTMASTG", stage="sass"),
         kl.lacks("spills"),
     )
+
+
+def test_the_cuda_attention_of_hopper_keeps_a_product_in_flight_during_the_softmax():
+    [binary] = kl.compile("attention", "cuda", cases="s=1024 causal=False", target="sm_90").binaries
+    kl.assert_code(
+        binary, kl.in_order("DEPBAR.LE gsb0, 0x1", "MUFU.EX2", "DEPBAR.LE gsb0, 0x0", stage="sass")
+    )
+
+
+def test_the_cuda_softmax_shares_a_long_row_where_there_are_clusters():
+    result = kl.compile("softmax", "cuda", cases="m=4 n=131072", target="sm_80,sm_90,sm_100")
+    assert result.ok, result
+    assert [binary.launch.cluster[0] for binary in result.binaries] == [1, 6, 6]
 
 
 def test_triton_compiles_for_amd():

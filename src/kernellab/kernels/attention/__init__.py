@@ -7,10 +7,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 import kernellab as kl
-from kernellab.kernels.attention import with_triton
+from kernellab.kernels.attention import with_cuda, with_triton
 
 _MOST_SCORES = 2**27
 _FUSED = "dtype in ('f16', 'bf16') and layout == 'contiguous' and d % 8 == 0"
+_ON_TENSOR_CORES = kl.has("tensor_cores", when="sm >= 80")
 
 
 def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
@@ -49,10 +50,12 @@ PROBLEM = kl.Problem(
             with_triton.attention,
             requires=f"{_FUSED} and d <= 128",
             tune=with_triton.SPACE,
-            expect=[
-                kl.has("tensor_cores", when="sm >= 80"),
-                kl.has("block_loads", when="sm >= 90"),
-            ],
+            expect=[_ON_TENSOR_CORES, kl.has("block_loads", when="sm >= 90")],
+        ),
+        "cuda": kl.Impl(
+            with_cuda.attention,
+            requires=f"sm >= 80 and {_FUSED} and d <= 128",
+            expect=[_ON_TENSOR_CORES, kl.has("block_loads", when="sm == 90"), kl.lacks("spills")],
         ),
     },
     baseline="flash",
