@@ -22,7 +22,7 @@ from kernellab._model.recording import NeedsGpu, Recording
 from kernellab._toolchains import cuobjdump
 
 _LARGEST_BLOCK, _LARGEST_GRID = (1024, 1024, 64), (2**31 - 1, 65_535, 65_535)
-_MOST_THREADS = 1024
+_MOST_THREADS, _PORTABLE_CLUSTER = 1024, 8
 
 
 def launch(kernel: Kernel, values: Mapping[str, Any]) -> None:
@@ -64,7 +64,10 @@ def _load(
     target = known or Target(f"sm_{sm}", sm, shared_bytes=card.shared_memory_per_block_optin)
     program = build(path, name, target, as_kernel)
     if program.symbol:
-        return program, target, LoadedKernel(program.stages["cubin"], program.symbol)
+        loaded = LoadedKernel(program.stages["cubin"], program.symbol)
+        if math.prod(_cluster(program, program.symbol)) > _PORTABLE_CLUSTER:
+            loaded.configure({"non_portable_cluster_size_allowed": 1})
+        return program, target, loaded
     assert program.library
     return program, target, HostFunction(program.library, program.name)
 
@@ -78,18 +81,21 @@ def _record(
     in_file = cuobjdump.usages(program.stages["cubin"])
     entries = [name for name in in_file if f".entry {name}(".encode() in program.stages["ptx"]]
     for symbol in [program.symbol] if program.symbol else entries:
-        cluster = abi.required_cluster(program.stages["ptx"].decode(errors="replace"), symbol)
         bare = Binary(
             name=symbol,
             language="cuda",
             target=into.target.name,
             stages=program.stages,
-            launch=geometry and replace(geometry, cluster=cluster),
+            launch=geometry and replace(geometry, cluster=_cluster(program, symbol)),
         )
         binary = cuobjdump.completed(bare, into.target)
         assert binary.resources
         _require_room(into.target, binary.resources.shared_bytes, binary.resources.occupancy != 0)
         into.add(binary)
+
+
+def _cluster(program: Program, symbol: str) -> tuple[int, int, int]:
+    return abi.required_cluster(program.stages["ptx"].decode(errors="replace"), symbol)
 
 
 def _packed(kernel: Kernel, program: Program, values: Mapping[str, Any]) -> list[bytes]:
