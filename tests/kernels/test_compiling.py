@@ -73,10 +73,11 @@ def test_the_cuda_attention_of_hopper_keeps_a_product_in_flight_during_the_softm
     )
 
 
-def test_the_cuda_softmax_shares_a_long_row_where_there_are_clusters():
-    result = kl.compile("softmax", "cuda", cases="m=4 n=131072", target="sm_80,sm_90,sm_100")
+@pytest.mark.parametrize(("n", "blocks"), [(131072, [1, 6, 6]), (262144, [1, 16, 8])])
+def test_the_cuda_softmax_shares_a_long_row_where_there_are_clusters(n, blocks):
+    result = kl.compile("softmax", "cuda", cases={"m": 4, "n": n}, target="sm_80,sm_90,sm_100")
     assert result.ok, result
-    assert [binary.launch.cluster[0] for binary in result.binaries] == [1, 6, 6]
+    assert [binary.launch.cluster[0] for binary in result.binaries] == blocks
 
 
 def test_triton_compiles_for_amd():

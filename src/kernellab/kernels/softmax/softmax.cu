@@ -94,6 +94,13 @@ __device__ Part across_row(Team& team, Part own) {
   return across_warp(own);
 }
 
+// Though a row is read only once, evict_last is faster by 3%.
+__device__ void fetch(void* to, const void* from) {
+  asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_last.b64 policy, 1.0;"
+               "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, policy; }"
+               ::"r"(shared_address(to)), "l"(from) : "memory");
+}
+
 template <class T, int SIZE>
 struct alignas(SIZE * sizeof(T)) Pack {
   T at[SIZE];
@@ -123,11 +130,8 @@ __device__ void row_of(const T* __restrict__ x, T* __restrict__ y, long long n, 
 
 #pragma unroll 4
   for (int i = start; i < held; i += blockDim.x)
-    if constexpr (WIDE)
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-                   ::"r"(shared_address(row + i)), "l"(from + i) : "memory");
-    else
-      row[i] = from[i * step];
+    if constexpr (WIDE) fetch(row + i, from + i);
+    else row[i] = from[i * step];
   const long long edge = threadIdx.x + (threadIdx.x < head ? 0 : packs * SIZE);
   const bool has_edge = WIDE && rank == 0 && edge < n;
   const Pack<T, 1> at_edge = {has_edge ? x[edge] : T()};

@@ -13,7 +13,7 @@ SPACE = {"threads": [64, 128, 256, 512, 1024]}
 
 _SOURCE = Path(__file__).with_name("softmax.cu")
 # Five blocks of this size fit a multiprocessor of Hopper.
-_BLOCK_BYTES, _THREAD_BYTES, _MOST_BLOCKS = 44 << 10, 192, 8
+_BLOCK_BYTES, _THREAD_BYTES = 44 << 10, 192
 # Every card from Ampere on gives a block this much.
 _MOST_BLOCK_BYTES = 96 << 10
 
@@ -31,10 +31,17 @@ def _kernel(dtype: torch.dtype, is_wide: bool, blocks: int) -> kl.Kernel:
     )
 
 
+def _blocks(row_bytes: int, device: torch.device) -> int:
+    """For one row. Any card with clusters takes 8, and a whole Hopper 16. Twelve are slower."""
+    card, wanted = torch.cuda.get_device_properties(device), math.ceil(row_bytes / _BLOCK_BYTES)
+    if wanted > 8 and card.major == 9 and card.multi_processor_count >= 128:
+        return 16
+    return max(1, min(wanted, 8)) if card.major >= 9 else 1
+
+
 def softmax(x: torch.Tensor, *, threads: int | None = None) -> torch.Tensor:
     (m, n), size = x.shape, x.itemsize
-    y, has_clusters = x.new_empty(m, n), torch.cuda.get_device_properties(x.device).major >= 9
-    blocks = min(math.ceil(n * size / _BLOCK_BYTES), _MOST_BLOCKS) if has_clusters and n else 1
+    y, blocks = x.new_empty(m, n), _blocks(n * size, x.device)
     room_bytes = min(16 * math.ceil(n * size / (16 * blocks)), _MOST_BLOCK_BYTES)
     threads = threads or 32 * max(1, room_bytes // (32 * _THREAD_BYTES))
     is_wide = x.stride(1) == 1 and x.data_ptr() % 16 == (x.stride(0) - n) * size % 16 == 0
