@@ -5,6 +5,7 @@ python benchmarks/kernels.py [WORD ...]
 Words choose the rows whose titles hold them. Needs a Hopper card for the targets to mean anything.
 """
 
+import importlib.util
 import statistics
 import sys
 from dataclasses import dataclass
@@ -74,9 +75,13 @@ TABLE = [
 ]
 
 
+def installed(impls):
+    return [i for i in impls.split() if i != "cutile" or importlib.util.find_spec("cuda.tile")]
+
+
 def best_runs(row):
     """Of several implementations, the lab has measured the fastest a second time."""
-    impls = row.impls.split()
+    impls = installed(row.impls)
     result = kl.bench(row.problem, impls, cases=row.cases, dtype=row.dtype, baseline=row.baseline)
     if not result.ok:
         sys.exit(str(result))
@@ -94,13 +99,17 @@ def line(title, ratios, mean, least):
 def main(words):
     print("| | Cases | Geometric mean | Range | Target | |\n|---|---|---|---|---|---|")
     for row in TABLE:
-        if not words or any(word in row.title for word in words):
-            runs = best_runs(row)
-            print(line(row.title, [run.speedup.value for run in runs], row.mean, row.least))
-            if row.baseline == compiled(row.problem):
-                shares = [run.limit.share for run in runs]
-                print(line(f"{row.problem} over a copy", shares, 0.95, 0.95), flush=True)
-    print(f"\n{runs[0].device}, torch {torch.__version__}")
+        if words and not any(word in row.title for word in words):
+            continue
+        if not installed(row.impls):
+            print(f"| {row.title} | 0 | | | | needs cuTile |")
+            continue
+        runs = best_runs(row)
+        print(line(row.title, [run.speedup.value for run in runs], row.mean, row.least))
+        if row.baseline == compiled(row.problem):
+            shares = [run.limit.share for run in runs]
+            print(line(f"{row.problem} over a copy", shares, 0.95, 0.95), flush=True)
+    print(f"\n{torch.cuda.get_device_name()}, torch {torch.__version__}")
 
 
 if __name__ == "__main__":

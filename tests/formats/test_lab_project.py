@@ -92,7 +92,8 @@ def test_a_project_is_checked_natively(project):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("kernel", ["add", "matmul"])
-def test_a_project_is_timed_natively(project, kernel):
+def test_a_project_is_timed_natively(project, kernel, require):
+    require(kernel != "add" or importlib.util.find_spec("cuda.tile"), "cuTile")
     project("config.yaml", "compile_only", "native")
     timed = kl.bench(f"config.yaml:{kernel}")
     assert timed.ok, timed
