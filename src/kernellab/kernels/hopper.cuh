@@ -4,6 +4,7 @@
 #include "fragments.cuh"
 
 struct alignas(64) TensorMap { char opaque[128]; };
+#define MAP const __grid_constant__ TensorMap
 
 // Shared memory holds panels whose rows are 128 bytes long. TMA mixes the row into the place of
 // each chunk of 16 bytes, so that a column is spread over all the banks. wgmma knows that pattern.

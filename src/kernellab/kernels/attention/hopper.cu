@@ -46,8 +46,6 @@ struct Walk {
   __device__ int last_keys() const { return CAUSAL ? first_query() : TILE * (per_head - 1); }
 };
 
-#define MAP const __grid_constant__ TensorMap
-
 // D is 64 or 128. TMA pads a narrower head with zeros, and a length that is no multiple of TILE.
 template <class T, int D, bool CAUSAL>
 __global__ void __launch_bounds__(32 * WARPS + 128, 1)

@@ -8,15 +8,10 @@
 // only once that has passed it by SLACK, and most steps leave the sums so far as they are.
 #pragma once
 
+#include "../exponentials.cuh"
 #include "../fragments.cuh"
 
-constexpr float SLACK = 8, LOWEST = -3.4028234e38f;
-
-// One instruction. exp2f takes three more, for results too small to matter in a sum.
-__device__ float power_of_2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
+constexpr float SLACK = 8;
 
 // The scores are those of a warp's 16 queries from `query` on, for the keys from `first` on.
 template <bool CAUSAL, int COUNT>

@@ -39,7 +39,7 @@ __device__ void multiply(const TensorMap& a, const TensorMap& b, const TensorMap
   constexpr int STAGE_BYTES = (GROUPS + PANELS) * PANEL_BYTES;
   static_assert(PANELS % CLUSTER == 0);
   extern __shared__ __align__(1024) char shared[];
-  const unsigned stages = __cvta_generic_to_shared(shared), places = stages + STAGES * STAGE_BYTES;
+  const unsigned stages = shared_address(shared), places = stages + STAGES * STAGE_BYTES;
   const unsigned full = places + 2 * WARPS * PLACE_BYTES, empty = full + 8 * STAGES;
   const unsigned warp = warp_number(), lane = threadIdx.x % 32;
   const unsigned rank = blockIdx.x % CLUSTER, clusters = gridDim.x / CLUSTER;
@@ -141,8 +141,6 @@ __device__ void multiply(const TensorMap& a, const TensorMap& b, const TensorMap
     wait_for_stores<0>();
   }
 }
-
-#define MAP const __grid_constant__ TensorMap
 
 template <class T, int BM, int BN, int STAGES, int CLUSTER, int B_BY_ROWS>
 __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(2 * BM + 128, 1)

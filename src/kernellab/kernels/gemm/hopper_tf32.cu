@@ -39,12 +39,12 @@ __device__ uint2 pair_of(const char* panel, unsigned depth, unsigned column) {
 
 template <int BM, int BN, int STAGES, int B_BY_ROWS>
 __global__ void __launch_bounds__(2 * BN + 128, 1)
-    gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, float* c,
-         unsigned batches, unsigned m, unsigned n, unsigned parts, unsigned steps) {
+    gemm(MAP a, MAP b, float* c, unsigned batches, unsigned m, unsigned n, unsigned parts,
+         unsigned steps) {
   constexpr int PANELS = BN / SIDE, WARPS = 2 * PANELS;
   constexpr int A_BYTES = BM * ROW_BYTES, STAGE_BYTES = A_BYTES + PANELS * PANEL_BYTES;
   extern __shared__ __align__(1024) char shared[];
-  const unsigned stages = __cvta_generic_to_shared(shared);
+  const unsigned stages = shared_address(shared);
   const unsigned full = stages + STAGES * STAGE_BYTES, empty = full + 8 * STAGES;
   const unsigned warp = warp_number(), lane = threadIdx.x % 32;
 

@@ -10,16 +10,10 @@
 //   another's shared memory. What still does not fit is read a second time.
 // - A row may begin and end between two packs of 16 bytes. Only those edges go by elements.
 
+#include "../exponentials.cuh"
 #include "../fragments.cuh"
 
-// The least maximum, since a part of a row that is all -inf would make NaN of -inf.
-constexpr float LOWEST = -3.4028234e38f;
-
-// exp2 is one instruction. expf takes several more, for results too small to matter in a sum.
-__device__ float exponential(float x) {
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
-  return x;
-}
+__device__ float exponential(float x) { return power_of_2(x * 1.44269504f); }
 
 // The sum of the exponentials of some elements, after `top` was taken from each.
 struct alignas(8) Part {
