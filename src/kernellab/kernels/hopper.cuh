@@ -1,6 +1,7 @@
 // What the Hopper kernels share: barriers, the copy engine (TMA), wgmma, and the order of tiles.
 #pragma once
 
+#include "barriers.cuh"
 #include "fragments.cuh"
 
 struct alignas(64) TensorMap { char opaque[128]; };
@@ -22,17 +23,6 @@ __device__ void set_up(unsigned full, unsigned empty, unsigned readers) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; mbarrier.init.shared::cta.b64 [%1], %2;"
                  ::"r"(full + 8 * i), "r"(empty + 8 * i), "r"(readers));
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-}
-
-__device__ void expect_bytes(unsigned barrier, unsigned count) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(count)
-               : "memory");
-}
-
-__device__ void wait(unsigned barrier, unsigned phase) {
-  asm volatile("{ .reg .pred done; again:"
-               "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
-               "@!done bra again; }" ::"r"(barrier), "r"(phase) : "memory");
 }
 
 // The first BLOCKS lanes each tell one block of the cluster.

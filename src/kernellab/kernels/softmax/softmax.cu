@@ -10,8 +10,10 @@
 //   another's shared memory. What still does not fit is read a second time.
 // - A row may begin and end between two packs of 16 bytes. Only those edges go by elements.
 
+#include "../barriers.cuh"
 #include "../exponentials.cuh"
 #include "../fragments.cuh"
+#include "../packs.cuh"
 
 __device__ float exponential(float x) { return power_of_2(x * 1.44269504f); }
 
@@ -60,9 +62,7 @@ struct Cluster {
   __device__ void share(Part own) {
     const Part* place = parts + threadIdx.x / 32 * BLOCKS + blockIdx.x % BLOCKS;
     asm volatile("barrier.cluster.wait;" ::: "memory");  // Until every block has opened.
-    if (threadIdx.x == 0)
-      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                   ::"r"(shared_address(&barrier)), "r"(blockDim.x / 32 * BLOCKS * 8) : "memory");
+    if (threadIdx.x == 0) expect_bytes(shared_address(&barrier), blockDim.x / 32 * BLOCKS * 8);
     if (threadIdx.x % 32 < BLOCKS)
       asm volatile("{ .reg .b32 to, barrier;"
                    "mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 barrier, %1, %2;"
@@ -70,9 +70,7 @@ struct Cluster {
                    " [to], {%3, %4}, [barrier]; }"
                    ::"r"(shared_address(place)), "r"(shared_address(&barrier)),
                    "r"(threadIdx.x % 32), "f"(own.top), "f"(own.sum) : "memory");
-    asm volatile("{ .reg .pred done; again:"
-                 "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], 0;"
-                 "@!done bra again; }" ::"r"(shared_address(&barrier)) : "memory");
+    wait<true>(shared_address(&barrier), 0);
   }
 };
 
@@ -94,11 +92,6 @@ __device__ void fetch(void* to, const void* from) {
                "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, policy; }"
                ::"r"(shared_address(to)), "l"(from) : "memory");
 }
-
-template <class T, int SIZE>
-struct alignas(SIZE * sizeof(T)) Pack {
-  T at[SIZE];
-};
 
 // WIDE promises that the rows are contiguous, and lie between the packs just as those of y do.
 // Shared memory has room for `room` elements, and for eight packs more.
