@@ -226,6 +226,15 @@ def test_the_diagnosis_says_where_and_what(spoil, words):
     assert words in kl.check(problem, spoiled, cases="m=129 n=65", device="cpu").runs[0].reason
 
 
+def test_inputs_rounded_to_bf16_are_among_the_suspects_in_f16():
+    def rounded(a, b):
+        return (a.bfloat16().float() @ b.bfloat16().float()).half()
+
+    problem = kl.Problem(torch.matmul, "a:f16[m,k] b:f16[k,n] -> f16[m,n]")
+    (run,) = kl.check(problem, rounded, cases="m=n=k=64", device="cpu").runs
+    assert "rounded its inputs to bf16" in run.reason
+
+
 def test_a_lost_term_is_not_put_down_to_precision():
     problem = kl.Problem(lambda x: x.sum(-1), "x:f32[m,n] -> f32[m]")
     (run,) = kl.check(problem, lambda x: x[:, 1:].sum(-1), cases="m=4 n=99999", device="cpu").runs

@@ -58,6 +58,8 @@ def precision_hint(precision: str, task: Task) -> str:
         return "The errors are as if it computed in f32."
     if any(type_.dtype.name == precision for type_ in task.judged):
         cause = f"kept its sums in {precision}"
+        if precision == "f16":  # The size of the errors cannot tell these two apart.
+            cause += ", or rounded its inputs to bf16"
     else:
         cause = f"computed in {'TF32' if precision == 'tf32' else precision}"
     return (
