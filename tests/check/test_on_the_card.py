@@ -109,6 +109,15 @@ def test_tf32_is_named_and_is_right_once_stated():
     assert kl.check(kl.Problem(torch.matmul, signature, precision="tf32"), with_tf32, cases=case).ok
 
 
+def test_tensor_cores_are_right_on_squares_whose_axes_share_a_name():
+    def widened(a, b):
+        return torch.mm(a, b, out_dtype=torch.float32)
+
+    problem = kl.Problem(torch.matmul, "a:f16[n,n] b:f16[n,n] -> f32[n,n]")
+    result = kl.check(problem, widened, cases={"n": 8192})
+    assert [run.verdict for run in result.runs] == ["right"], result
+
+
 def test_a_case_that_fills_a_third_of_the_card_is_checked_another_way():
     n = torch.cuda.get_device_properties(0).total_memory // 3 // 6
 

@@ -10,8 +10,8 @@ from kernellab._model.task import Task
 SIZES = {"m": 3, "n": 5, "k": 256, "h": 7}
 
 
-def task_of(signature, sizes):
-    problem = kl.Problem(lambda *tensors: None, signature)
+def task_of(signature, sizes, flops=None):
+    problem = kl.Problem(lambda *tensors: None, signature, flops=flops)
     sizes = {name: sizes[name] for name in problem._parsed.axes}
     return Task.of(problem, complete_case(sizes, problem._parsed, {}))
 
@@ -34,6 +34,28 @@ def task_of(signature, sizes):
 )
 def test_the_length_of_the_sums(signature, length):
     assert task_of(signature, SIZES).contracted_length == length
+
+
+@pytest.mark.parametrize(
+    ("signature", "flops", "length"),
+    [
+        ("a:f16[k,k] b:f16[k,k] -> f16[k,k]", "2*k*k*k", 256),
+        ("a:f16[k,k] b:f16[k,k] -> f16[k,k]", "9*k*k", 1),
+        ("a:f16[k,k] b:f16[k,k] -> f16[k,k]", None, 1),
+        ("a:f16[h,k,k] b:f16[h,k,n] -> f16[h,k,n]", "2*h*k*k*n", 256),
+        ("a:f16[k,k] x:f16[k] -> f16[k]", "2*k*k", 256),
+    ],
+)
+def test_the_flops_tell_whether_squares_are_multiplied(signature, flops, length):
+    assert task_of(signature, SIZES, flops).contracted_length == length
+
+
+@pytest.mark.parametrize(("dtype", "flops"), [("f16", None), ("f8e4m3", "2*n*n*n")])
+def test_a_product_is_allowed_the_same_whether_or_not_its_axes_are_named_apart(dtype, flops):
+    sizes = dict.fromkeys("mnk", 16384)
+    square = task_of(f"a:{dtype}[n,n] b:{dtype}[n,n] -> f32[n,n]", sizes, flops)
+    apart = task_of(f"a:{dtype}[m,k] b:{dtype}[k,n] -> f32[m,n]", sizes)
+    assert len({relative_error(task, task.outputs[0], None) for task in (square, apart)}) == 1
 
 
 @pytest.mark.parametrize(("dtype", "most"), [("f16", 0.015), ("f8e4m3", 0.135)])

@@ -53,8 +53,9 @@ def relative_error(task: Task, result: TensorType, precision: str | None) -> flo
     narrowest = min((dtype.itemsize for dtype in floats), default=4)
     if task.contracted_length > 1 and narrowest == 1:
         error += min((2 + task.contracted_length / 64) * _FP8_ACCUMULATOR, _MOST_CUT_OFF_FP8)
-    elif task.contracted_length > 1 and (narrowest == 2 or precision):
-        error += min(task.contracted_length / 8 * _F32, _MOST_CUT_OFF)
+    elif task.possible_contracted_length > 1 and (narrowest == 2 or precision):
+        # This is far below a 16-bit rounding, so a doubtful product may have it too.
+        error += min(task.possible_contracted_length / 8 * _F32, _MOST_CUT_OFF)
     if result.dtype.is_float:
         error = max(error, task.tolerance)
     return 3 * error if task.backward else error

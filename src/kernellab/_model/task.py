@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernellab._model.cases import Case
 from kernellab._model.dtypes import DTYPES, TF32, DType
@@ -121,16 +121,27 @@ class Task:
         """The terms of the matrix products that may lie behind one result, or 1 with none.
 
         A product sums over the axes that two inputs share and the results lack. The errors of
-        products in a chain add up, so their lengths do too.
+        products in a chain add up, so their lengths do too. `[n,n] [n,n] -> [n,n]` may as well work
+        by elements, so it counts only if the problem's flops are those of a product.
         """
+        flops, results = replace(self, backward=False).flops or 0, [t.numel for t in self.outputs]
+        is_product = flops >= self.possible_contracted_length * max(results, default=0)
+        return self._summed_length(over_squares=is_product)
+
+    @functools.cached_property
+    def possible_contracted_length(self) -> int:
+        """The same, if every square matrix takes part in a product."""
+        return self._summed_length(over_squares=True)
+
+    def _summed_length(self, *, over_squares: bool) -> int:
         signature = self.problem._parsed
         tensors = [p for p in signature.inputs if isinstance(p, TensorParameter)]
         results = [*signature.outputs, *(p for p in tensors if p.name in self.problem.mutates)]
-        named = {name for p in signature.outputs for axis in p.axes for name in axis.names}
         # Numbers, and the axes of an update in place, cannot tell a square's two sides apart.
         squares = {axis for p in tensors for axis in p.axes if p.axes.count(axis) > 1}
         kept = {axis for p in results for axis in p.axes} - squares
-        named |= {name for axis in kept for name in axis.names}
+        stated = set() if over_squares else {axis for p in signature.outputs for axis in p.axes}
+        named = {name for axis in kept | stated for name in axis.names}
         sums = {
             frozenset(axis for axis in {*a.axes} & {*b.axes} - kept if named.isdisjoint(axis.names))
             for a, b in itertools.combinations(tensors, 2)
