@@ -17,6 +17,7 @@ import kernellab as kl
 LAYERS = [f"m=16,128,2048 n={n} k={k}" for n, k in ((4096, 4096), (14336, 4096), (4096, 14336))]
 SWEEP = "m=256:4096:256 n=1536 k=512,65536"
 ROWS = [f"m={2**27 // n} n={n}" for n in (1024, 4096, 8192, 16384, 32768)]
+WIDTHS = [f"m={-(-(2**27) // n)} n={n}" for n in (3000, 5120, 20480, 65536, 131072)]
 VOCABULARIES = [f"m={-(-(2**27) // n)} n={n}" for n in (50257, 131072, 262144)]
 HEADS = [f"b={16384 // s} s={s} causal=False,True" for s in (1024, 2048, 4096, 8192, 16384)]
 
@@ -67,7 +68,7 @@ TABLE = [
         for name, impls, cases in (
             ("add", "triton cutile cuda", {"n": [2**27, 2**29]}),
             ("softmax", "triton cutile cuda", ROWS + VOCABULARIES),
-            ("rms_norm", "triton", ROWS),
+            ("rms_norm", "triton cuda", ROWS + WIDTHS),
         )
     ),
     Row("attention bf16 over flash", "attention", "triton cuda", "bf16", HEADS, 1.4),
@@ -88,27 +89,33 @@ def best_runs(row):
     return [run for run in result.runs if run.impl in impls and (run.best or len(impls) == 1)]
 
 
-def line(title, ratios, mean, least):
+def lowest(runs, ratios):
+    """The values that set the case of the lowest ratio apart."""
+    case = runs[ratios.index(min(ratios))].case
+    return " ".join(f"{k}={v}" for k, v in case.items() if any(r.case[k] != v for r in runs))
+
+
+def line(title, runs, ratios, mean, least):
     found = statistics.geometric_mean(ratios)
     target = f"{mean:.2f}" + (f", none under {least:.2f}" if least else "")
     verdict = "met" if found >= mean and min(ratios) >= least else "missed"
-    spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
+    spread = f"{min(ratios):.3f} to {max(ratios):.3f} | {lowest(runs, ratios)}"
     return f"| {title} | {len(ratios)} | {found:.3f} | {spread} | {target} | {verdict} |"
 
 
 def main(words):
-    print("| | Cases | Geometric mean | Range | Target | |\n|---|---|---|---|---|---|")
+    print("| | Cases | Geometric mean | Range | Lowest at | Target | |\n" + "|---" * 7 + "|")
     for row in TABLE:
         if words and not any(word in row.title for word in words):
             continue
         if not installed(row.impls):
-            print(f"| {row.title} | 0 | | | | needs cuTile |")
+            print(f"| {row.title} | 0 | | | | | needs cuTile |")
             continue
         runs = best_runs(row)
-        print(line(row.title, [run.speedup.value for run in runs], row.mean, row.least))
+        print(line(row.title, runs, [run.speedup.value for run in runs], row.mean, row.least))
         if row.baseline == compiled(row.problem):
             shares = [run.limit.share for run in runs]
-            print(line(f"{row.problem} over a copy", shares, 0.95, 0.95), flush=True)
+            print(line(f"{row.problem} over a copy", runs, shares, 0.95, 0.95), flush=True)
     print(f"\n{torch.cuda.get_device_name()}, torch {torch.__version__}")
 
 

@@ -34,7 +34,7 @@ def impl(request, require):
         *(("batched_gemm", impl, "f16") for impl in ("triton", "cuda", "cublas")),
         *(("gemv", impl, "f32") for impl in ("triton", "cuda", "cublas")),
         *(("softmax", impl, "bf16") for impl in ("triton", "cutile", "cuda")),
-        ("rms_norm", "triton", "bf16"),
+        *(("rms_norm", impl, "bf16") for impl in ("triton", "cuda")),
         *(("attention", impl, "bf16") for impl in ("triton", "cuda", "flash", "cudnn")),
     ],
     indirect=["impl"],
@@ -96,8 +96,15 @@ def test_a_long_row_that_is_mostly_masked_has_a_softmax(dtype, n, device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", ["f16", "f32"])
-def test_the_cuda_softmax_takes_rows_shorter_than_a_pack_and_longer_than_a_cluster(dtype):
-    require_right(kl.check("softmax", "cuda", cases="m=9 n=3,11,70001,500001", dtype=dtype))
+@pytest.mark.parametrize("problem", ["softmax", "rms_norm"])
+def test_held_rows_may_be_shorter_than_a_pack_and_longer_than_a_cluster(problem, dtype):
+    require_right(kl.check(problem, "cuda", cases="m=9 n=3,11,70001,500001,800000", dtype=dtype))
+
+
+@pytest.mark.gpu
+def test_the_cuda_rms_norm_takes_every_layout():
+    cases = "m=9 n=1003,40000"
+    require_right(kl.check("rms_norm", "cuda", cases=cases, dtype="bf16", layout=LAYOUTS))
 
 
 def portable_attention(q, k, v, causal):

@@ -44,7 +44,7 @@ def test_it_compiles_in_three_languages_for_three_cards(problem):
         ("gemm_nt", "triton cuda"),
         ("gemv", "triton cuda"),
         ("softmax", "triton cutile cuda"),
-        ("rms_norm", "triton"),
+        ("rms_norm", "triton cuda"),
         ("attention", "triton cuda"),
     ],
 )
@@ -73,9 +73,10 @@ def test_the_cuda_attention_of_hopper_keeps_a_product_in_flight_during_the_softm
     )
 
 
+@pytest.mark.parametrize("problem", ["softmax", "rms_norm"])
 @pytest.mark.parametrize(("n", "blocks"), [(131072, [1, 6, 6]), (262144, [1, 16, 8])])
-def test_the_cuda_softmax_shares_a_long_row_where_there_are_clusters(n, blocks):
-    result = kl.compile("softmax", "cuda", cases={"m": 4, "n": n}, target="sm_80,sm_90,sm_100")
+def test_a_long_row_is_shared_where_there_are_clusters(problem, n, blocks):
+    result = kl.compile(problem, "cuda", cases={"m": 4, "n": n}, target="sm_80,sm_90,sm_100")
     assert result.ok, result
     assert [binary.launch.cluster[0] for binary in result.binaries] == blocks
 

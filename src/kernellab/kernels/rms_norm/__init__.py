@@ -3,8 +3,9 @@
 import torch
 
 import kernellab as kl
-from kernellab.kernels.rms_norm import with_triton
+from kernellab.kernels.rms_norm import with_cuda, with_triton
 
+_FLOATS = "dtype in ('f16', 'bf16', 'tf32', 'f32')"
 _ALIGNED = "sm > 0 and layout == 'contiguous' and n % 16 == 0"
 
 
@@ -20,10 +21,19 @@ PROBLEM = kl.Problem(
         "torch": kl.Impl(rms_norm),
         "triton": kl.Impl(
             with_triton.rms_norm,
-            requires="dtype in ('f16', 'bf16', 'tf32', 'f32')",
+            requires=_FLOATS,
             expect=[
                 kl.has(r"LDG\.E.*\.128", stage="sass", when=_ALIGNED),
                 kl.lacks("spills", when=_ALIGNED),
+            ],
+        ),
+        "cuda": kl.Impl(
+            with_cuda.rms_norm,
+            requires=f"sm >= 80 and {_FLOATS}",
+            tune=with_cuda.SPACE,
+            expect=[
+                kl.in_order(r"LDGSTS.*\.128", r"STG.*\.128", stage="sass", when=_ALIGNED),
+                kl.lacks("spills"),
             ],
         ),
     },

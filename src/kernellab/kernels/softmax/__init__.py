@@ -39,7 +39,10 @@ PROBLEM = kl.Problem(
             with_cuda.softmax,
             requires=f"sm >= 80 and {_FLOATS}",
             tune=with_cuda.SPACE,
-            expect=[kl.has(r"LDGSTS.*\.128", stage="sass", when=_ALIGNED), kl.lacks("spills")],
+            expect=[
+                kl.in_order(r"LDGSTS.*\.128", r"STG.*\.128", stage="sass", when=_ALIGNED),
+                kl.lacks("spills"),
+            ],
         ),
     },
     baseline="torch",
