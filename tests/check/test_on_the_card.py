@@ -113,7 +113,7 @@ def test_tensor_cores_are_right_on_squares_whose_axes_share_a_name():
     def widened(a, b):
         return torch.mm(a, b, out_dtype=torch.float32)
 
-    problem = kl.Problem(torch.matmul, "a:f16[n,n] b:f16[n,n] -> f32[n,n]")
+    problem = kl.Problem(lambda a, b: a.float() @ b.float(), "a:f16[n,n] b:f16[n,n] -> f32[n,n]")
     result = kl.check(problem, widened, cases={"n": 8192})
     assert [run.verdict for run in result.runs] == ["right"], result
 
