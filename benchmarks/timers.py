@@ -24,7 +24,7 @@ from triton.testing import do_bench
 
 import kernellab as kl
 from kernellab._bench.contest import Contest
-from kernellab._check.contestant import Contestant
+from kernellab._check.contestant import Contestant, Loaded
 from kernellab._check.examiner import Examiner
 from kernellab._check.settings import TorchSettings
 from kernellab._model.cases import complete_case
@@ -75,7 +75,8 @@ class Bench:
         self.rounds = self.contest.rounds
         self.rounds.shuffler = random.Random()
         self.keys = [
-            Contestant(i, kl.Impl(fn), {}, TorchSettings(), task) for i, fn in enumerate(fns)
+            Contestant(i, Loaded(kl.Impl(fn), TorchSettings()), {}, task)
+            for i, fn in enumerate(fns)
         ]
         self.rounds.warm_up(self.keys, 2)
 

@@ -67,8 +67,8 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     def full(_):
         raise OSError(28, "No space left on device")
 
-    (tmp_path / "r.json").write_text("old")
+    (tmp_path / "r.json").write_text(old := SAMPLE.read_text())
     monkeypatch.setattr("os.fsync", full)
     with pytest.raises(kl.UsageError, match="No space"):
         kl.load(SAMPLE).save(tmp_path / "r.json")
-    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("r.json", "old")]
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("r.json", old)]

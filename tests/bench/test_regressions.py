@@ -25,7 +25,8 @@ def result(mine_us, baseline_us=100.0, verdict="right", width=0.002, torch="2.11
     [
         (result(50), "same", 0),
         (result(53), "regressed", 1),
-        (result(53, width=0.1), "unclear", 0),
+        (result(53, width=0.1), "unclear", 3),
+        (result(50, width=0.1), "unclear", 0),
         (result(45), "improved", 0),
         (result(60, baseline_us=120), "same", 0),
         (result(50, baseline_us=90), "regressed", 1),

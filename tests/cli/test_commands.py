@@ -131,7 +131,7 @@ def test_doctor_lists_what_works(cli):
 def test_a_result_replaces_neither_a_source_nor_another_result(cli, write):
     source = write("kernel.py", "def add(a, b): return a + b")
     call = ["check", "add", "kernel.py:add", "--case", "n=4"]
-    assert "would be overwritten" in cli(*call, "--json", "kernel.py").stderr
+    assert "is no result that kernellab wrote" in cli(*call, "--json", "kernel.py").stderr
     assert source.read_text().startswith("def add")
     assert "two outputs" in cli(*call, "--json", "out", "--csv", "./out").stderr
 

@@ -139,6 +139,22 @@ def test_host_code_goes_to_nvcc_with_the_flags_of_the_environment(write, require
         recorded(kl.Kernel("host.cu", "solve"))
 
 
+def test_a_header_that_is_found_through_a_flag_is_followed(write, require, monkeypatch, tmp_path):
+    require(nvcc.identity(), "nvcc")
+    write("k.cu", "#include <value.h>\n__global__ void fill(float* out) { *out = VALUE; }")
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-I{tmp_path}/first -I{tmp_path}/second")
+
+    def ptx():
+        return recorded(kl.Kernel("k.cu", grid=1, block=1, args="out"))[0].text("ptx")
+
+    write("second/value.h", "#define VALUE 1")
+    one = ptx()
+    write("second/value.h", "#define VALUE 2")
+    two = ptx()
+    write("first/value.h", "#define VALUE 1")
+    assert ptx() == one != two
+
+
 @pytest.mark.gpu
 def test_a_host_function_runs_and_its_failed_launch_is_noticed(write):
     write("host.cu", ADD + HOST)

@@ -1,8 +1,10 @@
 import importlib.util
 import ipaddress
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -51,6 +53,28 @@ def test_with_no_cluster_it_starts_one_that_keeps_to_loopback(job, variables):
 def cluster(servers, variables):
     with servers.ray_cluster(variables) as started:
         yield started
+
+
+def test_the_files_are_private_on_a_node_and_gone_afterwards(cluster, variables, write, tmp_path):
+    mark = f"mark {tmp_path}"
+    write(
+        "k.py",
+        f"""
+        import os
+
+        def add(a, b):  # {mark}
+            print("mode", oct(os.stat(__file__).st_mode))
+            return a + b
+        """,
+    )
+    words = ["check", "add", "k.py:add", "--case", "n=8", "--device", "cpu"]
+    with start([*words, "--on", f"ray://{cluster[0]}"], variables) as lab:
+        said = lab.stderr.read()
+    assert lab.returncode == 0, said
+    assert set(re.findall(r"mode (\S+)", said)) == {"0o100600"}
+    on_node = [file for file in Path(variables["TMPDIR"]).rglob("*") if file.is_file()]
+    assert on_node
+    assert not [file for file in on_node if mark.encode() in file.read_bytes()]
 
 
 def test_a_node_is_killed_in_mid_run_and_the_result_is_whole(job, cluster, variables, servers):

@@ -63,15 +63,15 @@ def test_a_file_brings_what_it_uses_and_nothing_else(write, sent, monkeypatch, t
     assert sent("gemm", "work/k.py:fast", "triton") == set(used)
 
 
-def test_a_folder_brings_sources_and_builds_but_no_results_or_environments(write, sent):
-    used = ["task/a.py", "task/task.yml", "task/bin/kernellab/a/lib1.so", "task/in.pt", "utils.py"]
+def test_a_folder_brings_what_its_format_reads_and_the_rest_when_it_is_sent(write, sent):
+    used = ["task/exocc_a.py", "task/exocc_a.py.json", "task/bin/kernellab/exocc_a/lib1.so"]
+    others = ["task/a.py", "task/kaggle.json", "task/in.pt", "task/run.log"]
     unused = ["task/.git/x.py", "task/env/pyvenv.cfg", "task/env/x.py", "task/outputs/x.json"]
-    for name in (*used, *unused, "task/run.log"):
+    for name in (*used, *unused, *others):
         write(name, "")
-    write("task/task.yml", "files:\n  - {name: utils.py, source: ../utils.py}")
     kl.Result([]).save("task/out.json")
     assert sent("task:first") == set(used)
-    assert sent("gemm", send=["task"]) == {*used, "task/run.log"}
+    assert sent("gemm", send=["task"]) == {*used, *others}
 
 
 def test_a_definition_brings_its_workloads_and_their_tensors(write, sent):
@@ -85,15 +85,27 @@ def test_a_definition_brings_its_workloads_and_their_tensors(write, sent):
     assert sent("set/definitions/gemm/a.json") == set(used)
 
 
-def test_a_project_brings_the_kernel_that_is_run(write, sent):
-    used = ["config.yaml", "kernels/a/__init__.py", "kernels/a/a.cu", "common.py"]
-    for name in (*used, "benchmarks/metrics.py", "kernels/b/__init__.py"):
-        write(name, "import common")
-    assert sent("config.yaml:a") == {*used, "benchmarks/metrics.py"}
+def test_a_project_brings_only_what_the_kernel_refers_to_and_says_so(write, sent, capsys):
+    used = {
+        "config.yaml": "kernels: {a: {}}  # The key is in kaggle.json",
+        "kernels/a/__init__.py": "import common, importlib\n"
+        "BACKENDS = {n: importlib.import_module(f'.{n}_a', __name__) for n in ['token']}",
+        "kernels/a/token_a.py": "SOURCE = 'a.cu'",
+        "kernels/a/a.cu": "",
+        "common.py": "",
+        "benchmarks/metrics.py": "",
+    }
+    unused = ["kaggle.json", "kernels/a/kaggle.json", "kernels/a/mine.py", "kernels/b/__init__.py"]
+    for name, text in {**used, **dict.fromkeys(unused, "")}.items():
+        write(name, text)
+    assert sent("config.yaml:a") == set(used)
+    said = capsys.readouterr().err
+    assert said.startswith("Sending 6 files: ")
+    assert all(name in said for name in used)
 
 
 def test_what_may_be_private_is_kept_back_unless_it_is_named(write, sent, capsys, tmp_path):
-    private = [".env.json", ".ssh/config.txt", "hf_token.txt", "credentials.json", "host.pem"]
+    private = [".env.json", ".ssh/config.txt"]
     for name in private:
         write(name, "made up")
     write("plain.txt", "-----BEGIN OPENSSH " + "PRIVATE KEY-----")
@@ -102,8 +114,8 @@ def test_what_may_be_private_is_kept_back_unless_it_is_named(write, sent, capsys
     write("tokenizer.json", "")
     write("k.py", repr([*private, "plain.txt", "link.txt", str(outside), "tokenizer.json"]))
     assert sent("k.py") == {"k.py", "tokenizer.json"}
-    assert "Not sent, as it may be private" in capsys.readouterr().err
-    assert "hf_token.txt" in sent("k.py", send=["hf_token.txt"])
+    assert "Not sent, as it is hidden or holds a private key" in capsys.readouterr().err
+    assert ".env.json" in sent("k.py", send=[".env.json"])
 
 
 def test_cuda_that_was_built_here_serves_where_there_is_no_nvcc(
@@ -133,10 +145,10 @@ def test_a_home_folder_and_too_much_are_refused(write, sent, monkeypatch, tmp_pa
     write("big.pt", "x" * 100)
     monkeypatch.setattr(shipment, "MAX_BYTES", 99)
     with pytest.raises(kl.UsageError, match=r"the largest is big\.pt"):
-        sent(".")
+        sent("gemm", send=["."])
     monkeypatch.setenv("HOME", str(tmp_path))
     with pytest.raises(kl.UsageError, match="whole home folder"):
-        sent(".")
+        sent("gemm", send=["."])
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)

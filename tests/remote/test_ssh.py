@@ -101,7 +101,7 @@ class TestWhatTravels:
 
     def test_a_file_that_no_text_names_is_sent_when_asked(self, far, write):
         write("hidden.py", "")
-        write("k.py", "__import__('hid' + 'den')\ndef add(a, b): return a + b")
+        write("k.py", "__import__('HIDDEN'.lower())\ndef add(a, b): return a + b")
         with pytest.raises(kl.UsageError, match=r"(?s)Cannot import k\.py.*--send FILE"):
             kl.check("add", "k.py:add", cases="n=8", **far)
         assert kl.check("add", "k.py:add", cases="n=8", send="hidden.py", **far).ok

@@ -64,7 +64,7 @@ def point(slot, x, **_):
 def build():
     @functools.cache
     def build(source=SOURCE, architecture="sm_90"):
-        return nvrtc.compile_source(source, Path("kernels.cu"), architecture)["cubin"]
+        return nvrtc.compile_source(source, Path("kernels.cu"), architecture).products["cubin"]
 
     return build
 

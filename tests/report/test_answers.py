@@ -3,7 +3,6 @@
 import pytest
 
 import kernellab as kl
-from kernellab._model.run import FAILS_OUTSIDE
 
 
 def untimed(impl, verdict, **fields):
@@ -77,7 +76,7 @@ def test_what_never_ran_and_an_interruption_are_said(markdown, timed):
 
 
 def test_a_failure_outside_a_suites_inputs_is_said_at_the_top(markdown, timed):
-    text = markdown(timed("a", warnings=[f"{FAILS_OUTSIDE} them."]))
+    text = markdown(timed("a", in_range_only=True))
     assert "- a fails outside its suite's own inputs." in text
 
 

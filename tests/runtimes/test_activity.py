@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernellab as kl
-from kernellab._runtimes.cuda.activity import Record, busy_ns, samples_of
+from kernellab._runtimes.cuda.activity import Record, busy_ns, clock_rate, samples_of
 from kernellab._runtimes.cuda.events import tick_us
 from kernellab._runtimes.protocols import Sample, TimerLost
 
@@ -47,6 +47,44 @@ def test_incomplete_records_give_no_time(records):
 )
 def test_the_tick_of_events_is_found_in_their_times(times_us, tick):
     assert tick_us(times_us) == tick
+
+
+@pytest.mark.parametrize(
+    ("ticks", "least_ns", "most_ns", "rate"),
+    [
+        (1_005_000, 1e6, 1.02e6, 1.0),
+        (42_021_000, 20e6, 20.02e6, pytest.approx(1 / 2.1)),
+        (2_100_000, 1e6, 1.02e6, None),
+        (1_500_000, 1e6, 2e6, None),
+        (0, 1e6, 1e6, None),
+    ],
+)
+def test_the_clock_is_believed_only_within_tight_bounds(ticks, least_ns, most_ns, rate):
+    assert clock_rate(ticks, least_ns, most_ns) == rate
+
+
+@pytest.mark.gpu
+def test_the_timer_and_torchs_profiler_take_turns_in_one_process(python):
+    program = """
+import threading, torch, kernellab as kl
+lock, x = threading.Lock(), torch.ones(9, device="cuda")
+
+def spin(a, b):
+    with lock:
+        torch.cuda._sleep(400_000)
+    return a + b
+
+for _ in range(2):
+    run = kl.bench("add", spin, cases="n=8", rounds=10).runs[0]
+    with torch.profiler.profile() as profile:
+        spin(x, x), torch.cuda.synchronize()
+    print(run.timer, run.time_us.value, max(e.device_time for e in profile.key_averages()))
+"""
+    done = python("-c", program)
+    rows = [line.split() for line in done.stdout.splitlines()]
+    assert [row[0] for row in rows] == ["cupti", "cupti"], done.stderr
+    first, *others = (float(time_us) for row in rows for time_us in row[1:])
+    assert others == pytest.approx([first] * 3, rel=0.05)
 
 
 @pytest.mark.gpu

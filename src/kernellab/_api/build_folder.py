@@ -1,8 +1,11 @@
 """The folder that `compile` writes: a file for each stage, and a manifest that names them."""
 
 import contextlib
+import fcntl
 import hashlib
+import itertools
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -67,17 +70,51 @@ def require_usable(folder: StrPath) -> None:
 def write_folder(folder: StrPath, builds: list[Build], environment: Environment) -> None:
     """What the folder has of the same problems, implementations and targets is replaced."""
     root = Path(folder).expanduser()
+    with _locked(root):
+        _write(root, builds, environment)
+
+
+@contextlib.contextmanager
+def _locked(root: Path) -> Iterator[None]:
+    """Two commands at once each add to the manifest in turn."""
+    root.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(root, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _write(root: Path, builds: list[Build], environment: Environment) -> None:
     renewed = {_subject(build.run) for build in builds}
     earlier = _earlier_builds(root)
     stored = [build for build in earlier if _subject(build.run) not in renewed]
     taken = {file.rpartition(".")[0].lower() for file in _files(stored)}
+    own = _intact(root, earlier)
+
+    def is_free(stem: str, binary: Binary) -> bool:
+        """A file that the manifest does not vouch for is the user's, unless it is the same."""
+        files = ((f"{stem}.{stage}", content) for stage, content in binary.stages.items())
+        return stem.lower() not in taken and all(
+            file in own or not (root / file).exists() or _holds(root / file, _sha(content))
+            for file, content in files
+        )
+
+    def store(stem: str, binary: Binary) -> _Binary:
+        names = itertools.chain([stem], (f"{stem}.{count}" for count in itertools.count(2)))
+        name = next(name for name in names if is_free(name, binary))
+        taken.add(name.lower())  # Some file systems take no notice of letter case.
+        return _store(root, name, binary)
+
     stems = _stems(builds)
     for build in builds:
-        binaries = [_store(root, _unique(next(stems), taken), b) for b in build.binaries]
+        binaries = [store(next(stems), binary) for binary in build.binaries]
         stored.append(_Build(build.run, binaries))
     manifest = msgspec.json.encode(_Manifest(SCHEMA, environment, stored))
     write_atomically(root / MANIFEST, msgspec.json.format(manifest) + b"\n")
-    for stale in _files(earlier) - _files(stored):
+    for stale in own - _files(stored):
         with contextlib.suppress(OSError, UsageError):
             _inside(root, stale).unlink()
 
@@ -100,6 +137,19 @@ def _files(builds: list[_Build]) -> set[str]:
     return {s.file for build in builds for b in build.binaries for s in b.stages.values()}
 
 
+def _intact(root: Path, builds: list[_Build]) -> set[str]:
+    stages = (stage for build in builds for b in build.binaries for stage in b.stages.values())
+    return {stage.file for stage in stages if _holds(root / stage.file, stage.sha256)}
+
+
+def _holds(path: Path, sha256: str) -> bool:
+    return os.path.isfile(path) and _sha(path.read_bytes()) == sha256
+
+
+def _sha(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
 def _word(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_=-]+", "_", text).strip("_")[:80] or "_"
 
@@ -118,21 +168,11 @@ def _stems(builds: list[Build]) -> Iterator[str]:
             yield f"{_word(impl)}/{'.'.join(map(_word, parts))}"
 
 
-def _unique(stem: str, taken: set[str]) -> str:
-    """Some file systems take no notice of letter case."""
-    name, count = stem, 1
-    while name.lower() in taken:
-        count += 1
-        name = f"{stem}.{count}"
-    taken.add(name.lower())
-    return name
-
-
 def _store(root: Path, stem: str, binary: Binary) -> _Binary:
     stages = {}
     for stage, content in binary.stages.items():
         write_atomically(root / f"{stem}.{stage}", content)
-        stages[stage] = _Stage(f"{stem}.{stage}", hashlib.sha256(content).hexdigest())
+        stages[stage] = _Stage(f"{stem}.{stage}", _sha(content))
     return _Binary(**{**asdict(binary), "stages": stages})
 
 
@@ -142,7 +182,7 @@ def _fetch(root: Path, binary: _Binary) -> Binary:
         content = _read(_inside(root, stage.file))
         # A checkout may have changed the ends of a text's lines.
         forms = (content, content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
-        intact = [form for form in forms if hashlib.sha256(form).hexdigest() == stage.sha256]
+        intact = [form for form in forms if _sha(form) == stage.sha256]
         if not intact:
             raise UsageError(
                 f"{root / stage.file} is cut off or was changed. Run `kernellab compile` again."

@@ -9,7 +9,6 @@ from kernellab._api.journal import Journal
 from kernellab._model.errors import UsageError
 from kernellab._model.options import Options
 from kernellab._workers.remote.places import seats_for
-from kernellab._workers.remote.shipment import Shipment
 from kernellab._workers.remote.spread import Spread
 
 _current: ContextVar["Call | None"] = ContextVar("call", default=None)
@@ -26,7 +25,7 @@ class Call:
         self.reused = 0
         self._spreads: dict[object, Spread | UsageError] = {}
 
-    def spread(self, options: Options, first: Shipment | None) -> Spread:
+    def spread(self, options: Options) -> Spread:
         """Connects when it is first needed, and stays connected to the end of the call.
 
         A place that refused is not asked again for each of a batch's problems.
@@ -34,7 +33,7 @@ class Call:
         key = options.on, options.device
         if key not in self._spreads:
             try:
-                seats = self._stack.enter_context(seats_for(options, first))
+                seats = self._stack.enter_context(seats_for(options))
                 self._spreads[key] = self._stack.enter_context(contextlib.closing(Spread(seats)))
             except UsageError as error:
                 self._spreads[key] = error

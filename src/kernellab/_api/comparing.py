@@ -11,7 +11,7 @@ from kernellab._model.errors import UsageError
 from kernellab._model.files import StrPath
 from kernellab._model.options import share
 from kernellab._report.changes import changes_as_markdown, render_changes
-from kernellab._report.terminal import as_text
+from kernellab._report.terminal import as_text, not_run
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,15 +26,17 @@ class Comparison:
     changes: list[Change]
     notes: list[str]
     threshold: float
+    _is_whole: bool = True
 
     @property
     def status(self) -> int:
-        """1 for a regression or a lost verdict; 3 if there were times and none was comparable."""
-        outcomes = {change.outcome for change in self.changes}
+        """1 for a regression or a lost verdict; 3 if something could not be judged."""
         if any(change.fails for change in self.changes):
             return 1
-        compared = any(change.speedup for change in self.changes)
-        return 3 if "not compared" in outcomes and not compared else 0
+        outcomes = {change.outcome for change in self.changes}
+        is_empty = outcomes <= {"not compared", "drift", "new"}
+        is_open = any(change.is_open(self.threshold) for change in self.changes)
+        return 3 if is_empty or is_open or not self._is_whole else 0
 
     @property
     def ok(self) -> bool:
@@ -51,7 +53,8 @@ class Comparison:
         counts = Counter(change.outcome for change in self.changes if change.outcome != "drift")
         listed = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
         listed = listed or "only the baseline was timed"
-        return f"At a threshold of {100 * self.threshold:g}%: {listed}."
+        unjudged = " That does not show that nothing regressed." * (self.status == 3)
+        return f"At a threshold of {100 * self.threshold:g}%: {listed}.{unjudged}"
 
     def __rich__(self) -> RenderableType:
         return render_changes(self.changes, self._summary(), self.notes)
@@ -76,7 +79,9 @@ def compare(
             "The two results share no run. Make both with the same problem, cases and "
             "implementation names."
         )
-    return Comparison(changes, _differences(before, after), limit)
+    missing = not_run(after.runs, after.compile_only)
+    notes = [*_differences(before, after), *missing]
+    return Comparison(changes, notes, limit, not (missing or after.interrupted))
 
 
 def _differences(old: Result, new: Result) -> list[str]:

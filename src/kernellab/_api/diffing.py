@@ -19,7 +19,8 @@ from kernellab._codegen.code import Code, read_cubin
 from kernellab._model.binary import Binary
 from kernellab._model.build import Build
 from kernellab._model.errors import UsageError
-from kernellab._model.files import StrPath, write_atomically
+from kernellab._model.files import StrPath
+from kernellab._model.outputs import DIFF, MARK
 from kernellab._model.run import FAILURES, Run
 from kernellab._report import differences as report
 from kernellab._report.terminal import as_text
@@ -65,7 +66,7 @@ class Diff:
 
     def save(self, path: StrPath) -> None:
         """Writes the report as text, with the whole listing."""
-        write_atomically(path, (as_text(self._render(whole=True)) + "\n").encode())
+        DIFF.write(path, f"{as_text(self._render(whole=True))}\n\n{MARK} diff.\n".encode())
 
     def __rich__(self) -> RenderableType:
         return self._render(whole=False)

@@ -19,10 +19,11 @@ from kernellab._frontends.exo.architectures import architecture_of
 from kernellab._frontends.exo.binaries import binaries_of
 from kernellab._frontends.exo.building import Library, build
 from kernellab._model.binary import TARGETS, Target
-from kernellab._model.build import DOES_NOT_COMPILE, Build
+from kernellab._model.build import Build
 from kernellab._model.errors import Unsupported, UsageError, suggest
-from kernellab._model.files import write_atomically
+from kernellab._model.files import require_room, write_atomically
 from kernellab._model.options import Options
+from kernellab._model.outputs import PLOT
 from kernellab._model.places import short_path
 from kernellab._model.recording import CompileError
 from kernellab._model.run import Run
@@ -77,7 +78,7 @@ class ExoFolder:
         if unknown and not unbuilt:
             hint = suggest(unknown[0], [m.proc.name for own in problems.values() for m in own])
             raise UsageError(f"No manifest lists the proc '{unknown[0]}'. {hint}")
-        if unknown or not problems:  # What was asked for may be in a source that did not build.
+        if unknown or not impls:  # What was asked for may be in a source that did not build.
             unbuilt = [replace(run, named=True) for run in unbuilt]
         if command == "compile" or options.compile_only:
             builds = [b for n in chosen for b in _builds(n, problems[n], chosen[n], options)]
@@ -97,11 +98,8 @@ class ExoFolder:
                 runs += interrupted.result.runs
                 environment |= interrupted.result.environment
                 raise Interrupted(Result(runs, environment, interrupted=True)) from None
-            runs, environment = runs + result.runs, environment | result.environment
-        procs = {name for members in problems.values() for m in members for name in m.variants}
-        if not impls and not any(run.impl in procs and run.verdict == "right" for run in runs):
-            # That the baseline ran proves nothing.
-            runs = [replace(run, named=run.impl in procs or run in unbuilt) for run in runs]
+            runs += [_as_asked(run, impls, first.baseline) for run in result.runs]
+            environment |= result.environment
         result = Result(runs, environment)
         if any(run.time_us for run in runs) and self.writes_outputs:
             self._write_outputs(result)
@@ -130,9 +128,11 @@ class ExoFolder:
         try:
             return build(source, folder.build_folder(self._root, source))
         except CompileError as error:
-            return replace(run, verdict="crashed", reason=f"{DOES_NOT_COMPILE} {error}")
+            require_room()
+            reason = f"It does not compile. {error}"
+            return replace(run, verdict="crashed", reason=reason, cause="does-not-compile")
         except Unsupported as error:
-            return replace(run, reason=str(error))
+            return replace(run, reason=str(error), cause=error.cause)
 
     def _write_outputs(self, result: Result) -> None:
         from kernellab._api.reporting import export_sporkbench, report
@@ -141,13 +141,21 @@ class ExoFolder:
         try:
             result.save(out / "result.json")
             export_sporkbench(result, out / "data.json")
-            for stale in [*out.glob("*.png"), *out.glob("*.svg")]:
+            for stale in filter(PLOT.is_at, [*out.glob("*.png"), *out.glob("*.svg")]):
                 stale.unlink()
             report(result, out)
             said = f"The result, its data file and its plots are in {short_path(str(out))}."
         except (UsageError, OSError) as error:  # The times are worth more than their files.
             said = f"warning: {error}"
         print(said, file=sys.stderr)
+
+
+def _as_asked(run: Run, impls: Sequence[object], baseline: str) -> Run:
+    """That the baseline ran proves nothing. A named proc needs only one K_split for a case."""
+    if run.impl == baseline and not run.named:
+        return replace(run, asked=[])
+    is_one_of_many = folder.split_variant(run.impl)[1] not in (None, 1) and run.impl not in impls
+    return replace(run, named=False, asked=[]) if is_one_of_many else run
 
 
 def _chosen(
@@ -191,11 +199,12 @@ def _builds(
                 verdict="compiled",
                 dtype=member.entry.types[0],
                 named=bool(named),
+                asked=["device"] if target else [],
             )
             try:
                 binaries = binaries_of(member.library, member.proc, target)
             except Unsupported as error:
-                run = replace(run, verdict="unsupported", reason=str(error))
+                run = replace(run, verdict="unsupported", reason=str(error), cause=error.cause)
                 builds.append(Build(replace(run, device=str(target or ""))))
                 continue
             notes = [_STATIC_ONLY] if member.is_on_card else []

@@ -12,7 +12,8 @@ from kernellab._api.exo_folders import exo_folder_named
 from kernellab._api.keywords import BenchKeywords, SubjectKeywords, read_options
 from kernellab._formats.nvbench import script
 from kernellab._model.errors import UsageError
-from kernellab._model.files import StrPath, require_writable, write_atomically
+from kernellab._model.files import StrPath
+from kernellab._model.outputs import SCRIPT
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -26,7 +27,7 @@ def calls(problem: str, *impls: str, **options: Unpack[SubjectKeywords]) -> list
     Each has a `run` with its verdict. For one that is right, `with call.ready() as launch:`
     gives a function of no arguments that runs it. All is named as on the command line.
     """
-    from kernellab._workers.staging import Call
+    from kernellab._workers.staging import calls_of
 
     if not all(isinstance(given, str) for given in (problem, *impls)):
         raise UsageError("kl.calls takes names, such as 'gemm' and 'file.py:name'.")
@@ -37,7 +38,7 @@ def calls(problem: str, *impls: str, **options: Unpack[SubjectKeywords]) -> list
         result = folder.run("bench", impls, None, brief, ["rounds"])
     else:
         result = measuring.bench(problem, *impls, rounds=2, **options)
-    return [Call(run, read) for run in result.runs]
+    return calls_of(result.runs, read)
 
 
 def export_nvbench(
@@ -45,7 +46,7 @@ def export_nvbench(
 ) -> None:
     """It compiles them first, so that a wrong name is found here and not on the card."""
     keywords = {name: value for name, value in keywords.items() if value not in (None, False)}
-    require_writable(out)
+    SCRIPT.require(out, [name.rpartition(":")[0] for name in (problem, *impls)])
     measuring.compile(problem, *impls, **keywords)
     home = os.path.relpath(Path.cwd(), Path(out).expanduser().resolve().parent)
-    write_atomically(out, script(problem, impls, keywords, home).encode())
+    SCRIPT.write(out, script(problem, impls, keywords, home).encode())

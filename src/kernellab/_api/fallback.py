@@ -1,22 +1,17 @@
 """What cannot run on this machine for want of a card is compiled instead."""
 
-import re
-
 from msgspec.structs import replace
 
 from kernellab._api import compiling
-from kernellab._model.build import is_compile_error
 from kernellab._model.cases import Case
 from kernellab._model.errors import UsageError
 from kernellab._model.options import Options
 from kernellab._model.run import Run
 from kernellab._workers.jobs import CaseJob, Entrant, Subject
 
-_WANTS_A_CARD = re.compile(r"CUDA|is_cuda|NVIDIA|requires .*\b(sm|device)\b")
-
 
 def compile_the_rest(
-    subject: Subject, options: Options, done: list[tuple[Case, list[Entrant]]]
+    subject: Subject, options: Options, done: list[tuple[Case, list[Entrant]]], on_cpu: bool
 ) -> None:
     """Changes the verdicts in `done`. Sizes that the lab chose to be awkward are passed over."""
     everyone = [(case, entrants, i) for case, entrants in done for i in range(len(entrants))]
@@ -24,8 +19,7 @@ def compile_the_rest(
     stranded = [
         (case, entrants, index)
         for case, entrants, index in everyone
-        if entrants[index].impl not in ran
-        and _WANTS_A_CARD.search(entrants[index].run.reason or "")
+        if entrants[index].impl not in ran and _may_compile(entrants[index].run, options, on_cpu)
     ]
     last = {(es[i].impl, case.dtype): case for case, es, i in stranded}
     wanted = [
@@ -53,6 +47,13 @@ def compile_the_rest(
         entrants[index] = replace(entrants[index], run=_merged(entrants[index].run, own))
 
 
+def _may_compile(run: Run, options: Options, on_cpu: bool) -> bool:
+    """On the CPU, what a host function refuses may be the device."""
+    if run.cause == "refused":
+        return on_cpu
+    return run.cause == "needs-gpu" or (run.cause == "requires" and bool(options.target))
+
+
 def _key(case: Case, entrant: Entrant) -> tuple[object, ...]:
     return entrant.impl, str(case), case.dtype, case.layout
 
@@ -60,10 +61,10 @@ def _key(case: Case, entrant: Entrant) -> tuple[object, ...]:
 def _merged(run: Run, jobs: list[CaseJob]) -> Run:
     """Only a compiler's error counts against it: the stand-in is no judge of anything else."""
     for built in (job.entrants[0].run for job in jobs):
-        if is_compile_error(built):
-            return replace(run, verdict="crashed", reason=built.reason, again=built.again)
-        if built.verdict == "unsupported" and "pip install" in (built.reason or ""):
-            return replace(run, reason=built.reason)
+        if built.cause in ("does-not-compile", "not-installed"):
+            again = built.again if built.verdict == "crashed" else run.again
+            why = {"reason": built.reason, "cause": built.cause}
+            return replace(run, verdict=built.verdict, again=again, **why)
     targets = dict.fromkeys(str(job.target) for job in jobs if job.entrants[0].binaries)
     if not targets:
         return run

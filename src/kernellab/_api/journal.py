@@ -13,6 +13,7 @@ from msgspec import Struct
 from kernellab._api.result import MAX_FILE_BYTES
 from kernellab._model.errors import UsageError
 from kernellab._model.files import StrPath
+from kernellab._model.outputs import JOURNAL
 from kernellab._workers.jobs import Finished
 
 SCHEMA = 1
@@ -89,6 +90,7 @@ class Journal:
         self._file.close()
 
     def _open(self) -> BinaryIO:
+        JOURNAL.require(self.path)
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             file = self.path.open("a+b", buffering=0)

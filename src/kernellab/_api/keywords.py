@@ -55,6 +55,7 @@ class CheckKeywords(SubjectKeywords, total=False):
     sanitize: bool
     save_failed: StrPath | None
     strict: bool
+    scratch: str | Sequence[str]
     seed: int
     compile_only: bool
     html: StrPath | None
@@ -109,6 +110,7 @@ def read_options(keywords: dict[str, Any], known: type) -> Options:
         "layout": lambda value: [_choice(w, "layout", get_args(Layout)) for w in _listed(value)],
         "target": lambda value: list(dict.fromkeys(target_named(w).name for w in _listed(value))),
         "backends": _listed,
+        "scratch": _listed,
         "sizes": lambda value: read_sizes(",".join(_listed(value))),
         "device": lambda value: str(value).strip().lower(),
         "on": lambda value: str(value).strip() or None,

@@ -10,8 +10,8 @@ from kernellab._api.keywords import BenchKeywords, CheckKeywords, CompileKeyword
 from kernellab._api.result import Result
 from kernellab._api.subjects import subject_of
 from kernellab._model.cases import Point, case_text
+from kernellab._model.errors import Cause
 from kernellab._model.expectation import Expectation, Expecting, as_expectations
-from kernellab._model.run import REFUSES
 from kernellab._runtimes import default_device
 from kernellab._workers.jobs import PlanJob
 from kernellab._workers.local import LocalWorker
@@ -24,7 +24,6 @@ _KEYWORDS: dict[str, type] = {
     "speed": BenchKeywords,
 }
 _CPU_FLOPS, _CPU_BYTES = 1e9, 1 << 27
-_MAY_BE_UNSUPPORTED = ("It requires", "pip install")
 
 
 class Untestable(Exception):
@@ -54,7 +53,7 @@ class Layer:
         if self.name == "answer":
             if lacks_a_card and self.case and _outgrows_a_cpu(problem, impl, options):
                 raise Untestable("There is no GPU, and the case is too large for a CPU.")
-            return _unless_unchecked(measuring.check(problem, given, **options), bool(self.case))
+            return _unless_unchecked(measuring.check(problem, given, **options))
         if lacks_a_card:
             raise Untestable("There is no GPU.")
         return _unless_untimed(measuring.bench(problem, given, **options))
@@ -84,15 +83,17 @@ def _outgrows_a_cpu(problem: object, impl: object, keywords: dict[str, Any]) -> 
     return any((run.flops or 0) > _CPU_FLOPS or (run.bytes or 0) > _CPU_BYTES for run in runs)
 
 
+def _causes(result: Result) -> set[Cause | None]:
+    return {run.cause for run in result.runs if run.named}
+
+
 def _why(result: Result) -> str:
     return next((run.reason for run in result.runs if run.reason), "It cannot run here.")
 
 
-def _unless_unchecked(result: Result, at_one_case: bool) -> Result:
-    """A case that is too large to interpret is not proved by the smaller one that stands in."""
-    if result.status == 3 and _why(result).startswith(REFUSES):
-        return result  # That is the kernel's own doing, and not this machine's.
-    if result.status == 3 or (result.ok and at_one_case and result.runs[0].verdict != "right"):
+def _unless_unchecked(result: Result) -> Result:
+    """A refusal is the kernel's own doing, and not this machine's."""
+    if result.status == 3 and "refused" not in _causes(result):
         raise Untestable(_why(result))
     return result
 
@@ -100,7 +101,7 @@ def _unless_unchecked(result: Result, at_one_case: bool) -> Result:
 def _unless_unbuilt(result: Result) -> Result:
     """Code that was expected to have something, and is not there at all, is a failure."""
     expects = any(run.expectations for run in result.runs)
-    excused = any(words in _why(result) for words in _MAY_BE_UNSUPPORTED)
+    excused = _causes(result) & {"requires", "not-installed"}
     if result.status == 3 and (excused or not expects):
         raise Untestable(_why(result))
     return result

@@ -17,7 +17,7 @@ from kernellab._api.projects import project_named
 from kernellab._api.result import Interrupted, Result
 from kernellab._api.session import Session
 from kernellab._api.suites import is_a_suites, run_suite
-from kernellab._model.files import require_outputs, write_atomically
+from kernellab._model.outputs import FILES, require_outputs
 from kernellab._model.problem import Implementation, Problem, as_impl
 from kernellab._workers.jobs import Command
 
@@ -88,7 +88,7 @@ def _run(
     page = partial(_page, problem, impls, keywords)
     writers: dict[str, Callable[[Result], bytes]]
     writers = {"json": Result._as_json, "csv": Result._as_csv, "html": page}
-    require_outputs(*map(keywords.get, writers))
+    require_outputs(*((FILES[name], keywords.get(name)) for name in writers))
     if out := keywords.get("out"):
         require_usable(out)
 
@@ -100,7 +100,7 @@ def _run(
                 content = encode(result)
                 if name == "json" and journal and result.interrupted:
                     content = journal.enclosed_in(content)
-                write_atomically(path, content)
+                FILES[name].write(path, content)
         if journal:
             journal.remove()
         return result

@@ -16,7 +16,8 @@ from kernellab._api.subjects import require_outside_worker, subject_of
 from kernellab._codegen.counters import Counters, read_counters
 from kernellab._model.cases import Cases
 from kernellab._model.errors import UsageError
-from kernellab._model.files import StrPath, require_writable, write_atomically
+from kernellab._model.files import StrPath, require_writable
+from kernellab._model.outputs import PROFILE
 from kernellab._model.problem import Implementation, Problem
 from kernellab._model.run import FAILURES, Run, config_text
 from kernellab._report import words
@@ -97,7 +98,9 @@ def profile(
     """
     require_outside_worker("profile")
     settings = read_options(dict(options), ProfileKeywords)
-    require_writable(options.get("out") or "report.ncu-rep")
+    if out := options.get("out"):
+        PROFILE.require(out)
+    require_writable(out or "report.ncu-rep")
     ncu.find_ncu()
     try:
         job = PlanJob("bench", subject_of(problem, impl), settings)
@@ -112,7 +115,7 @@ def profile(
             return Profile(reason=trouble or "The process ended before the call did.", _run=run)
         stem = re.sub(r"[^\w-]+", "_", f"{run.problem}_{run.impl}")[-200:]
         kept = Path(options.get("out") or f"{stem}.ncu-rep")
-        write_atomically(kept, draft.read_bytes())
+        PROFILE.write(kept, draft.read_bytes())
         launches = list(filter(None, map(read_counters, ncu.read_launches(draft))))
     return Profile(launches, kept, None if launches else "The report holds no rates.", run)
 

@@ -20,11 +20,9 @@ from kernellab._formats.lab_project.config import (
     read_config,
     split_reference,
 )
-from kernellab._model.build import Build
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.options import Options
 from kernellab._model.places import short_path
-from kernellab._model.run import Run
 from kernellab._workers.jobs import Command
 
 OUTPUTS = "outputs"
@@ -82,7 +80,7 @@ class Project:
         backends = [] if impls else asked or section.backends
 
         result = self._each_kernel(command, impls, baseline, replace(options, backends=backends))
-        result = _with_named(result, asked)
+        _require_present(result, asked)
         if command == "check":
             result = with_suites(result, config, USUAL_BACKENDS, options)
         if command == "bench":
@@ -160,7 +158,7 @@ class Project:
     def _write_results(self, result: Result) -> None:
         stem = first = f"benchmark_results_{datetime.datetime.now():%Y%m%d_%H%M%S}"
         count = 1
-        while (self.outputs / f"{stem}.json").exists():
+        while any(self.outputs.glob(f"{stem}.*")):
             count += 1
             stem = f"{first}_{count}"
         for suffix in ("json", "csv"):
@@ -184,18 +182,9 @@ def _joined(results: Sequence[Result]) -> Result:
     return Result([run for result in results for run in result.runs], environment, interrupted)
 
 
-def _with_named(result: Result, asked: list[str]) -> Result:
-    """A back end that was asked for must run; one that the file lists need not."""
+def _require_present(result: Result, asked: list[str]) -> None:
     seen = list(dict.fromkeys(run.impl for run in result.runs))
     for name in asked:
         if name not in seen:
             hint = suggest(name, [*seen, *(n for n in USUAL_BACKENDS if n not in (*seen, name))])
             raise UsageError(f"No kernel has the back end '{name}'. {hint}")
-
-    def marked(run: Run) -> Run:
-        return replace(run, named=True) if run.impl in asked else run
-
-    if isinstance(result, Compilation):
-        builds = [Build(marked(build.run), build.binaries) for build in result.builds]
-        return Compilation._of(builds, result.environment)
-    return Result(list(map(marked, result.runs)), result.environment)

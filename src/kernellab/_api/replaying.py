@@ -18,7 +18,8 @@ from kernellab._api.session import Session
 from kernellab._formats.saved import format_of
 from kernellab._model.dtypes import TF32, dtype_name
 from kernellab._model.errors import UsageError
-from kernellab._model.files import StrPath, require_outputs, require_writable, write_atomically
+from kernellab._model.files import StrPath, require_writable
+from kernellab._model.outputs import FILES, require_outputs
 from kernellab._model.replay import Replay, Tolerance
 from kernellab._toolchains.programs import has_cuda_driver
 
@@ -97,7 +98,7 @@ def run_replay(asked: Replay, profile: bool, keywords: dict[str, Any]) -> Result
         if Path(asked.out).resolve() == Path(asked.folder).resolve():
             raise UsageError("The outputs would replace the saved tensors. Choose another --out.")
     writers = {"json": Result._as_json, "csv": Result._as_csv, "html": Result._as_page}
-    require_outputs(*map(keywords.get, writers))
+    require_outputs(*((FILES[name], keywords.get(name)) for name in writers))
     if saved.device == "cuda":
         _require_replayable(asked, elsewhere=bool(options.on))
     elif asked.dtype:
@@ -108,7 +109,7 @@ def run_replay(asked: Replay, profile: bool, keywords: dict[str, Any]) -> Result
     result = replace(result, runs=[msgspec.structs.replace(run, **changes) for run in result.runs])
     for name, encode in writers.items():
         if keywords.get(name):
-            write_atomically(keywords[name], encode(result))
+            FILES[name].write(keywords[name], encode(result))
     return result
 
 

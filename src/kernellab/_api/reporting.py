@@ -14,10 +14,11 @@ from kernellab._api.compiling import Compilation
 from kernellab._api.keywords import LaunchKeywords
 from kernellab._api.result import MAX_FILE_BYTES, Result, load
 from kernellab._formats.sporkbench import data_file
+from kernellab._model import outputs
 from kernellab._model.binary import TARGETS
 from kernellab._model.build import Build
 from kernellab._model.errors import UsageError
-from kernellab._model.files import StrPath, require_writable, write_atomically
+from kernellab._model.files import StrPath, require_writable
 from kernellab._model.reading import read_json
 from kernellab._model.run import Run
 from kernellab._model.sweep import Sweep
@@ -28,6 +29,7 @@ from kernellab._report.plots import draw
 PAGE = "report.html"
 MARKDOWN = "report.md"
 MAX_PLOTS = 200
+_File = tuple[outputs.Output, Path, bytes]
 _SAME_CODE = (*LaunchKeywords.__annotations__, "device", "backward", "tuned", "timeout", "backends")
 
 
@@ -37,17 +39,29 @@ def report(
     """Returns the files that it wrote. Sporkbench's file has no verdicts, and gives only plots."""
     folder = Path(out).expanduser()
     require_writable(folder / PAGE)
+    read = [] if isinstance(source, Result) else [source]
     folders = [code] if isinstance(code, str | os.PathLike) else code
     if not isinstance(source, Result) and _is_a_list(Path(source).expanduser()):
         if folders:
             raise UsageError(f"{source} gives only plots, which show no code. Leave out --code.")
-        if written := _write_plots(sweeps_in(source), folder):
+        if written := _write(_plots(sweeps_in(source), folder), read):
             return written
         raise UsageError("Nothing in it was timed. Report what `kernellab bench --json` wrote.")
     result = source if isinstance(source, Result) else load(source)
-    write_atomically(folder / PAGE, page(result, _code_in(folders, result) if folders else None))
-    write_atomically(folder / MARKDOWN, result._as_markdown())
-    return [folder / PAGE, folder / MARKDOWN, *_write_plots(sweeps_in(result), folder)]
+    files = [
+        (outputs.PAGE, folder / PAGE, page(result, _code_in(folders, result) if folders else None)),
+        (outputs.MARKDOWN, folder / MARKDOWN, result._as_markdown()),
+    ]
+    return _write([*files, *_plots(sweeps_in(result), folder)], read)
+
+
+def _write(files: list[_File], read: list[StrPath]) -> list[Path]:
+    """All of them, or none."""
+    for kind, path, _ in files:
+        kind.require(path, read)
+    for kind, path, content in files:
+        kind.write(path, content)
+    return [path for _, path, _ in files]
 
 
 def page(result: Result, code: Code | None = None) -> bytes:
@@ -99,7 +113,7 @@ def _code_in(folders: Sequence[StrPath], result: Result) -> Code:
     return code_of(result, builds, versions, is_fresh=False)
 
 
-def _write_plots(sweeps: list[Sweep], folder: Path) -> list[Path]:
+def _plots(sweeps: list[Sweep], folder: Path) -> list[_File]:
     sweeps = [sweep for sweep in sweeps if any(run.time_us for run in sweep.runs)]
     if len(sweeps) > MAX_PLOTS:
         said = f"Only the first {MAX_PLOTS} of {len(sweeps):,} plots are written."
@@ -111,8 +125,7 @@ def _write_plots(sweeps: list[Sweep], folder: Path) -> list[Path]:
         stem = next(stem for stem in stems if stem.lower() not in taken)
         taken.add(stem.lower())
         for suffix, picture in draw(sweep).items():
-            written.append(folder / f"{stem}.{suffix}")
-            write_atomically(written[-1], picture)
+            written.append((outputs.PLOT, folder / f"{stem}.{suffix}", picture))
     return written
 
 
@@ -120,7 +133,7 @@ def export_sporkbench(result: Result, out: StrPath) -> None:
     sweeps = data_file.plots_of(result.runs, result.environment.get("sm"))
     if not sweeps:
         raise UsageError("It has no times of an Exo folder. Run: kernellab bench DIR --json FILE")
-    write_atomically(out, data_file.encode(sweeps))
+    outputs.DATA_FILE.write(out, data_file.encode(sweeps))
 
 
 def sweeps_in(source: Result | StrPath) -> list[Sweep]:

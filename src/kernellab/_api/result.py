@@ -10,16 +10,19 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from kernellab._model.errors import UsageError
-from kernellab._model.files import StrPath, write_atomically
+from kernellab._model.files import StrPath
+from kernellab._model.outputs import FILES, RESULT
 from kernellab._model.reading import read_at_most
 from kernellab._model.run import Run, exit_status
 from kernellab._report import terminal
 from kernellab._report.markdown import as_markdown
 from kernellab._report.spreadsheet import as_csv
 from kernellab._report.summary import Summary, summarize
+from kernellab._report.words import printable
 
 SCHEMA = 1
 MAX_FILE_BYTES = 1 << 30
+_SHOWN = 5
 
 
 class _File(msgspec.Struct):
@@ -66,8 +69,9 @@ class Result:
 
     def save(self, path: StrPath) -> None:
         """Writes JSON that `kl.load` reads; or what the name ends in, if .csv, .md or .html."""
-        writers = {".csv": self._as_csv, ".md": self._as_markdown, ".html": self._as_page}
-        write_atomically(path, writers.get(Path(path).suffix.lower(), self._as_json)())
+        writers = {"csv": self._as_csv, "md": self._as_markdown, "html": self._as_page}
+        form = Path(path).suffix.lower()[1:]
+        FILES.get(form, RESULT).write(path, writers.get(form, self._as_json)())
 
     def report(self, out: StrPath, *, code: StrPath | Sequence[StrPath] = ()) -> list[Path]:
         """Writes a page, a Markdown table and plots into a folder. Returns the files.
@@ -108,6 +112,9 @@ class Result:
         table = terminal.render(self.runs)
         if self.interrupted:
             return Group(table, Text("\nInterrupted: these are the runs that were finished."))
+        if missing := terminal.not_run(self.runs, self.compile_only):
+            more = [f"And {len(missing) - _SHOWN:,} more."] if len(missing) > _SHOWN else []
+            return Group(table, Text(printable("\n".join(["", *missing[:_SHOWN], *more]))))
         return table
 
     def __repr__(self) -> str:
@@ -120,6 +127,12 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Result) -> None:
         super().__init__()
         self.result = result
+
+
+def _migrated(run: Run) -> Run:
+    """Files of 0.1 have `in_range_only` only as a warning."""
+    said = any(warning.startswith("It FAILS outside") for warning in run.warnings)
+    return msgspec.structs.replace(run, in_range_only=True) if said and not run.asked else run
 
 
 def load(path: StrPath) -> Result:
@@ -136,4 +149,9 @@ def load(path: StrPath) -> Result:
         raise UsageError(
             f"{path} is not a whole kernellab result: {error}. Write it again with --json."
         ) from None
-    return Result(stored.runs, stored.environment, stored.interrupted, stored.compile_only)
+    return Result(
+        list(map(_migrated, stored.runs)),
+        stored.environment,
+        stored.interrupted,
+        stored.compile_only,
+    )

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,9 +21,9 @@ from kernellab._launch.flags import names_a_kernel
 from kernellab._model.errors import UsageError
 from kernellab._model.options import ALL_CARDS, Options
 from kernellab._model.replay import Replay
-from kernellab._model.run import Run
+from kernellab._model.run import FAILURES, Run
 from kernellab._report.progress import progress_bar
-from kernellab._workers.belongings import belongings_of
+from kernellab._workers.belongings import belongings_of, headers_in_the_environment
 from kernellab._workers.jobs import CaseJob, Command, Entrant, Finished, PlanJob, Planned, Subject
 from kernellab._workers.mentions import Mentions
 from kernellab._workers.parcel import NotPortable, Parcel, pack
@@ -52,6 +53,7 @@ class Session:
         self._mentions: dict[Path, Mentions] = {}
         self._ledger: Ledger | None = None
         self._in_process: str | None = None
+        self._on_cpu = False
 
     def run(self, problem: object, impls: Sequence[object], baseline: object) -> Result:
         subject, parcel = named(problem, impls, baseline)
@@ -140,6 +142,7 @@ class Session:
         except UsageError as error:
             print(f"warning: This cannot be resumed. {error}", file=sys.stderr)
             return None
+        belongings.fixed |= headers_in_the_environment(belongings)
         return Ledger(call.journal, self._command, subject, self._options, belongings)
 
     def _on_one_card(self, subject: Subject, call: Call, station: Station) -> None:
@@ -155,7 +158,7 @@ class Session:
         options, shipment = self._options, None
         if options.on:
             shipment = shipment_of(belongings_of(subject, options.send, self._mentions.items()))
-        spread = call.spread(options, shipment)
+        spread = call.spread(options)
         finish = partial(spread.finish, shipment=shipment, environment=self._environment)
         self._see_through(subject, call, partial(spread.plan, shipment=shipment), finish)
 
@@ -165,9 +168,13 @@ class Session:
             bar = progress.add_task("loading", total=None)
             planned = plan(PlanJob(self._command, subject, self._options))
             self._environment.update(planned.environment)
+            self._on_cpu = planned.card.kind == "cpu"
             if ledger:
                 ledger.note(planned, [] if self._options.on else planned.modules)
-            jobs, seen = planned.jobs, {_key(j, e) for j in planned.jobs for e in j.entrants}
+            screenings = [job for job in planned.jobs if job.action != self._command]
+            later = planned.jobs[len(screenings) :]
+            seen = {_key(job, entrant) for job in later for entrant in job.entrants}
+            jobs = screenings or later
             while jobs:
                 slots = list(map(self._slot_for, jobs))
                 self._slots += slots
@@ -177,9 +184,12 @@ class Session:
                 progress.update(bar, completed=total - len(left), total=total)
                 progress.update(bar, description=str(left[0].job.case) if left else "")
                 for count, (index, outcome) in enumerate(finish([s.job for s in left]), start=1):
-                    self._keep(left[index], outcome)
+                    self._keep(left[index], _screened(outcome) if jobs is screenings else outcome)
                     following = left[min(count, len(left) - 1)].job.case
                     progress.update(bar, advance=1, description=str(following))
+                if jobs is screenings:
+                    jobs = _without_failed(later, [s.outcome for s in slots if s.outcome])
+                    continue
                 jobs = []
                 for job in (j for slot in slots if slot.outcome for j in slot.outcome.follow_ups):
                     if (key := _key(job, job.entrants[0])) not in seen:
@@ -200,7 +210,7 @@ class Session:
     def _compile_the_rest(self, subject: Subject) -> None:
         finished = [(slot, slot.outcome) for slot in self._slots if slot.outcome]
         done = [(slot.job.case, list(outcome.entrants)) for slot, outcome in finished]
-        compile_the_rest(subject, self._options_here(), done)
+        compile_the_rest(subject, self._options_here(), done, self._on_cpu)
         for (slot, outcome), (_, entrants) in zip(finished, done, strict=True):
             if entrants != outcome.entrants:
                 slot.outcome = replace(outcome, entrants=entrants)
@@ -216,7 +226,33 @@ class Session:
 
 def _runs(outcomes: list[Finished]) -> list[Run]:
     """After Ctrl-C, what was checked and not yet timed keeps its verdict."""
-    return [e.run for outcome in outcomes for e in outcome.entrants if e.state != "waiting"]
+    entrants = [entrant for outcome in outcomes for entrant in outcome.entrants]
+    passed = Counter(e.impl for e in entrants if e.state == "screened" and e.run.verdict == "right")
+
+    def noted(entrant: Entrant) -> Run:
+        run, count = entrant.run, passed[entrant.impl]
+        note = f"It is also right at {count} awkward size{'s' * (count != 1)}."
+        return replace(run, notes=[*run.notes, note]) if count and run.verdict == "right" else run
+
+    return [noted(entrant) for entrant in entrants if entrant.state in ("checked", "done")]
+
+
+def _screened(outcome: Finished) -> Finished:
+    entrants = [
+        e if e.run.verdict in FAILURES else replace(e, state="screened") for e in outcome.entrants
+    ]
+    return Finished(entrants, [])
+
+
+def _without_failed(jobs: list[CaseJob], screenings: list[Finished]) -> list[CaseJob]:
+    """Nothing wrong is given a time."""
+    runs = [(e.impl, e.run) for outcome in screenings for e in outcome.entrants]
+    failed = {(impl, run.dtype, run.layout) for impl, run in runs if run.verdict in FAILURES}
+
+    def rest(job: CaseJob) -> list[Entrant]:
+        return [e for e in job.entrants if (e.impl, e.run.dtype, e.run.layout) not in failed]
+
+    return [replace(job, entrants=rest(job)) for job in jobs if rest(job)]
 
 
 def _key(job: CaseJob, entrant: Entrant) -> tuple[object, ...]:

@@ -86,8 +86,7 @@ class Sampler:
                 yield call
         except Failure as failure:
             if type(failure) is Wrong:
-                why = f"It was right while checked, and wrong while timed.\n{failure}"
-                failure = Wrong(why, error_map=failure.error_map)
+                failure.after("It was right while checked, and wrong while timed.\n")
             raise Dropped(contestant, failure) from None
 
     def _finished(self, staged: Callable[[], object]) -> object:
@@ -98,6 +97,7 @@ class Sampler:
     def _steady(self, call: Call) -> Sample:
         """Loads the card until its clock has settled, and times the calls that follow at once."""
         staged = call.stage(again=True)
+        is_in_place = call.contestant.task.mutated or call.contestant.impl.scratch
         start = time.perf_counter()
         self._finished(staged)
         batch = max(1, int(_QUEUED_SECONDS / (time.perf_counter() - start)))
@@ -118,7 +118,7 @@ class Sampler:
             return staged()
 
         def inspect(returned: object) -> None:
-            if not call.contestant.task.mutated:
+            if not is_in_place:
                 self._rig.confirm(call, returned)
 
         watts = None
@@ -127,7 +127,7 @@ class Sampler:
         else:
             load()
         sample = self.timer.sample(burst, inspect)
-        if call.contestant.task.mutated:  # Updates have piled up, so one more call is judged.
+        if is_in_place:  # Updates have piled up, so one more call is judged.
             call = self._rig.load(call.contestant, call.trial)
             self._rig.confirm(call, self._finished(call.stage()))
         if watts:

@@ -9,7 +9,7 @@ import torch
 
 from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._launch.kernel import Kernel
-from kernellab._model.errors import UsageError
+from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.problem import Impl
 from kernellab._model.signature import Signature
 from kernellab._model.task import Task, TensorType
@@ -123,7 +123,7 @@ def stage_backward(
         if (name := f"gradient of {type_.name}") in tensors and output.requires_grad
     ]
     if not pairs:
-        raise NotImplementedError("Its outputs have no gradient: it is no autograd function.")
+        raise Unsupported("Its outputs have no gradient: it is no autograd function.")
     roots, gradients = zip(*pairs, strict=True)
     wanted = list(leaves.values())
     return lambda: [

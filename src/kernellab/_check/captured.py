@@ -109,8 +109,8 @@ class CapturedExaminer(RecordingExaminer):
         try:
             notes = [*notes, *super().check(contestant, may_fault=may_fault and has_few)]
         except (Wrong, Crashed) as failure:
-            lines = [str(failure), *notes, *self._hints(contestant, failure)]
-            raise type(failure)("\n".join(lines)) from failure.__cause__
+            failure.reason = "\n".join([failure.reason, *notes, *self._hints(contestant, failure)])
+            raise
         if not has_few:
             notes.append("It has too many buffers to look for reads beyond each.")
         if self._inexact:

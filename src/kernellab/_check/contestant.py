@@ -3,7 +3,8 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -18,8 +19,10 @@ from kernellab._check.tensors import Tensors
 from kernellab._frontends.triton.autotune import Forcing
 from kernellab._frontends.triton.environment import builds_of_its_own
 from kernellab._frontends.triton.pretence import cpu_as_cuda
+from kernellab._model.errors import UsageError
+from kernellab._model.imports import ImportScope
 from kernellab._model.problem import Config, Impl, plain_config
-from kernellab._model.task import Task
+from kernellab._model.task import INCOMING_GRADIENTS, Task
 from kernellab._runtimes.queues import Queue
 
 
@@ -27,12 +30,23 @@ class Deferred(ABC):
     """An implementation that is loaded by its first call at a case, so that a failure to load or
     to compile is its own verdict."""
 
+    imports: ImportScope | None = None
+
     @abstractmethod
     def load(self, task: Task, device: torch.device) -> Callable[..., Any]:
         """The torch settings that this leaves hold for its calls."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError("It must be loaded for a case first.")
+
+
+@dataclass
+class Loaded:
+    """An implementation, with the torch settings and the modules that its file left."""
+
+    impl: Impl
+    settings: TorchSettings
+    imports: ImportScope = field(default_factory=ImportScope.current)
 
 
 class Contestant:
@@ -44,9 +58,9 @@ class Contestant:
         queue: The Vulkan or OpenCL device that it sends its kernels to, if any.
     """
 
-    def __init__(
-        self, entrant: int, impl: Impl, config: Config, settings: TorchSettings, task: Task
-    ) -> None:
+    def __init__(self, entrant: int, loaded: Loaded, config: Config, task: Task) -> None:
+        impl, settings, self._imports = loaded.impl, loaded.settings, loaded.imports
+        self._loaded, self.config = loaded, config
         self.entrant, self.impl, self.task = entrant, impl, task
         self.interpreted = self.needs_pretence = False
         self._fn = impl.fn
@@ -60,15 +74,29 @@ class Contestant:
             found = (c for c in impl._configs() if plain_config(c) == config)
             self._keywords = next(found, {})
             if not self._keywords:
-                raise Refused(f"Its `tune` does not offer {config}. Tune it again.")
+                raise Refused(f"Its `tune` does not offer {config}. Tune it again.", "other")
         elif impl.tune:
             first = impl._configs()[0]
             self._keywords = {name: first[name] for name in self._convention.needs if name in first}
+
+    def remade(self, config: Config | None = None) -> "Contestant":
+        """Another like it, which loads anew what it defers."""
+        other = Contestant(self.entrant, self._loaded, config or self.config, self.task)
+        other.needs_pretence, other.queue = self.needs_pretence, self.queue
+        return other
+
+    @property
+    def scratch(self) -> list[str]:
+        """The tensors that it may overwrite."""
+        gradients = [type_.name for type_ in self.task.output_gradients]
+        has_them = INCOMING_GRADIENTS in self.impl.scratch
+        return [*self.impl.scratch, *(gradients if has_them else ())]
 
     @contextmanager
     def active(self) -> Iterator[None]:
         """What must hold around its calls, set up outside the time that is measured."""
         with ExitStack() as stack:
+            stack.enter_context(self._imports.active())
             stack.enter_context(self._settings.applied())
             if self.impl.env:
                 variables = {name: str(value) for name, value in self.impl.env.items()}
@@ -86,7 +114,7 @@ class Contestant:
         if not self.task.backward:
             return self._bound(tensors)
         if self.fills:
-            raise Refused("It fills its outputs, so it has no gradient.")
+            raise Refused("It fills its outputs, so it has no gradient.", "other")
         return stage_backward(
             lambda given: self._outputs(self._bound(given)()), tensors, self.task, again
         )
@@ -121,10 +149,14 @@ class Contestant:
 
     def _outputs(self, returned: object) -> list[Any]:
         if returned is None and self.task.outputs:
-            raise Wrong(
-                "It returns None. If it fills outputs that are passed after the inputs, "
-                'say so: kl.Impl(fn, outputs="filled").'
-            )
+            wrong = Wrong("It returns None.")
+            with suppress(UsageError):
+                convention_of(replace(self.impl, outputs="filled"), self.task.problem._parsed)
+                wrong.advice = (
+                    "If it fills outputs that are passed after the inputs, "
+                    'say so: kl.Impl(fn, outputs="filled").'
+                )
+            raise wrong
         values = as_outputs(returned, self.task)
         if len(values) != len(self.task.outputs):
             raise Wrong(f"It returns {len(values)} outputs for {len(self.task.outputs)}.")

@@ -1,17 +1,23 @@
 """Says how many elements are off, where they are, and what kind of mistake that suggests."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from kernellab._check.allowance import Expected, ExpectedFloats
 from kernellab._check.buffers import POISONS
+from kernellab._check.failures import Mismatch, Wrong
 from kernellab._check.roundings import narrow_error, relative_error
 from kernellab._check.tensors import bits, pattern, pieces
 from kernellab._model.problem import PRECISIONS
 from kernellab._model.task import Task, TensorType
 
+NEVER_WRITTEN = (
+    "They still hold the fill pattern, so this call never wrote them, "
+    "or made them from memory that nothing wrote."
+)
+_FILLED = "They have the bits of the fill pattern, as elements that nothing wrote do."
 _SAMPLE = 1 << 16
 _TILES = (1024, 512, 256, 128, 64, 32, 16, 8, 4)
 
@@ -36,36 +42,31 @@ class _Hits:
 
 
 def diagnose(
-    task: Task, type_: TensorType, expected: Expected, got: torch.Tensor, off: torch.Tensor
-) -> tuple[str, str | None]:
-    """The message, and the lower precision that would explain it, which is only a suspicion."""
-    hits = _Hits.of(off.reshape(-1))
+    task: Task, index: int, expected: Expected, got: torch.Tensor, off: torch.Tensor, preface: str
+) -> Wrong:
+    """Of the result at `index` among those judged."""
+    type_, hits = task.judged[index], _Hits.of(off.reshape(-1))
     values, wanted = (_take(tensor, hits.some) for tensor in (got, expected.truth))
     of_which = f" of '{type_.name}'" if len(task.judged) > 1 else ""
     verb = "is" if hits.count == 1 else "are"
     first = ", ".join(str(int(i)) for i in _unravel(hits.some[0], got.shape))
-    lines = [
-        f"{hits.count:,} of {got.numel():,} elements{of_which} {verb} off{_where(off, hits)}.",
-        f"At [{first}] it gives {_number(values[0])} for {_number(wanted[0])}.",
-    ]
-    if kind := _kind(values, wanted):
-        return "\n".join([*lines, kind]), None
-    return "\n".join(lines), _precision(task, type_, expected, got)
-
-
-def precision_hint(precision: str, task: Task) -> str:
-    if precision == "f32":
-        return "The errors are as if it computed in f32."
-    if any(type_.dtype.name == precision for type_ in task.judged):
-        cause = f"kept its sums in {precision}"
-        if precision == "f16":  # The size of the errors cannot tell these two apart.
-            cause += ", or rounded its inputs to bf16"
-    else:
-        cause = f"computed in {'TF32' if precision == 'tf32' else precision}"
-    return (
-        f'The errors are as if it {cause}. If that is meant, state precision="{precision}". '
-        "If not, look for a small slip in the formula."
+    summary = (
+        f"{preface}{hits.count:,} of {got.numel():,} elements{of_which} {verb} off"
+        f"{_where(off, hits)}.\n"
+        f"At [{first}] it gives {_number(values[0])} for {_number(wanted[0])}."
     )
+    kind, mismatch = _kind(values, wanted), Mismatch(index, int(hits.some[0]), summary)
+    if any((bits(values) == pattern(poison, values.itemsize)).all() for poison in POISONS):
+        kind, mismatch = _FILLED, replace(mismatch, if_computed=kind or "")
+    elif not kind:
+        mismatch = replace(mismatch, precision=_precision(task, type_, expected, got))
+    wrong = Wrong("\n".join(filter(None, [summary, kind])))
+    wrong.mismatch = mismatch
+    return wrong
+
+
+def element(tensor: torch.Tensor, flat_index: int) -> torch.Tensor:
+    return _take(tensor, torch.tensor([flat_index], device=tensor.device))
 
 
 def _unravel(flat: torch.Tensor, shape: tuple[int, ...]) -> tuple[torch.Tensor, ...]:
@@ -129,15 +130,10 @@ def _pattern(hits: _Hits, length: int, noun: str | None, axis: int) -> str | Non
 
 
 def _kind(values: torch.Tensor, wanted: torch.Tensor) -> str | None:
-    if any((bits(values) == pattern(poison, values.itemsize)).all() for poison in POISONS):
-        return (
-            "They still hold the fill pattern, so this call never wrote them, "
-            "or made them from memory that nothing wrote."
-        )
     is_float = values.is_floating_point()
     values, wanted = values.double(), wanted.double()
     if is_float and values.isnan().all():
-        return "They are NaN: look for an overflow, 0/0, or a read of memory that nothing wrote."
+        return "They are computed as NaN: look for an overflow, 0/0, or a stray read."
     if is_float and values.isinf().all():
         return "They are infinite: look for an overflow."
     if not wanted.isfinite().any():
@@ -145,10 +141,7 @@ def _kind(values: torch.Tensor, wanted: torch.Tensor) -> str | None:
     if (values == 0).all():
         return "They are zero."
     if not is_float:
-        return (
-            "If ties make several answers right, as in an argmax, state "
-            "compare=kl.same_choice('x'), where x is the input that they index."
-        )
+        return None
     if values.abs().min() > 1e4 * wanted.abs().max().clamp_min(1):
         return "They are huge: it may add to its output without clearing it."
     ratios = values / wanted

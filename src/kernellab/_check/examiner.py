@@ -2,19 +2,25 @@
 
 import sys
 import time
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 
 import torch
 
+from kernellab._check.advice import FollowUp
 from kernellab._check.buffers import POISONS, Buffer, GuardedAllocations
 from kernellab._check.contestant import Contestant
-from kernellab._check.diagnosis import precision_hint
 from kernellab._check.failures import Crashed, Failure, Refused, Wrong
 from kernellab._check.oracle import Oracle
+from kernellab._check.refusals import lack_of_a_gpu, may_be_refusal, observing, refusal_of
 from kernellab._check.rig import Call, Rig
 from kernellab._check.trial import Trial
 from kernellab._frontends.triton import interpreter
-from kernellab._model.run import SuiteVerdict
+from kernellab._frontends.triton.autotune import distinct_when_interpreted, list_configs
+from kernellab._model.errors import Cause
+from kernellab._model.problem import Config
+from kernellab._model.run import SuiteVerdict, config_text
 from kernellab._model.steps import Announce
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
@@ -31,12 +37,23 @@ _CUT_SHORT = (
 
 
 class Examiner:
+    """
+    Attributes:
+        left_out: By entrant, why a part of the check could not be made.
+        unchecked: By entrant, why there is nothing to compare its results with.
+    """
+
+    gives_advice = True
+
     def __init__(self, task: Task, runtime: Runtime, seed: int, announce: Announce) -> None:
         self.oracle = Oracle(task, runtime, seed, announce)
         self.rig = Rig(task, runtime, announce)
         self.warnings: list[str] = []
         self.suite_verdicts: dict[int, SuiteVerdict] = {}
-        self._task, self._runtime = task, runtime
+        self.in_range_only: set[int] = set()
+        self.left_out: dict[int, Cause] = {}
+        self.unchecked: dict[int, str] = {}
+        self._task, self._runtime, self._seed, self._announce = task, runtime, seed, announce
 
     def check(self, contestant: Contestant, *, may_fault: bool, briefly: bool = False) -> list[str]:
         """Raises a Failure unless it is right. Returns notes on what could not be tried.
@@ -48,17 +65,21 @@ class Examiner:
         deadline = time.monotonic() + _INTERPRETER_SECONDS
         try:
             with interpreter.interpreting(self._task.largest_numel):
-                valid = 0
+                valid, configs = 0, []
                 for index in range(len(self.oracle.families)):
                     if trial := self.oracle.trial(index):
                         # The first call is plain, and so are all of torch.compile's, which
                         # would compile again around the guards.
                         guard = valid > 0 and graphs == _compiled_graphs()
-                        if valid:
-                            in_full = not (briefly and guard and valid >= len(POISONS))
-                            self._attempt(contestant, trial, POISONS[valid % 2], guard, in_full)
-                        else:
-                            self._first_attempt(contestant, trial, POISONS[0], guard)
+                        poison = POISONS[valid % 2]
+                        with self._explaining(contestant, trial, poison):
+                            if valid:
+                                in_full = not (briefly and guard and valid >= len(POISONS))
+                                self._attempt(contestant, trial, poison, guard, in_full)
+                            else:
+                                configs = self._first_attempt(contestant, trial)
+                        if valid < len(POISONS):
+                            self._try_configs(contestant, configs[1:], trial, poison)
                         valid += 1
                     del trial  # Two large trials may not fit at once.
                     is_slow = interpreter.launches.count > launches and time.monotonic() > deadline
@@ -69,24 +90,48 @@ class Examiner:
                 if not contestant.interpreted:
                     self.repeat(contestant, first, _FEW_REPEATS if briefly else _REPEATS)
                 return self._fence(contestant, first) if may_fault else []
-        except Wrong as wrong:
-            if wrong.precision and self._is_rounding(contestant):
-                hint = precision_hint(wrong.precision, self._task)
-                raise Wrong(f"{wrong}\n{hint}", error_map=wrong.error_map) from None
-            raise
         finally:
             contestant.interpreted = interpreter.launches.count > launches
 
-    def _is_rounding(self, contestant: Contestant) -> bool:
-        """A term missing from a long sum looks like rounding, until that term is a large one."""
-        for index, family in enumerate(self.oracle.families):
-            if family.kind in ("spiky", "edges") and (trial := self.oracle.trial(index)):
-                try:
-                    self._attempt(contestant, trial, POISONS[0], guard=False)
-                except Wrong as wrong:
-                    if not wrong.precision:
-                        return False
-        return True
+    @contextmanager
+    def _explaining(self, contestant: Contestant, trial: Trial, poison: int) -> Iterator[None]:
+        def run(trial: Trial, poison: int) -> list[torch.Tensor]:
+            call = self.rig.load(contestant, trial, poison, margins=True)
+            with self._runtime.poisoned_allocator(poison):
+                return self._run(call, nullcontext())
+
+        def passes(task: Task) -> bool:
+            oracle = Oracle(task, self._runtime, self._seed, self._announce)
+            try:
+                for other in filter(None, map(oracle.trial, range(len(oracle.families)))):
+                    other.judge(run(other, poison))
+            except Wrong:
+                return False
+            return True
+
+        try:
+            yield
+        except Wrong as wrong:
+            if wrong.mismatch and (self.gives_advice or wrong.mismatch.if_computed is not None):
+                ordinary = self.first_trials(1)[0]
+                FollowUp(self._task, run, passes).explain(wrong, trial, poison, ordinary)
+            raise
+
+    def _try_configs(
+        self, contestant: Contestant, configs: list[Config], trial: Trial, poison: int
+    ) -> None:
+        """The interpreter cannot tell which of them an autotuner would pick."""
+        for config in configs:
+            other = contestant.remade(config)
+            try:
+                with self._explaining(other, trial, poison), self._refusing(other, trial):
+                    self._attempt(other, trial, poison, guard=True)
+            except Refused as refused:
+                if refused.cause != "refused":  # An autotuner passes over a static assert.
+                    raise
+            except Failure as failure:
+                preface = f"In the autotuner's configuration {config_text(config)}:\n"
+                raise failure.after(preface) from None
 
     def first_trials(self, count: int) -> list[Trial]:
         trials: list[Trial] = []
@@ -97,29 +142,63 @@ class Examiner:
             raise self.oracle.no_valid_trial()
         return trials
 
-    def _first_attempt(
-        self, contestant: Contestant, trial: Trial, poison: int, guard: bool
-    ) -> None:
-        """Without a card, a host function that insists on one may still reach the interpreter."""
+    def _first_attempt(self, contestant: Contestant, trial: Trial) -> list[Config]:
+        """Returns the configurations that its autotuners would choose among, if it is interpreted.
+
+        Without a card, a host function that insists on one may still reach the interpreter.
+        """
+        attempt = partial(self._attempt, contestant, trial, POISONS[0], guard=False)
+        if self._runtime.card.kind != "cpu":
+            with self._refusing(contestant, trial):
+                attempt()
+            return []
+
+        def listing() -> list[Config]:
+            if contestant.config and not contestant.impl.tune:
+                attempt()
+                return []
+            configs = list_configs(attempt, launch=True)
+            return [] if contestant.impl.tune else distinct_when_interpreted(configs)
+
         launches = interpreter.launches.count
-        try:
-            self._attempt(contestant, trial, poison, guard)
-        except (Crashed, Refused) as failure:
-            if self._runtime.card.kind != "cpu" or interpreter.launches.count > launches:
-                raise
-            if "triton" not in sys.modules or not isinstance(failure.__cause__, Exception):
-                raise
-            contestant.needs_pretence = True
-            needs_card = Refused(f"It needs a CUDA card. {failure}")
+        with self._refusing(contestant, trial):
             try:
-                self._attempt(contestant, trial, poison, guard)
-            except Failure:
+                return listing()
+            except (Crashed, Refused) as failure:
+                if interpreter.launches.count > launches or not failure.__cause__:
+                    raise
+                needs_gpu = Refused(f"It needs a CUDA card. {failure}", "needs-gpu")
+            contestant.needs_pretence = True
+            try:
+                configs = listing()
+            except Wrong:
                 if interpreter.launches.count > launches:
                     raise
-                if isinstance(failure, Refused) or "cuda" not in str(failure).lower():
-                    raise failure from None
             if interpreter.launches.count == launches:
-                raise needs_card from None
+                raise needs_gpu
+            return configs
+
+    @contextmanager
+    def _refusing(self, contestant: Contestant, trial: Trial) -> Iterator[None]:
+        """Turns a crash inside into a refusal, if a second call shows that it is one."""
+        has_gpu = self._runtime.card.kind != "cpu"
+        try:
+            yield
+        except Crashed as crashed:
+            error = crashed.__cause__
+            if not error or crashed.cause or self._runtime.fault():
+                raise
+            refusal = None if has_gpu else lack_of_a_gpu(error)
+            if not refusal and may_be_refusal(error):
+                call, again = self.rig.load(contestant, trial), None
+                try:
+                    with self.rig.blaming(contestant, "being checked"), observing() as progress:
+                        call.stage()()
+                except Failure as failure:
+                    again = failure.__cause__
+                if type(again) is type(error):
+                    refusal = refusal_of(error, self._task.case, progress, has_gpu)
+            raise (refusal or crashed) from error
 
     def _attempt(
         self, contestant: Contestant, trial: Trial, poison: int, guard: bool, in_full: bool = True
@@ -129,8 +208,8 @@ class Examiner:
         try:
             with self._runtime.poisoned_allocator(poison) if in_full else nullcontext():
                 results = self._run(call, guards if guard else nullcontext())
-        except (Crashed, Refused) as failure:
-            if not guard or "CUDA error" in str(failure):
+        except (Crashed, Refused):
+            if not guard or self._runtime.fault():
                 raise
             # Guarded tensors cannot be resized, and take more memory.
             del guards
@@ -163,10 +242,9 @@ class Examiner:
             try:
                 self.rig.confirm(call, returned)
             except Wrong as wrong:
-                raise Wrong(
+                raise wrong.after(
                     f"It was right on these inputs, and is wrong on repeat {count}: "
-                    f"a race, or state that it keeps between calls.\n{wrong}",
-                    error_map=wrong.error_map,
+                    "a race, or state that it keeps between calls.\n"
                 ) from None
             del returned
             if time.monotonic() > deadline:
@@ -188,7 +266,7 @@ class Examiner:
                         self.rig.buffers[name] = Buffer(shape, raw, start)
                         call = self.rig.load(contestant, trial, margins=True)
                         fault = f"It {verb} {side} of '{name}'. Mask the access."
-                        with suppress(Refused):
+                        with suppress(Refused), self._refusing(contestant, trial):
                             trial.judge(self._run(call, nullcontext(), fault))
             except torch.OutOfMemoryError:
                 notes.append(f"There was no room to look for reads beyond '{name}'.")

@@ -1,43 +1,61 @@
 """How an implementation fails, and which verdict an exception earns."""
 
-import re
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
 
 from kernellab._frontends.cutile import MISSING_COMPILER, MISSING_CUTILE
-from kernellab._model.build import DOES_NOT_COMPILE
-from kernellab._model.cases import Case
-from kernellab._model.errors import Unsupported
-from kernellab._model.places import describe_error, users_frame
+from kernellab._frontends.triton.errors import kernel_error
+from kernellab._model.errors import Cause, Unsupported
+from kernellab._model.files import require_room
+from kernellab._model.places import describe_error, frames_of
 from kernellab._model.recording import CompileError
-from kernellab._model.run import REFUSES, ErrorMap, Verdict
+from kernellab._model.run import ErrorMap, Verdict
 from kernellab._runtimes.queues import Trespass
 
-_REFUSAL = re.compile(
-    r"divisible|multiple of|power of (2|two)|not support|unsupported|only support"
-    r"|must be (contiguous|aligned)|byte aligned|Expected .* to be true",
-    re.IGNORECASE,
-)
-_BEYOND_THE_CARD = ("OutOfResources", "CompileTimeAssertionFailure")
-_OF_VALUES = re.compile(r"\b(allclose|assert_allclose|assert_close|isclose|isnan|isfinite)\b")
-_OTHER_CARD = re.compile(r"no kernel image is available|not supported in this architecture")
+_NO_BINARY_FOR_GPU = 209
+_F = TypeVar("_F", bound="Failure")
 
 
 class Failure(Exception):
+    """`advice` says what to state in the problem, which the user of a suite cannot change."""
+
     verdict: ClassVar[Verdict]
     spoils_worker: ClassVar[bool] = False
     error_map: ErrorMap | None = None
 
+    def __init__(self, reason: str, cause: Cause | None = None, advice: str = "") -> None:
+        super().__init__(reason)
+        self.reason, self.cause, self.advice = reason, cause, advice
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, [self.reason, self.advice]))
+
+    def after(self: _F, preface: str) -> _F:
+        self.reason = f"{preface}{self.reason}"
+        return self
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """What one look at a wrong result suggests. Only further calls can confirm it.
+
+    Attributes:
+        result: Its place among the judged tensors.
+        first: The flat index of the first element that is off.
+        if_computed: Set where the elements hold the fill pattern: the diagnosis otherwise.
+        precision: A lower one whose tolerance would hold the errors.
+    """
+
+    result: int
+    first: int
+    summary: str
+    if_computed: str | None = None
+    precision: str | None = None
+
 
 class Wrong(Failure):
-    """`precision` is the lower one that would explain the errors seen in one trial."""
-
     verdict = "wrong"
-
-    def __init__(
-        self, reason: str, precision: str | None = None, error_map: ErrorMap | None = None
-    ) -> None:
-        super().__init__(reason)
-        self.precision, self.error_map = precision, error_map
+    mismatch: Mismatch | None = None
 
 
 class Overrun(Wrong):
@@ -54,38 +72,31 @@ class Crashed(Failure):
 class Refused(Failure):
     verdict = "unsupported"
 
+    def __init__(self, reason: str, cause: Cause) -> None:
+        super().__init__(reason, cause)
 
-def failure_of(error: BaseException, case: Case) -> Failure:
-    """The verdict for an exception that an implementation's call raised."""
+
+def does_not_compile(error: CompileError) -> Crashed:
+    return Crashed(f"It does not compile. {error}", "does-not-compile")
+
+
+def failure_of(error: BaseException) -> Failure:
+    """The verdict for an exception in a call. `refusals` may find that a crash was a refusal."""
     if isinstance(error, Failure):
         return error
+    require_room(error)
+    origin = frames_of(error)[-1]
+    is_the_labs = origin.is_in("kernellab") and not origin.is_in("kernellab.kernels")
     if isinstance(error, Trespass):
         return Overrun(str(error))
-    if isinstance(error, Unsupported):
-        return Refused(str(error))
+    if isinstance(error, Unsupported) and is_the_labs:
+        return Refused(str(error), error.cause)
     if isinstance(error, CompileError):
-        return Crashed(f"{DOES_NOT_COMPILE} {error}")
+        return does_not_compile(error)
     if isinstance(error, ModuleNotFoundError) and error.name == "cuda.tile":
-        return Refused(MISSING_CUTILE)
-    if isinstance(error, FileNotFoundError) and "'tileiras' compiler not found" in str(error):
-        return Refused(MISSING_COMPILER)
-    text = describe_error(error)
-    if type(error).__name__ in _BEYOND_THE_CARD or _OTHER_CARD.search(str(error)):
-        return Refused(text)
-    if _is_refusal(error, case):
-        return Refused(f"{REFUSES} {text}")
-    return Crashed(text)
-
-
-def _is_refusal(error: BaseException, case: Case) -> bool:
-    """A size that the user asked for is given less benefit of the doubt than one of the lab's."""
-    frame = users_frame(error)
-    line = (frame and frame.line) or ""
-    if isinstance(error, AssertionError | NotImplementedError):
-        return not _OF_VALUES.search(line)  # A function that checks its answer refuses no size.
-    if not isinstance(error, Exception) or "CUDA error" in str(error):
-        return False
-    if not case.chosen_by_lab and case.layout == "contiguous":
-        return False
-    on_purpose = line.startswith("raise ")
-    return (on_purpose and isinstance(error, ValueError)) or bool(_REFUSAL.search(str(error)))
+        return Refused(MISSING_CUTILE, "not-installed")
+    if isinstance(error, FileNotFoundError) and origin.is_in("cuda.tile"):
+        return Refused(MISSING_COMPILER, "not-installed")
+    if kernel_error(error) == "limit" or getattr(error, "error_code", 0) == _NO_BINARY_FOR_GPU:
+        return Refused(describe_error(error), "device-limit")
+    return Crashed(describe_error(error))

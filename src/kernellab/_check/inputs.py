@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from kernellab._check.tensors import Tensors, pieces, torch_dtype
+from kernellab._check.tensors import Tensors, bits, pieces, torch_dtype
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.places import describe_error
 from kernellab._model.task import Task, TensorType
@@ -35,6 +35,10 @@ class Family:
     scale: float = 1.0
     scales: Mapping[str, float] = field(default_factory=dict)
     axis: int = -1
+
+
+class NoInputs(UsageError):
+    """The problem's `inputs` cannot serve this case."""
 
 
 NORMAL = Family("normal")
@@ -132,6 +136,8 @@ def _draw(
             if family.kind == "edges":  # However long a sum is, its ends must show in it.
                 scale *= min(max(_INTERIOR / math.sqrt(max(type_.shape, default=1)), SMALL), 0.5)
             flat[piece] = values.mul_(scale).clamp_(torch.finfo(dtype).min, torch.finfo(dtype).max)
+        if type_.sentinel is not None:
+            _sprinkle(flat[piece], type_, family, generator)
     tensor = flat.view(type_.shape)
     if family.kind == "edges" and type_.dtype.is_float and not type_.domain and type_.numel:
         axis = max(family.axis, -tensor.ndim)
@@ -140,6 +146,18 @@ def _draw(
             values = _floats("normal", edge.numel(), generator, zeros, dtype).view(edge.shape)
             edge.copy_((values + 2 * values.sign()) * family.scale)
     return tensor
+
+
+def _sprinkle(
+    values: torch.Tensor, type_: TensorType, family: Family, generator: torch.Generator
+) -> None:
+    assert type_.sentinel is not None
+    stored = torch.tensor(type_.sentinel, dtype=torch.float64).to(values.dtype)
+    if not type_.dtype.is_float and stored.item() != type_.sentinel:
+        raise UsageError(f"'{type_.name}' is {type_}, which cannot hold {type_.sentinel}.")
+    share = {"positive": 0.0, "negative": 0.5}.get(family.kind, 0.125)
+    chosen = torch.rand(len(values), generator=generator, device=values.device) < share
+    bits(values).masked_fill_(chosen, bits(stored).item())
 
 
 def _floats(
@@ -234,7 +252,7 @@ def _users_inputs(task: Task, seed: int, device: torch.device) -> Tensors:
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
-        raise UsageError(f"`inputs` failed at {task.case}. {describe_error(error)}") from None
+        raise NoInputs(f"`inputs` failed at {task.case}. {describe_error(error)}") from None
     return {name: tensor.detach().to(device) for name, tensor in _by_name(task, made).items()}
 
 
@@ -253,7 +271,7 @@ def _by_name(task: Task, made: Any) -> Tensors:
         if name not in types:
             raise UsageError(f"`inputs` gave '{name}', which is no input. {suggest(name, types)}")
         if mismatch := mismatch_of(tensor, types[name]):
-            raise UsageError(f"`inputs` and the signature disagree: {mismatch}")
+            raise NoInputs(f"`inputs` and the signature disagree at {task.case}: {mismatch}")
     return dict(made)
 
 

@@ -11,6 +11,7 @@ from kernellab._check.drift import drifts
 from kernellab._check.failures import Refused
 from kernellab._check.inputs import (
     Family,
+    NoInputs,
     default_generators,
     derived_seed,
     draw,
@@ -25,6 +26,7 @@ from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._check.trial import Trial
 from kernellab._check.truths import IN_PIECES, Truth, disagree, ways_for
 from kernellab._model.errors import UsageError
+from kernellab._model.files import require_room
 from kernellab._model.places import describe_error
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
@@ -39,6 +41,16 @@ class _Unusable(Exception):
 
 class _ReferenceFailed(Exception):
     pass
+
+
+def require_intact(runtime: Runtime, task: Task, error: BaseException) -> None:
+    """After an error in the reference."""
+    require_room(error)
+    if runtime.fault():
+        raise UsageError(
+            f"The reference broke the card's context at {task.case}. If an input holds indices, "
+            f"give it a domain: 'ids:i64[n] in 0..v'. {describe_error(error)}"
+        ) from None
 
 
 class Oracle:
@@ -56,7 +68,8 @@ class Oracle:
         if 2 * task.nbytes > free:
             raise Refused(
                 f"Checking needs twice the case's {task.nbytes / 2**30:,.1f} GiB, and "
-                f"{free / 2**30:,.1f} GiB are free. Choose a smaller case."
+                f"{free / 2**30:,.1f} GiB are free. Choose a smaller case.",
+                "out-of-memory",
             )
         drawn, judged = (sum(t.numel for t in group) for group in (task.drawn, task.judged))
         self._ways = ways_for(task)
@@ -86,14 +99,21 @@ class Oracle:
     def no_valid_trial(self) -> Exception:
         case = self.task.case
         if self._failure and not case.chosen_by_lab:
-            return UsageError(f"The reference failed at {case}. {self._failure}")
+            return UsageError(self._failure)
         if self._failure:
-            return Refused(f"The reference refuses this case. {self._failure}")
+            return Refused(self._failure, "no-inputs")
         if not any(type_.numel for type_ in self.task.judged):
-            return Refused("No valid trial: the results have no elements at this case.")
+            return Refused(
+                "No valid trial: the results have no elements at this case.", "no-inputs"
+            )
         return Refused(
             "No valid trial: the reference gave no finite value on any inputs. "
-            "Give the inputs a domain, such as 'x:f32[n] in 0.5..2'."
+            + (
+                "Make `inputs` give values that it is defined for."
+                if self.task.problem.inputs
+                else "Give the inputs a domain, such as 'x:f32[n] in 0.5..2'."
+            ),
+            "no-inputs",
         )
 
     def is_constant(self) -> bool:
@@ -118,15 +138,24 @@ class Oracle:
                     trial = self._attempt(replace(family, scale=scale, scales=scales), seed)
                 extents = [expected.extent() for expected in trial.expected]
             except _ReferenceFailed as failure:
-                self._failure = self._failure or str(failure)
+                where = self.task.case
+                self._failure = self._failure or f"The reference failed at {where}. {failure}"
+                return None
+            except NoInputs as error:
+                if not self.task.case.chosen_by_lab:
+                    raise
+                self._failure = self._failure or str(error)
                 return None
             except torch.OutOfMemoryError:
                 if self.truth.in_pieces:
-                    raise Refused("The reference does not fit in memory at this case.") from None
+                    why = "The reference does not fit in memory at this case."
+                    raise Refused(why, "out-of-memory") from None
                 self._step_down("it does not fit in memory")
-            except _Unusable as why:
-                self._step_down(str(why))
+            except _Unusable as unusable:
+                self._step_down(str(unusable))
             else:
+                if self.task.problem.compare and not self._extents:
+                    trial.custom().require_strict(not self.task.case.chosen_by_lab)
                 self._extents[index] = extents
                 return trial if any(extents) else None
 
@@ -175,12 +204,7 @@ class Oracle:
         except (UsageError, torch.OutOfMemoryError):
             raise
         except (Exception, SystemExit) as error:
-            if "CUDA error" in str(error):
-                raise UsageError(
-                    f"The reference broke the card's context at {self.task.case}. If an input "
-                    "holds indices, give it a domain: 'ids:i64[n] in 0..v'. "
-                    + describe_error(error)
-                ) from None
+            require_intact(self._runtime, self.task, error)
             raise _ReferenceFailed(describe_error(error)) from None
         for type_, value in zip(self.task.judged, own, strict=True):
             if mismatch := mismatch_of(value, type_):

@@ -37,4 +37,4 @@ def call_plainly(
     except (KeyboardInterrupt, UsageError):
         raise
     except BaseException as error:
-        raise failure_of(error, task.case) from None
+        raise failure_of(error) from error

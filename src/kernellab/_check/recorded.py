@@ -1,6 +1,7 @@
 """The check of a saved launch: its own inputs, against outputs that were saved or are its own."""
 
 import io
+import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ import torch
 
 from kernellab._check.allowance import ExpectedInPieces
 from kernellab._check.buffers import POISONS
-from kernellab._check.contestant import Contestant
+from kernellab._check.contestant import Contestant, Loaded
 from kernellab._check.diagnosis import diagnose
 from kernellab._check.examiner import Examiner
 from kernellab._check.failures import Failure, Refused, Wrong
@@ -22,7 +23,7 @@ from kernellab._check.tensors import Tensors, bits, pattern, pieces
 from kernellab._check.trial import Trial
 from kernellab._check.truths import Truth
 from kernellab._model.cases import Case
-from kernellab._model.files import write_atomically
+from kernellab._model.outputs import MARK, TENSOR
 from kernellab._model.problem import Impl, Problem
 from kernellab._model.replay import Replay, Tolerance
 from kernellab._model.steps import Announce
@@ -66,9 +67,9 @@ class _Wanted:
     def fault(self, got: torch.Tensor) -> str | None:
         if (off := self._rule.off(got)) is None:
             return None
-        lines = diagnose(self._task, self._task.inputs[0], self._rule, got, off)[0].split("\n")
-        kind = lines[2:] if got.is_floating_point() else []  # The advice there is for problems.
-        return "\n".join([f"in '{self._name}', {lines[0]}", lines[1], self._worst(got, off), *kind])
+        wrong = diagnose(self._task, 0, self._rule, got, off, f"in '{self._name}', ")
+        count, first, *kind = wrong.reason.split("\n")
+        return "\n".join([count, first, self._worst(got, off), *kind])
 
     def _worst(self, got: torch.Tensor, off: torch.Tensor) -> str:
         got, truth, off = (tensor.reshape(-1) for tensor in (got, self._rule.truth, off))
@@ -134,13 +135,15 @@ class RecordingExaminer(Examiner):
         super().__init__(task, runtime, seed, announce)
         self._recording, self._replay = recording, replay
         self._inputs = {name: memory_of(tensor) for name, tensor in recording.tensors.items()}
-        self._saved = Contestant(0, as_impls(recording)[0], {}, FULL_PRECISION, task)
+        self._saved = Contestant(0, Loaded(as_impls(recording)[0], FULL_PRECISION), {}, task)
         self._results: Tensors | None = None
         self._seconds = 0.0
         first_run = f"the first run of {self._saved.impl.name}"
         truth = "the expected outputs" if recording.expected else first_run
         self.oracle = _RecordedOracle(self._trial, truth, task, runtime, announce)
-        if replay.judges and not recording.expected:
+        if not recording.expected or not replay.judges:
+            self.unchecked = {0: "There are no expected outputs. Name their files with -v."}
+        if len(recording.kernels) > 1 and not recording.expected:
             self.warnings.append(
                 f"There are no expected outputs, so the measure is {truth}, which may itself "
                 "be wrong. Name the expected files with -v."
@@ -154,7 +157,9 @@ class RecordingExaminer(Examiner):
                 self._first_results()
             except Failure:
                 why = f"{self._saved.impl.name} gives no answer to compare it with."
-                raise _NothingToCompare(f"{why} Name the expected files with -v.") from None
+                raise _NothingToCompare(
+                    f"{why} Name the expected files with -v.", "other"
+                ) from None
         is_quick = 2 * len(self._inputs) * self._seconds <= _FENCE_SECONDS
         notes = super().check(contestant, may_fault=may_fault and is_quick, briefly=briefly)
         return notes if is_quick else ["It is too slow here to look for reads beyond its tensors."]
@@ -179,7 +184,11 @@ class RecordingExaminer(Examiner):
     def _write(self, results: Tensors) -> None:
         for name, tensor in results.items() if self._replay.out else ():
             torch.save(tensor.view(self._recording.tensors[name].dtype), content := io.BytesIO())
-            write_atomically(Path(str(self._replay.out), f"{name}.pt"), content.getvalue())
+            with zipfile.ZipFile(content, "a") as archive:
+                archive.comment = MARK.encode()
+            path = Path(str(self._replay.out), f"{name}.pt")
+            TENSOR.require(path, map(self._replay.find, self._replay.expected))
+            TENSOR.write(path, content.getvalue())
 
     def _trial(self, index: int) -> Trial | None:
         recording, saved = self._recording, self._recording.tensors

@@ -131,8 +131,10 @@ class Reference:
         for name, version in versions.items():
             if tensors[name]._version != version and name not in task.writable:
                 raise UsageError(
-                    f"The reference changes its input '{name}'. If that is meant, "
-                    f"say so: Problem(..., mutates=['{name}'])."
+                    f"The reference changes its input '{name}'. Let it work on a clone"
+                    + f", or say that this is meant: Problem(..., mutates=['{name}'])"
+                    * (not task.backward)
+                    + "."
                 )
         if self._is_stray(returned, tensors) and all(
             tensors[t.name]._version == versions[t.name]

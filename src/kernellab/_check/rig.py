@@ -14,8 +14,9 @@ from kernellab._check.inputs import seed_torch
 from kernellab._check.tensors import Tensors, bits, pattern, same_bits
 from kernellab._check.trial import Trial
 from kernellab._model.errors import UsageError
+from kernellab._model.imports import ImportScope
 from kernellab._model.steps import Announce, Step
-from kernellab._model.task import Task
+from kernellab._model.task import INCOMING_GRADIENTS, Task
 from kernellab._runtimes.protocols import Runtime, TimerLost
 
 
@@ -43,6 +44,7 @@ class Rig:
         self.zeroes_outputs = False
         self._passed: WeakKeyDictionary[Trial, dict[int, list[torch.Tensor]]] = WeakKeyDictionary()
         self._room_bytes = runtime.free_bytes() // 8
+        self._problems_imports = ImportScope.current()
 
     def load(
         self, contestant: Contestant, trial: Trial, poison: int = POISONS[0], margins: bool = False
@@ -80,9 +82,9 @@ class Rig:
         except (KeyboardInterrupt, UsageError, TimerLost):
             raise
         except BaseException as error:
-            if fault and "illegal memory access" in str(error):
+            if fault and self.runtime.fault() == "address":
                 raise Overrun(fault) from error
-            failure = failure_of(error, self.task.case)
+            failure = failure_of(error)
             raise failure from (None if failure is error else error)
         self._announce(Step("being judged", contestant.entrant, is_its_code=False))
 
@@ -92,10 +94,15 @@ class Rig:
             self.buffers[name].require_margins(call.poison, f"'{name}'")
         for name, before in call.trial.inputs.items():
             after = self.buffers[name].tensor
-            if name not in self.task.writable and not same_bits(after, before):
+            may_write = name in self.task.writable or name in call.contestant.scratch
+            if not may_write and not same_bits(after, before):
+                is_gradient = any(type_.name == name for type_ in self.task.output_gradients)
+                word = INCOMING_GRADIENTS if is_gradient else name
+                what = f"the incoming {name}" if is_gradient else f"its input '{name}'"
                 raise Wrong(
-                    f"It changed its input '{name}'. If that is meant, "
-                    f"say so: Problem(..., mutates=['{name}'])."
+                    f"It changed {what}.",
+                    advice=f"If it may overwrite that, say so: --scratch {word}, "
+                    f"or kl.Impl(fn, scratch=['{word}']).",
                 )
 
     def confirm(self, call: Call, returned: object) -> None:
@@ -104,7 +111,8 @@ class Rig:
         passed = self._passed.setdefault(call.trial, {})
         before = passed.get(call.contestant.entrant)
         if before is None or not all(map(same_bits, results, before)):
-            call.trial.judge(results)
+            with self._problems_imports.active():
+                call.trial.judge(results)
             nbytes = sum(result.nbytes for result in results)
             if before is None and nbytes <= self._room_bytes:
                 self._room_bytes -= nbytes

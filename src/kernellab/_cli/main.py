@@ -2,6 +2,7 @@
 
 import argparse
 import codecs
+import contextlib
 import io
 import os
 import signal
@@ -16,6 +17,7 @@ from kernellab._cli.completion import completion_of
 from kernellab._cli.export import EXPORT
 from kernellab._cli.report import REPORT
 from kernellab._model.errors import UsageError, suggest
+from kernellab._model.files import describe_os_error
 
 COMMANDS: dict[str, Command] = {
     "check": measure.CHECK,
@@ -42,8 +44,8 @@ examples:
   kernellab check mine.py:rope mine.py:fast   your own problem"""
 _STATUSES = """\
 exit status:
-  0 all that ran holds              2 the call or an input file is bad
-  1 something failed or regressed   3 what was named ran no case here"""
+  0 all that was asked for holds    2 the call, an input file or the disk is bad
+  1 something failed or regressed   3 something that was named did not run here"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -122,13 +124,7 @@ def _drop_output() -> None:
 
 
 def _flushed(status: int) -> int:
-    try:
-        sys.stdout.flush()
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        _drop_output()
-        return _refuse(f"Cannot write the output: {error.strerror}. Send it elsewhere.")
+    sys.stdout.flush()
     return status
 
 
@@ -146,3 +142,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         _drop_output()
         return 128 + signal.SIGPIPE
+    except OSError as error:
+        with contextlib.suppress(OSError):  # The errors may have nowhere to go either.
+            _drop_output()
+            _refuse(describe_os_error(error, "the output or a temporary file"))
+        return 2

@@ -39,7 +39,12 @@ def _add_checking(parser: argparse.ArgumentParser) -> None:
     add("--huge", action="store_true", help="add a case of more than 2**31 elements")
     add("--sanitize", action="store_true", help="also run under compute-sanitizer")
     add("--save-failed", metavar="DIR", help="save each wrong call's launches there, as bundles")
-    add("--strict", action="store_true", help="a failure outside a suite's own inputs is wrong")
+    add(
+        "--strict",
+        action=argparse.BooleanOptionalAction,
+        help="whether a failure outside a suite's own inputs and weights is wrong (it is)",
+    )
+    add("--scratch", action="append", metavar="NAMES", help="inputs that it may overwrite, or grad")
     add_shared(parser, "--seed")
     add("--compile-only", action="store_true", help="build it and run nothing; needs no GPU")
     add("--resume", action="store_true", help="go on from where the same --json FILE was left")

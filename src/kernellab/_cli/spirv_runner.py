@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from kernellab._model.errors import UsageError
+from kernellab._model.files import describe_os_error
+from kernellab._model.outputs import TENSOR
 
 _HELP = """\
 USAGE: SPIRVRunner [options]
@@ -82,6 +84,9 @@ def _run(parsed: argparse.Namespace, scratch: str) -> None:
         judges=bool(expected),
         out=scratch,
     )
+    targets = [f"cpp_outs_{places[name]}.pt" for name in outputs if name in places]
+    for name in [*targets, "cpp_outs.pt"] if targets else ():
+        TENSOR.require(inside(folder, name), map(asked.find, expected))
     (run,) = run_replay(asked, parsed.p, {"timeout": parsed.timeout}).runs
     written = [Path(scratch, f"{name}.pt") for name in places if name in outputs]
     resources = [note for note in run.notes if note.startswith("Loaded kernel with")]
@@ -89,7 +94,8 @@ def _run(parsed: argparse.Namespace, scratch: str) -> None:
         for remark in (remark for remark in remarks if remark not in resources):
             print(f"{kind}: {remark}", file=sys.stderr)
     reason = "\n".join(map(printable, (run.reason or "").splitlines()))
-    if run.verdict != "right" and not (written and all(path.exists() for path in written)):
+    has_failed = run.verdict not in ("right", "unchecked")
+    if has_failed and not (written and all(path.exists() for path in written)):
         raise UsageError(f"{run.verdict}: {reason}")
 
     print(f"Running on device: {run.device}")
@@ -104,8 +110,8 @@ def _run(parsed: argparse.Namespace, scratch: str) -> None:
         _publish(path, inside(folder, name))
     if expected:
         print("Validating results...")
-    if run.verdict != "right":
-        is_mismatch = reason.startswith("On the saved inputs")
+    if has_failed:
+        is_mismatch = run.verdict == "wrong" and expected
         raise UsageError(
             f"{'Tensors are not close enough' if is_mismatch else run.verdict}: {reason}"
         )
@@ -123,9 +129,7 @@ def _described(path: Path) -> str:
 
 
 def _publish(source: Path, target: Path) -> None:
-    from kernellab._model.files import write_atomically
-
-    write_atomically(target, source.read_bytes())
+    TENSOR.write(target, source.read_bytes())
     print(f"Output Tensor Path: {target}")
 
 
@@ -140,6 +144,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _run(parsed, scratch)
     except UsageError as error:
         print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except OSError as error:
+        print(f"Error: {describe_os_error(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

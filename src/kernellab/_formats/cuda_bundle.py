@@ -16,6 +16,7 @@ from kernellab._replay.bundle.manifest import Buffer, Manifest
 from kernellab._replay.bundle.pointers import relocated
 from kernellab._replay.bundle.rebuilt import Candidate, candidates
 from kernellab._replay.recording import Captured, Recording, memory_of
+from kernellab._runtimes.cuda.driver import CudaError
 from kernellab._runtimes.cuda.launching import LoadedKernel
 
 
@@ -28,8 +29,8 @@ class _Kernel:
         manifest = self.candidate.manifest
         try:
             loaded = LoadedKernel(self.candidate.cubin, manifest.kernel)
-        except RuntimeError as error:
-            if "NO_BINARY_FOR_GPU" not in str(error) and "INVALID_SOURCE" not in str(error):
+        except CudaError as error:
+            if error.name not in ("CUDA_ERROR_NO_BINARY_FOR_GPU", "CUDA_ERROR_INVALID_SOURCE"):
                 raise
             major, minor = torch.cuda.get_device_capability()
             raise Unsupported(

@@ -16,7 +16,7 @@ from kernellab._launch.kernel import Kernel
 from kernellab._launch.tensor_map import TensorMap
 from kernellab._model import recording
 from kernellab._model.binary import TARGETS, Binary, Launch, Target
-from kernellab._model.errors import Unsupported, UsageError
+from kernellab._model.errors import DeviceLimit, UsageError
 from kernellab._model.places import short_path
 from kernellab._model.recording import NeedsGpu, Recording
 from kernellab._toolchains import cuobjdump
@@ -136,15 +136,15 @@ def _checked(geometry: Launch) -> Launch:
     if not fits or not 1 <= math.prod(block) <= _MOST_THREADS:
         raise UsageError(f"The block {block} is not possible. Take 1 to 1,024 threads, 64 along z.")
     if any(length > most for length, most in zip(grid, _LARGEST_GRID, strict=True)):
-        raise Unsupported(f"Its grid {grid} has more than 65,535 blocks along y or z.")
+        raise DeviceLimit(f"Its grid {grid} has more than 65,535 blocks along y or z.")
     return geometry
 
 
 def _require_room(target: Target, shared_bytes: int, threads_fit: bool) -> None:
     if shared_bytes > target.shared_bytes:
-        raise Unsupported(
+        raise DeviceLimit(
             f"It needs {shared_bytes:,} bytes of shared memory, and {target} has "
             f"{target.shared_bytes:,} for a block."
         )
     if not threads_fit:
-        raise Unsupported("Its registers or its launch bounds do not allow so large a block.")
+        raise DeviceLimit("Its registers or its launch bounds do not allow so large a block.")

@@ -5,8 +5,6 @@ from msgspec import Struct, field
 from kernellab._model.binary import Binary
 from kernellab._model.run import Run
 
-DOES_NOT_COMPILE = "It does not compile."
-
 
 class Build(Struct, frozen=True):
     """
@@ -21,7 +19,3 @@ class Build(Struct, frozen=True):
     @property
     def target(self) -> str:
         return self.run.device
-
-
-def is_compile_error(run: Run) -> bool:
-    return run.verdict == "crashed" and (run.reason or "").startswith(DOES_NOT_COMPILE)

@@ -27,6 +27,8 @@ class Case(Struct, frozen=True):
     dtype: str | None = None
     layout: Layout = "contiguous"
     chosen_by_lab: bool = False
+    named: bool = False
+    """The user asked for it, in a flag or a file, so no other case can stand in for it."""
 
     def __str__(self) -> str:
         return case_text(self.values)
@@ -77,7 +79,7 @@ def complete_case(point: Point, signature: Signature, defaults: Point) -> Case:
         if value is None or (not scalar and int(value) < 0):
             kind = f"of type {scalar.type}" if scalar else "a whole number, 0 or more"
             raise UsageError(f"{where}: '{name}' must be {kind}, not {given!r}.")
-        values[name] = value
+        values[name] = _in_range(value)
     dtype = point.get("dtype", defaults.get("dtype", "f32"))
     return Case(values, dtype_name(dtype) if signature.is_generic else None)
 
@@ -102,7 +104,13 @@ def _column(key: str, values: Any) -> list[Value]:
     if not items:
         raise UsageError(f"The cases give '{key}' an empty list. Give it a value.")
     items = [item.item() if hasattr(item, "item") else item for item in items]
-    return [item if isinstance(item, Value) else str(item) for item in items]
+    return [_in_range(item) if isinstance(item, Value) else str(item) for item in items]
+
+
+def _in_range(value: Value) -> Value:
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise UsageError(f"A case has {value:,}, which does not fit in 64 bits. Take less.")
+    return value
 
 
 def _parse(text: str) -> dict[str, list[Value]]:
@@ -150,4 +158,4 @@ def _value(text: str, case: str) -> Value:
         raise UsageError(
             f"In the case \"{case}\": '{text}' is no value. Write a number, such as 4096 or 2**20."
         )
-    return value
+    return _in_range(value)

@@ -2,6 +2,22 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Literal
+
+Cause = Literal[
+    "refused",
+    "requires",
+    "needs-gpu",
+    "not-installed",
+    "too-large",
+    "out-of-memory",
+    "device-limit",
+    "interpreter",
+    "no-inputs",
+    "does-not-compile",
+    "other",
+]
+"""Why a run did not go as asked. Decisions read this, and never the message beside it."""
 
 
 class UsageError(ValueError):
@@ -10,6 +26,20 @@ class UsageError(ValueError):
 
 class Unsupported(Exception):
     """An implementation cannot run this case on this machine. Kernels may raise it too."""
+
+    cause: Cause = "other"
+
+
+class NotInstalled(Unsupported):
+    """A package or a program is missing. The message has the command that installs it."""
+
+    cause = "not-installed"
+
+
+class DeviceLimit(Unsupported):
+    """It needs more than this device or target has."""
+
+    cause = "device-limit"
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -1,7 +1,11 @@
 """Writing files so that a reader never sees half of one, and where the lab keeps its own."""
 
+import contextlib
+import errno
 import os
 import secrets
+import shutil
+import tempfile
 from pathlib import Path
 
 from kernellab._model.errors import UsageError
@@ -11,7 +15,9 @@ StrPath = str | os.PathLike[str]
 SHIPPED_ROOT = "KERNELLAB_SHIPPED_ROOT"
 """On the far side of `--on`, the folder under which the user's files lie."""
 
-_SOURCES = (".py", ".cu", ".cuh", ".cpp", ".h", ".mlir", ".spv", ".cubin", ".yaml", ".yml", ".pt")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_MAKE_ROOM = "Free some space. TMPDIR and KERNELLAB_CACHE name other folders."
+_LEAST_FREE_BYTES = 1 << 20
 
 
 def cache_folder() -> Path:
@@ -30,16 +36,26 @@ def require_writable(path: StrPath) -> None:
         raise UsageError(f"Cannot write {path}: {existing} is in the way. Choose another place.")
 
 
-def require_outputs(*paths: StrPath | None) -> None:
-    """For a result's files. One slip of the shell's completion must not cost a kernel's source."""
-    given = [Path(path).expanduser() for path in paths if path]
-    for index, path in enumerate(given):
-        require_writable(path)
-        if path.suffix.lower() in _SOURCES and path.exists():
-            raise UsageError(f"{path} is a source, and would be overwritten. Name another file.")
-        is_plain = path.is_file() or not path.exists()
-        if is_plain and path.resolve() in (other.resolve() for other in given[:index]):
-            raise UsageError(f"{path} is named for two outputs. Give each a file of its own.")
+def describe_os_error(error: OSError, unnamed: str = "a file") -> str:
+    """For one that arose in the lab's own work, such as on a temporary file."""
+    if error.errno in _NO_ROOM:
+        return f"Cannot write {error.filename or unnamed}: {error.strerror}. {_MAKE_ROOM}"
+    return f"Cannot use {error.filename or unnamed}: {error.strerror or error}."
+
+
+def require_room(error: BaseException | None = None) -> None:
+    """After a failure: a full disk is nobody's bug, however a compiler or a library reports it."""
+    while error:
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
+            raise UsageError(describe_os_error(error)) from None
+        error = error.__cause__
+    variables = ("TMPDIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+    folders = [*filter(None, map(os.environ.get, variables)), tempfile.tempdir, cache_folder()]
+    for folder in filter(None, folders):
+        with contextlib.suppress(OSError):
+            usage = shutil.disk_usage(folder)
+            if usage.total and usage.free < _LEAST_FREE_BYTES:
+                raise UsageError(f"The disk that holds {folder} is full. {_MAKE_ROOM}")
 
 
 def write_atomically(path: StrPath, content: bytes) -> None:

@@ -99,6 +99,14 @@ class Formula:
         constants = (node.value for node in ast.walk(self._tree) if isinstance(node, ast.Constant))
         return {value for value in constants if type(value) is int}
 
+    def require_number(self) -> "Formula":
+        """`n or 4` parses, and gives only true or false."""
+        if isinstance(self._tree, ast.BoolOp | ast.Compare | ast.Tuple | ast.List) or isinstance(
+            getattr(self._tree, "op", None), ast.Not
+        ):
+            raise self._error("a number is needed here. For a choice, write x if c else y.")
+        return self
+
     def require_names(self, known: list[str]) -> None:
         for name in self.names:
             if name not in known:

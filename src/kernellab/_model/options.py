@@ -22,7 +22,8 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     huge: bool = False
     sanitize: bool = False
     save_failed: str | None = None
-    strict: bool = False
+    strict: bool = True
+    scratch: list[str] = field(default_factory=list)
     timeout: float = 120.0
     seed: int = 0
     compile_only: bool = False

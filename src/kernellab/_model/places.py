@@ -1,14 +1,20 @@
 """Telling users' code from libraries', and saying where in it an exception arose."""
 
+import dis
 import functools
 import re
 import sys
 import sysconfig
 import traceback
 from pathlib import Path
+from typing import NamedTuple
 
 _PACKAGE = Path(__file__).parents[1]
 _LONGEST_MESSAGE = 1500
+_GPU_LIBRARIES = (
+    *("torch.cuda", "torch.accelerator", "triton.runtime.driver", "triton.backends.nvidia.driver"),
+    *("cuda", "cupy", "cupy_backends", "numba.cuda", "numba_cuda", "nvmath", "pycuda", "pynvml"),
+)
 
 
 @functools.cache
@@ -35,6 +41,43 @@ def _installed(folder: Path) -> set[str]:
 def users_frame(error: BaseException) -> traceback.FrameSummary | None:
     frames = traceback.extract_tb(error.__traceback__)
     return next((f for f in reversed(frames) if is_users_file(f.filename)), None)
+
+
+class Origin(NamedTuple):
+    """Where an exception was first raised. `opcode` tells a `raise` from a call that failed."""
+
+    module: str = ""
+    function: str = ""
+    opcode: str = ""
+
+    def is_in(self, *packages: str) -> bool:
+        return f"{self.module}.".startswith(tuple(f"{package}." for package in packages))
+
+
+def frames_of(error: BaseException) -> list[Origin]:
+    """The innermost comes last."""
+    found, link = [], error.__traceback__
+    while link:
+        code, module = link.tb_frame.f_code, link.tb_frame.f_globals.get("__name__")
+        found.append(Origin(str(module), code.co_name, dis.opname[code.co_code[link.tb_lasti]]))
+        link = link.tb_next
+    return found or [Origin()]
+
+
+def comes_from_gpu_library(error: BaseException) -> bool:
+    """Where there is no GPU, such an error says nothing of the code that made the call."""
+    places = [*frames_of(error), Origin(type(error).__module__)]
+    is_unloadable = isinstance(error, OSError) and places[-2].is_in("ctypes")
+    is_unloadable |= isinstance(error, ImportError) and (error.path or "").endswith(".so")
+    return is_unloadable or any(place.is_in(*_GPU_LIBRARIES) for place in places)
+
+
+def is_missing_package(error: BaseException) -> bool:
+    """A whole package, or one that a library needs: not a misspelt part of one that is there."""
+    if not isinstance(error, ModuleNotFoundError) or not error.name:
+        return False
+    parent = sys.modules.get(error.name.rpartition(".")[0])
+    return not parent or not getattr(parent, "__file__", None)
 
 
 def short_path(filename: str) -> str:

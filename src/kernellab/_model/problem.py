@@ -23,6 +23,10 @@ def name_of(fn: object) -> str:
     return str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")
 
 
+def _names(given: str | Sequence[str]) -> tuple[str, ...]:
+    return tuple(given.replace(",", " ").split() if isinstance(given, str) else given)
+
+
 def plain_config(config: Config) -> Config:
     """A configuration as data that a file can hold, and by which it can be found again."""
 
@@ -48,6 +52,7 @@ class Impl:
         tune: Keyword arguments of `fn` with the values to try, or a list of such maps.
         env: Environment variables that hold while it compiles and runs.
         expect: What its code and speed must be like, such as [kl.has("tensor_cores")].
+        scratch: The inputs that it may overwrite. "grad" stands for the incoming gradients.
     """
 
     fn: Callable[..., Any]
@@ -58,6 +63,7 @@ class Impl:
     tune: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None
     env: Mapping[str, str] | None = None
     expect: Expectation | Sequence[Expectation] | None = None
+    scratch: str | Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
@@ -68,6 +74,7 @@ class Impl:
         if self.requires is not None:
             Formula(str(self.requires))
         object.__setattr__(self, "expect", as_expectations(self.expect))
+        object.__setattr__(self, "scratch", _names(self.scratch))
         self._configs()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -137,9 +144,7 @@ class Problem:
         object.__setattr__(self, "_parsed", parse_signature(self.signature))
         object.__setattr__(self, "_points", expand_cases(self.cases))
         object.__setattr__(self, "_impls", _by_name(self.impls))
-        names = self.mutates
-        names = names.replace(",", " ").split() if isinstance(names, str) else names
-        object.__setattr__(self, "mutates", tuple(names))
+        object.__setattr__(self, "mutates", _names(self.mutates))
         self._validate()
 
     def _at(self, case: Case) -> "Problem":
@@ -159,7 +164,7 @@ class Problem:
         if not self._parsed.outputs and not self.mutates:
             raise UsageError("A problem with no outputs must name in `mutates` what it updates.")
         if self.flops is not None:
-            Formula(str(self.flops)).require_names(self._parsed.variables)
+            Formula(str(self.flops)).require_number().require_names(self._parsed.variables)
         if self.precision not in (None, *PRECISIONS):
             hint = suggest(str(self.precision), PRECISIONS)
             raise UsageError(f"precision={self.precision!r} is not known. {hint}")

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from kernellab._model.binary import Binary, Target
 from kernellab._model.errors import Unsupported
 
-NEEDS_GPU = "It needs an NVIDIA GPU to run."
-
 
 class NeedsGpu(Unsupported):
     """It cannot run on this machine, but it can be compiled."""
 
-    def __init__(self) -> None:
-        super().__init__(NEEDS_GPU)
+    cause = "needs-gpu"
+
+    def __init__(self, message: str = "It needs an NVIDIA GPU to run.") -> None:
+        super().__init__(message)
 
 
 class CompileError(Exception):

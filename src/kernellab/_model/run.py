@@ -1,24 +1,24 @@
 """Runs: what was found out about one implementation at one case. This is the stored schema."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
 from kernellab._model.cases import Layout
+from kernellab._model.errors import Cause
 from kernellab._model.expectation import Outcome
 from kernellab._model.formula import Value
 
-Verdict = Literal["right", "wrong", "crashed", "timed-out", "unsupported", "compiled"]
+Verdict = Literal["right", "wrong", "crashed", "timed-out", "unsupported", "compiled", "unchecked"]
+Asked = Literal["problem", "case", "dtype", "layout", "device"]
+"""A field of a run whose value the user named, in a flag or a file."""
 SuiteVerdict = Literal["right", "wrong"]
 Reading = Literal["faster", "slower", "same", "unclear"]
 
 Positive = Annotated[float, Meta(gt=0)]
 
 FAILURES = ("wrong", "crashed", "timed-out")
-REFUSES = "It refuses this case."
-"""How the reason starts where an implementation itself declines."""
-FAILS_OUTSIDE = "It FAILS outside"
-"""How the warning starts for what is right only on a suite's own inputs."""
 MAP_LEVELS = 9
 
 _Length = Annotated[int, Meta(gt=0)]
@@ -87,7 +87,9 @@ class Run(Struct, frozen=True, kw_only=True):
     impl: str
     verdict: Verdict
     reason: str | None = None
+    cause: Cause | None = None
     suite_verdict: SuiteVerdict | None = None
+    in_range_only: bool = False
     dtype: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
     device: str = ""
@@ -95,10 +97,12 @@ class Run(Struct, frozen=True, kw_only=True):
     layout: Layout = "contiguous"
     backward: bool = False
     named: bool = False
+    asked: list[Asked] = field(default_factory=list)
     seed: int | None = None
     checked_against: str | None = None
     interpreted: bool = False
     again: str | None = None
+    names: tuple[str, str] | None = None
     error_map: ErrorMap | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -129,10 +133,6 @@ class Run(Struct, frozen=True, kw_only=True):
     conditions: Conditions | None = None
 
     @property
-    def _fails_outside(self) -> bool:
-        return any(warning.startswith(FAILS_OUTSIDE) for warning in self.warnings)
-
-    @property
     def tflops(self) -> float | None:
         return self.flops / self.time_us.value / 1e6 if self.flops and self.time_us else None
 
@@ -146,11 +146,31 @@ def config_text(config: dict[str, Any]) -> str:
 
 
 def exit_status(runs: list[Run], compile_only: bool = False) -> int:
-    """0 if all that ran holds, 1 if something failed, 3 if what was asked for never ran."""
+    """0 if all that was asked for ran and holds, 1 if something failed, and otherwise 3."""
     missed = any(outcome.state == "missed" for run in runs for outcome in run.expectations)
     if missed or any(run.verdict in FAILURES for run in runs):
         return 1
-    asked = "compiled" if compile_only else "right"
-    ran = {(run.problem, run.impl) for run in runs if run.verdict == asked}
-    named = {(run.problem, run.impl) for run in runs if run.named}
-    return 0 if ran and named <= ran else 3
+    is_empty = not any(_is_complete(run, compile_only) for run in runs)
+    return 3 if is_empty or unmet(runs, compile_only) else 0
+
+
+def unmet(runs: Sequence[Run], compile_only: bool = False) -> list[tuple[Asked, Run]]:
+    """What was named and never ran: the field, and a run that shows why.
+
+    It must have run for each implementation that was named, and for one of the others.
+    """
+    wanted: dict[object, tuple[Asked, Run]] = {}
+    met = set()
+    for run in runs:
+        for name in dict.fromkeys([*(("problem",) if run.named else ()), *run.asked]):
+            fields = ("case", "dtype", "layout") if name == "case" else (name,)
+            key = run.problem, run.named and run.impl, name, repr([getattr(run, f) for f in fields])
+            wanted.setdefault(key, (name, run))
+            if run.verdict in FAILURES or _is_complete(run, compile_only):
+                met.add(key)
+    return [found for key, found in wanted.items() if key not in met]
+
+
+def _is_complete(run: Run, compile_only: bool) -> bool:
+    """A right run has a cause if a part of its check or its timing had to be left out."""
+    return run.verdict == "compiled" if compile_only else run.verdict == "right" and not run.cause

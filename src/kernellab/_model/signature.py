@@ -13,6 +13,7 @@ TYPE_VARIABLE = "T"
 SCALAR_TYPES = ("bool", "int", "float")
 RESERVED_NAMES = (TYPE_VARIABLE, "dtype", "sm", "sms", "device")
 MAX_CHARACTERS = 10_000
+_END = r",|->| \w+ *:"
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class TensorParameter:
     axes: tuple[Formula, ...]
     transposed: bool = False
     domain: tuple[Formula, Formula] | None = None
+    sentinel: Formula | None = None
+    """A value outside the domain that some elements have, such as the index to ignore."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Signature:
 
     @property
     def axes(self) -> list[str]:
-        formulas = [f for p in self.tensors for f in (*p.axes, *(p.domain or ()))]
+        formulas = [f for p in self.tensors for f in (*p.axes, *(p.domain or ()), p.sentinel) if f]
         names = dict.fromkeys(name for formula in formulas for name in formula.names)
         return [name for name in names if name not in self.scalars]
 
@@ -136,7 +139,9 @@ class _Parser:
         transposed = self.take(r"\.T\b") is not None
         if transposed and len(axes) < 2:
             self.fail("'.T' needs two axes or more.", self.at - 2)
-        return TensorParameter(name, dtype, tuple(axes), transposed, self.domain())
+        domain = self.domain()
+        sentinel = self.formula(_END) if domain and self.take(r"or\b") else None
+        return TensorParameter(name, dtype, tuple(axes), transposed, domain, sentinel)
 
     def scalar(self, name: str, word: re.Match[str]) -> ScalarParameter:
         if word[0] not in SCALAR_TYPES:
@@ -158,7 +163,7 @@ class _Parser:
         low = self.formula(r"\.\.|->| \w+ *:")
         if not self.take(r"\.\."):
             self.fail("a domain reads 'in LOW..HIGH'.")
-        return low, self.formula(r",|->| \w+ *:")
+        return low, self.formula(rf"{_END}| or\b")
 
     def formula(self, until: str) -> Formula:
         """Reads up to the first match of `until` outside parentheses."""
@@ -167,7 +172,7 @@ class _Parser:
             depth += {"(": 1, ")": -1}.get(self.text[self.at], 0)
             self.at += 1
         try:
-            return Formula(self.text[start : self.at].strip())
+            return Formula(self.text[start : self.at].strip()).require_number()
         except UsageError as error:
             self.fail(str(error), start)
 

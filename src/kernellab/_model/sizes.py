@@ -84,8 +84,15 @@ class Sizes:
         case = self._nearest(values)
         return case if case and self._elements(case.values) <= elements else None
 
+    def capped(self, case: Case, length: int) -> Case | None:
+        """The nearest that is allowed, with no axis much longer than that."""
+        cut = {axis: min(int(case.values[axis]), length) for axis in self.axes}
+        found = self._nearest(case.values | cut)
+        is_cut = found and all(int(found.values[a]) <= int(case.values[a]) for a in self.axes)
+        return found if is_cut else None
+
     def _case(self, values: dict[str, Value]) -> Case:
-        return replace(self.model, values=values, chosen_by_lab=True)
+        return replace(self.model, values=values, chosen_by_lab=True, named=False)
 
     def _elements(self, values: dict[str, Value]) -> int:
         try:

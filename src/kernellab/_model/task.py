@@ -12,6 +12,11 @@ from kernellab._model.formula import Formula, Value
 from kernellab._model.problem import Problem
 from kernellab._model.signature import TYPE_VARIABLE, TensorParameter
 
+INCOMING_GRADIENTS = "grad"
+"""Stands for the gradients of all outputs, among the tensors that a call may overwrite."""
+
+_MOST_BYTES = 2**50
+
 
 @dataclass(frozen=True)
 class TensorType:
@@ -20,6 +25,7 @@ class TensorType:
     shape: tuple[int, ...]
     transposed: bool = False
     domain: tuple[float, float] | None = None
+    sentinel: float | None = None
 
     @property
     def numel(self) -> int:
@@ -183,4 +189,7 @@ def _resolve(parameter: TensorParameter, case: Case) -> TensorType:
         numbers = all(isinstance(end, int | float) and math.isfinite(end) for end in domain)
         if not numbers or not (low if dtype.is_float else math.ceil(low)) < high:
             raise UsageError(f"{where} has the empty domain {low}..{high}. Its end is left out.")
-    return TensorType(parameter.name, dtype, tuple(shape), parameter.transposed, domain)
+    if math.prod(filter(None, shape)) * dtype.itemsize >= _MOST_BYTES:
+        raise UsageError(f"{where} is larger than any machine's memory. Choose smaller sizes.")
+    sentinel = parameter.sentinel(case.values) if parameter.sentinel else None
+    return TensorType(parameter.name, dtype, tuple(shape), parameter.transposed, domain, sentinel)

@@ -39,7 +39,7 @@ def _suite_verdict(runs: list[Run]) -> str:
 
 
 def _fails_outside(runs: list[Run]) -> bool:
-    return any(run._fails_outside for run in runs)
+    return any(run.in_range_only for run in runs)
 
 
 def _speedup(runs: list[Run]) -> float | None:

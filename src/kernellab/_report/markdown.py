@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kernellab._model.outputs import MARK
 from kernellab._model.run import Run
 from kernellab._report.changes import escape_markdown, markdown_table
 from kernellab._report.summary import Summary, Table, table_of
@@ -28,7 +29,10 @@ def as_markdown(runs: Sequence[Run], summary: Summary) -> str:
     ]
     most = MOST_ROWS
     while True:
-        text = "\n\n".join(filter(None, [*lead, *_table(table_of(runs, most))])) + "\n"
+        text = (
+            "\n\n".join(filter(None, [*lead, *_table(table_of(runs, most))]))
+            + f"\n\n<!-- {MARK} -->\n"
+        )
         if len(text) <= MOST_CHARACTERS or not most:
             return text
         most //= 2

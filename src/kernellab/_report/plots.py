@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from kernellab._model.outputs import MARK
 from kernellab._model.sweep import Sweep
 from kernellab._report import words
 from kernellab._report.curves import Curve, Role, axis_label, curves_of, size_of, unit_of
@@ -40,7 +41,7 @@ def draw(sweep: Sweep, formats: Sequence[str] = FORMATS) -> dict[str, bytes]:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = _figure(sweep)
         for suffix, file in files.items():
-            figure.savefig(file, format=suffix, dpi=130, metadata={"Date": None})
+            figure.savefig(file, format=suffix, dpi=130, metadata={"Date": None, "Creator": MARK})
     return {suffix: file.getvalue() for suffix, file in files.items()}
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernellab._model.run import FAILS_OUTSIDE, FAILURES, Reading, Run, config_text
+from kernellab._model.run import FAILURES, Reading, Run, config_text
 from kernellab._report import terminal, words
 from kernellab._report.standings import Ranking, counted, rankings_of
 
@@ -42,7 +42,7 @@ class Summary:
 
 
 def summarize(runs: Sequence[Run], interrupted: bool, compile_only: bool) -> Summary:
-    rankings, alerts = rankings_of(runs), _alerts(runs, "compiled" if compile_only else "right")
+    rankings, alerts = rankings_of(runs), _alerts(runs, compile_only)
     if len(alerts) > _MOST_ALERTS:
         alerts[_MOST_ALERTS - 1 :] = [f"And {len(alerts) - _MOST_ALERTS + 1:,} more."]
     if interrupted:
@@ -92,10 +92,12 @@ def _of_verdicts(runs: Sequence[Run]) -> str:
         return f"{who} fails"
     if right:
         return f"{who} {'is' if len(right) == 1 else 'are'} right at every case that ran"
+    if any(run.verdict == "unchecked" for run in runs):
+        return f"{who} ran, with nothing to compare with"
     return f"{who} compiled, and never ran"
 
 
-def _alerts(runs: Sequence[Run], asked: str) -> list[str]:
+def _alerts(runs: Sequence[Run], compile_only: bool) -> list[str]:
     entrants: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
         entrants[run.problem, run.impl].append(run)
@@ -106,15 +108,13 @@ def _alerts(runs: Sequence[Run], asked: str) -> list[str]:
         if failed := Counter(run.verdict for run in own if run.verdict in FAILURES):
             how = " and ".join(f"{_FAILS[verdict]} in {n:,}" for verdict, n in failed.items())
             failures.append(f"{who} {how} of {counted(len(own), 'run')}.")
-        elif own[0].named and not any(run.verdict == asked for run in own):
-            others.append(f"{who} {'compiled' if asked == 'compiled' else 'ran'} at no case here.")
-        if any(warning.startswith(FAILS_OUTSIDE) for run in own for warning in run.warnings):
+        if any(run.in_range_only for run in own):
             others.append(f"{who} fails outside its suite's own inputs.")
         if missed := sum(map(_misses, own)):
             others.append(
                 f"{who} misses an expectation in {missed:,} of {counted(len(own), 'run')}."
             )
-    return [*failures, *others]
+    return [*failures, *terminal.not_run(runs, compile_only), *others]
 
 
 def _misses(run: Run) -> bool:

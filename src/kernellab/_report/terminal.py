@@ -12,7 +12,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from kernellab._model.run import FAILURES, Run, config_text
+from kernellab._model.run import FAILURES, Run, config_text, unmet
 from kernellab._report import words
 from kernellab._report.expectations import expectation_messages
 
@@ -38,7 +38,7 @@ def _speedup(run: Run) -> str:
 _COLUMNS: dict[str, Callable[[Run], str]] = {
     "impl": lambda run: run.impl + (" *" if run.best else ""),
     "verdict": lambda run: (
-        run.verdict + " (interpreted)" * run.interpreted + IN_RANGE_ONLY * run._fails_outside
+        run.verdict + " (interpreted)" * run.interpreted + IN_RANGE_ONLY * run.in_range_only
     ),
     "suite says": lambda run: (run.suite_verdict != run.verdict and run.suite_verdict) or "",
     "time": lambda run: words.duration(run.time_us.value) if run.time_us else "",
@@ -89,6 +89,33 @@ def render(runs: Sequence[Run]) -> RenderableType:
             parts += [Text(), Text(words.printable(message))]
         parts.append(Text())
     return Group(*parts[:-1]) if parts else Text("Nothing was run.")
+
+
+def not_run(runs: Sequence[Run], compile_only: bool) -> list[str]:
+    """What gives status 3: a sentence for each thing that was named and did not run."""
+    sentences, nowhere = [], set()
+    for name, run in unmet(runs, compile_only):
+        who = run.named and run.impl
+        verb = "compiled" if compile_only else "ran"
+        where = {
+            "case": f"at {words.case_label(run, with_dtype=True) or 'its case'}",
+            "device": f"for {run.device}",
+        }.get(name) or f"with the {name} {getattr(run, name)}"
+        if run.verdict in ("right", "unchecked"):
+            sentences.append(f"{run.impl} was not judged in full.")
+        elif (run.problem, who) in nowhere:
+            continue
+        elif not who:
+            sentences.append(
+                f"Nothing of {run.problem} {verb} {'here' if name == 'problem' else where}."
+            )
+        elif name == "problem":
+            sentences.append(f"{who} {verb} at no case here.")
+        else:
+            sentences.append(f"{who} never {verb} {where}.")
+        if name == "problem":
+            nowhere.add((run.problem, who))
+    return list(dict.fromkeys(sentences))
 
 
 def _heading(runs: list[Run]) -> str:
@@ -153,8 +180,8 @@ def _remarks(runs: list[Run]) -> Iterator[str]:
         notes = [] if _lost_tuning(run) else [*run.notes, *_breakdown(run)]
         for remark in [*(("warning", w) for w in run.warnings), *(("note", n) for n in notes)]:
             said[remark].append(run)
-        if run.verdict == "unsupported":
-            said["unsupported", run.reason or ""].append(run)
+        if run.verdict in ("unsupported", "unchecked"):
+            said[run.verdict, run.reason or ""].append(run)
     for kind, text, concerned in sorted(_merged(said), key=lambda remark: remark[0] != "warning"):
         yield f"{kind}  {_whom(concerned)}\n{textwrap.indent(text, '  ')}"
 

@@ -50,6 +50,9 @@ class Cpu:
     def synchronize(self) -> None:
         """Work on the CPU is done when its call returns."""
 
+    def fault(self) -> None:
+        """A fault on the CPU ends the process."""
+
     def free_bytes(self) -> int:
         available = int(psutil.virtual_memory().available)
         try:  # A container's limit is not in the machine's figure.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from kernellab._model.card import Card
 from kernellab._model.run import Conditions
@@ -89,6 +89,9 @@ class Runtime(Protocol):
         """Of the driver, for the result file."""
 
     def synchronize(self) -> None: ...
+
+    def fault(self) -> Literal["address", "other"] | None:
+        """After an error: whether the device's context is broken, and by a stray access."""
 
     def free_bytes(self) -> int: ...
 

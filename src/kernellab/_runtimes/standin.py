@@ -11,15 +11,15 @@ from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map
 
 from kernellab._model import recording
 from kernellab._model.binary import Target
-from kernellab._model.errors import Unsupported
 from kernellab._model.places import is_users_file, short_path
+from kernellab._model.recording import NeedsGpu
 
 _CUDA = torch.device("cuda", 0)
 _FIRST_ADDRESS, _STORAGE_SPACING = 1 << 60, 1 << 42  # Beyond all that a process can map.
-_ASKS_FOR_VALUES = re.compile(r"meta (tensor|device)|'Meta' backend|data-(in)?dependent", re.I)
 _ATTRIBUTES: dict[object, object] = {
     torch.Tensor.is_cuda: True,
     torch.Tensor.is_meta: False,
@@ -66,9 +66,9 @@ class _MetaAsCuda(TorchFunctionMode):
             kwargs["device"] = self._hollowed(kwargs["device"])
         try:
             result = func(*args, **kwargs)
-        except (RuntimeError, TypeError) as error:
-            if _ASKS_FOR_VALUES.search(str(error)):
-                raise Unsupported(_needs_values(func.__name__)) from None
+        except (RuntimeError, TypeError):
+            if _works_with_values(func, args, kwargs):
+                raise NeedsGpu(_needs_values(func.__name__)) from None
             raise
         if (into := recording.current()) and _computes(func.__name__, args, kwargs, result):
             into.unseen.append(func.__name__.strip("_"))
@@ -88,6 +88,23 @@ def _computes(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: 
     in_place = kwargs.get("out") is not None or re.fullmatch(r"\w*[a-z]_|__i[a-z]+__", name)
     given = {_storage(value) for value in args if _is_hollow(value)}
     return bool(in_place) or _storage(result) not in given
+
+
+def _works_with_values(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a call that failed on hollow tensors passes on zeros."""
+
+    def zeros(value: Any) -> Any:
+        if _is_hollow(value):
+            return torch.zeros(value.shape, dtype=value.dtype, device="cpu")
+        return value
+
+    if not any(map(_is_hollow, tree_leaves((args, kwargs)))):
+        return False
+    try:
+        func(*tree_map(zeros, args), **tree_map(zeros, kwargs))
+    except Exception:
+        return False
+    return True
 
 
 def _needs_values(name: str) -> str:
@@ -120,7 +137,7 @@ def _nothing(*_: object, **__: object) -> None:
 
 
 def _closed_library(*_: object) -> None:
-    raise Unsupported("It calls cuBLAS, which chooses its code only on a card. Compile it there.")
+    raise NeedsGpu("It calls cuBLAS, which chooses its code only on a card. Compile it there.")
 
 
 def _answers(target: Target) -> dict[str, Callable[..., object]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kernellab._model.binary import Binary, Extent, Resources, Target
-from kernellab._model.errors import Unsupported
+from kernellab._model.errors import NotInstalled
 from kernellab._model.occupancy import RESERVED_SHARED_BYTES, occupancy
 from kernellab._toolchains.cache import cached, digest
 from kernellab._toolchains.programs import call, find_cuda_program, identity
@@ -32,7 +32,7 @@ def _dump(cubin: bytes, *flags: str) -> str:
         find_cuda_program(name, wheels_first=True) for name in ("cuobjdump", "nvdisasm")
     )
     if cuobjdump is None or nvdisasm is None:
-        raise Unsupported(f"Reading a cubin needs cuobjdump and nvdisasm: {_INSTALL}")
+        raise NotInstalled(f"Reading a cubin needs cuobjdump and nvdisasm: {_INSTALL}")
 
     def dump() -> dict[str, bytes]:
         with tempfile.NamedTemporaryFile(prefix="kernellab-", suffix=".cubin") as file:
@@ -40,7 +40,7 @@ def _dump(cubin: bytes, *flags: str) -> str:
             done = call([cuobjdump, *flags, file.name], NVDISASM_PATH=str(nvdisasm.parent))
         if done.returncode:
             said = (done.stderr or done.stdout).replace(file.name, "the cubin").strip()[-300:]
-            raise Unsupported(f"{said}\nIf the compiler is newer than {cuobjdump}: {_INSTALL}")
+            raise NotInstalled(f"{said}\nIf the compiler is newer than {cuobjdump}: {_INSTALL}")
         return {"text": done.stdout.encode()}
 
     key = digest("cuobjdump", identity(cuobjdump), identity(nvdisasm), flags, cubin)

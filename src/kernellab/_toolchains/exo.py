@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernellab._model.errors import Unsupported, UsageError
+from kernellab._model.errors import NotInstalled, UsageError
 from kernellab._model.recording import CompileError
 from kernellab._toolchains import programs
 
@@ -38,7 +38,7 @@ def find(name: str) -> Path | None:
 def require(name: str) -> Path:
     if found := find(name):
         return found
-    raise Unsupported(
+    raise NotInstalled(
         f"There is no {name}. Building Exo needs it: {_INSTALL[name]}. "
         f"{VARIABLES[name]} names one in another place or environment."
     )
@@ -94,9 +94,7 @@ def compile_for_cuda(
 
 
 def _prerequisites(rule: Path, folder: Path) -> list[Path]:
-    listed = rule.read_text(errors="replace").replace("\\\n", " ").partition(": ")[2]
-    words = re.findall(r"(?:\\ |\S)+", listed)
-    return [(folder / re.sub(r"\\([ #])|\$(\$)", r"\1\2", word)).resolve() for word in words]
+    return [path.resolve() for path in programs.prerequisites(rule, folder)]
 
 
 def _call(command: Sequence[object], folder: Path, **variables: str) -> None:
@@ -124,12 +122,12 @@ def _call(command: Sequence[object], folder: Path, **variables: str) -> None:
 
 def _explained(name: str, log: str) -> Exception:
     if re.search(r"No module named 'exo\.(platforms\.(cuda|Sm\w+)|spork)", log):
-        return Unsupported(
+        return NotInstalled(
             "It needs Exo-GPU, and this exocc is for the CPU. Install a GPU branch of "
             "exo-lang/exo with pip, and name its exocc in EXO_EXOCC."
         )
     if other := re.search(r"Unsupported gpu architecture.*", log):
-        return Unsupported(f"{other[0]}: pip install --upgrade nvidia-cuda-nvcc")
+        return NotInstalled(f"{other[0]}: pip install --upgrade nvidia-cuda-nvcc")
     # Exo-GPU colours its messages, and lists files for debugging that are gone by now.
     lines = re.sub(r"\x1b\[[0-9;]*m", "", log).strip().splitlines()
     lines = [line for line in lines if not line.startswith("Debug output:")]

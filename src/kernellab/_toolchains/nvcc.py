@@ -1,12 +1,15 @@
 """nvcc, for files with host code."""
 
+import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
 
-from kernellab._model.errors import Unsupported
+from kernellab._model.errors import NotInstalled
 from kernellab._model.recording import CompileError
 from kernellab._toolchains import programs
+from kernellab._toolchains.cache import Built
 
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 VARIABLES = (*FLAG_VARIABLES, "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH", "CUDA_HOME", "CUDA_PATH")
@@ -18,11 +21,19 @@ def identity() -> str | None:
     return programs.identity(found) if found else None
 
 
-def compile_source(text: str, path: Path, architecture: str, library: bool) -> dict[str, bytes]:
+def include_folders() -> list[Path]:
+    """Those that the environment names."""
+    flags = " ".join(os.environ.get(name, "") for name in FLAG_VARIABLES)
+    named = re.findall(r"(?:^|\s)(?:-I|--include-path|-isystem|--system-include)[= ]?(\S+)", flags)
+    named += [os.environ.get(name, "") for name in ("CPATH", "CPLUS_INCLUDE_PATH")]
+    return [Path(part).absolute() for text in named for part in re.split("[,:]", text) if part]
+
+
+def compile_source(text: str, path: Path, architecture: str, library: bool) -> Built:
     """With `library`, the host code is built too, and the cubin is the one inside it."""
     nvcc = programs.find_cuda_program("nvcc")
     if nvcc is None or not shutil.which("g++"):
-        raise Unsupported(
+        raise NotInstalled(
             f"{path.name} needs nvcc and g++. Install g++, and the CUDA toolkit or: "
             "pip install nvidia-cuda-nvcc"
         )
@@ -35,6 +46,7 @@ def compile_source(text: str, path: Path, architecture: str, library: bool) -> d
         output = folder / ("kernel.so" if library else "kernel.cubin")
         flags = [code, "-std=c++20", "-O3", "-lineinfo", f"-I{path.parent}", "--keep"]
         flags += [f"--keep-dir={folder}", *(linking if library else ["-cubin"])]
+        flags += ["-MD", "-MF", f"{folder}/kernel.d"]
         done = programs.call([nvcc, *flags, folder / "kernel.cu", "-o", output])
         if done.returncode:
             raise CompileError((done.stderr + done.stdout).replace(f"{folder}/", ""))
@@ -43,4 +55,8 @@ def compile_source(text: str, path: Path, architecture: str, library: bool) -> d
             for stage in ("ptx", "cubin")
         }
         products |= {"library": output} if library else {}
-        return {stage: file.read_bytes() for stage, file in products.items()}
+        listed = programs.prerequisites(folder / "kernel.d", Path.cwd())
+        read = [file for file in listed if not file.is_relative_to(folder.resolve())]
+        # A header of the same name may yet appear in a folder that is searched earlier.
+        read += [home / file.name for home in (path.parent, *include_folders()) for file in read]
+        return Built({stage: file.read_bytes() for stage, file in products.items()}, read)

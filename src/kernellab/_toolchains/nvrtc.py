@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kernellab._model.recording import CompileError
 from kernellab._toolchains import programs
+from kernellab._toolchains.cache import Built
 
 
 @functools.cache
@@ -32,7 +33,8 @@ def _include_folders() -> list[Path]:
     return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
 
 
-def compile_source(text: str, path: Path, architecture: str) -> dict[str, bytes]:
+def compile_source(text: str, path: Path, architecture: str) -> Built:
+    """It cannot say what it read. Beside the headers that the text names, it finds CUDA's."""
     from cuda.bindings import nvrtc
 
     flags = [f"--gpu-architecture={architecture}", "--std=c++20", "--generate-line-info"]
@@ -49,6 +51,8 @@ def compile_source(text: str, path: Path, architecture: str) -> dict[str, bytes]
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
             raise CompileError(log or status.name)
-        return {"ptx": fetch("PTX").rstrip(b"\0"), "cubin": fetch("CUBIN")}
+        return Built(
+            {"ptx": fetch("PTX").rstrip(b"\0"), "cubin": fetch("CUBIN")}, _include_folders()
+        )
     finally:
         nvrtc.nvrtcDestroyProgram(program)

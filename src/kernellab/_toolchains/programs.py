@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -67,3 +68,10 @@ def call(command: Sequence[object], **variables: str) -> subprocess.CompletedPro
         errors="replace",
         env={**os.environ, **variables},
     )
+
+
+def prerequisites(rule: Path, folder: Path) -> list[Path]:
+    """The files that a compiler says it read, in the Makefile rule that it wrote in `folder`."""
+    listed = rule.read_text(errors="replace").replace("\\\n", " ").partition(": ")[2]
+    words = re.findall(r"(?:\\ |\S)+", listed)
+    return [folder / re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words]

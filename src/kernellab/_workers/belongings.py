@@ -15,15 +15,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernellab._formats.lab_project import metrics
-from kernellab._formats.lab_project.config import split_reference
+from kernellab._formats.lab_project.config import FILENAME, split_reference
+from kernellab._formats.spirv_dump.description import FILE_NAME, inside, read_description
+from kernellab._formats.sporkbench import folder as exo
 from kernellab._model.errors import UsageError
 from kernellab._model.places import is_users_file, short_path
+from kernellab._replay.bundle.manifest import CUBIN, MANIFEST, MEMORY
+from kernellab._toolchains import nvcc
 from kernellab._workers.jobs import Subject
-from kernellab._workers.mentions import CODE, DESCRIPTIONS, Mentions, mentions_of
+from kernellab._workers.mentions import CODE, Mentions, mentions_of
 
 MAX_FILES = 20_000
 
-_DATA = (".pt", ".pth", ".safetensors", ".npy", ".npz", ".bin", ".so", ".cubin", ".ptx", ".fatbin")
 _PASSED_OVER = ("__pycache__", "node_modules", "site-packages", "outputs", "results")
 _LIBRARIES = ("kernellab", "torch", "triton", "numpy", *sys.stdlib_module_names)
 _USUAL_IMPLS = ("triton", "cutile", "cuda", "cublas", "torch", "pytorch", "reference")
@@ -69,17 +72,36 @@ def belongings_of(
         names += [replay.folder, *beside, *(os.path.join(replay.folder, name) for name in beside)]
     for name in filter(None, names):
         if found := named_path(name):
-            search.add_named(_real(found), None)
+            search.add_named(_real(found))
     if (project := split_reference(subject.problem or "")) and project[1]:
         root = _real(project[0].parent)
         search.follow(root / "config", Mentions(frozenset([f"kernels.{project[1]}"])), (root,))
-        search.sweep(root / "kernels" / project[1], (*CODE, *DESCRIPTIONS, *_DATA), (root,))
         search.add(root / metrics.FILE, root, (root,))
     for name in more:
-        search.add_named(_real(name), "")
+        path = _real(name)
+        search.sweep(path) if path.is_dir() else search.add_named(path)
     for file, mentions in pickled:
         search.follow(file, mentions, ())
     return search.finish()
+
+
+def users_files_from(file: Path) -> set[Path]:
+    """The file, and all that it refers to."""
+    search = _Search()
+    search.add(file, None, ())
+    return set(search.finish().files)
+
+
+def headers_of(file: Path) -> set[Path]:
+    """Also those in the folders that the environment names."""
+    search = _Search()
+    search.add(file, None, tuple(nvcc.include_folders()))
+    return {found for found in search.finish().files if found != file}
+
+
+def headers_in_the_environment(belongings: Belongings) -> set[Path]:
+    sources = [file for file in belongings.files if file.suffix.lower() == ".cu"]
+    return {header for file in sources if nvcc.include_folders() for header in headers_of(file)}
 
 
 def _real(name: str | Path) -> Path:
@@ -92,7 +114,6 @@ class _Search:
     def __init__(self) -> None:
         self._found = Belongings()
         self._queue: deque[tuple[Path, tuple[Path, ...]]] = deque()
-        self._swept: set[tuple[Path, object]] = set()
 
     def finish(self) -> Belongings:
         while self._queue:
@@ -100,10 +121,11 @@ class _Search:
             self.follow(file, mentions_of(file), folders)
         return self._found
 
-    def add_named(self, path: Path, ending: str | None) -> None:
-        """A folder gives the files with that `ending`, or else those of the usual kinds."""
+    def add_named(self, path: Path) -> None:
+        """A folder gives only the files that its format reads."""
         if path.is_dir():
-            self.sweep(path, (*CODE, *DESCRIPTIONS, *_DATA) if ending is None else ending, (path,))
+            for file in _files_of_format(path):
+                self.add(file, path, (path,))
             return
         self.add(path, None, ())
         for workloads in _workloads_of(path) if path.suffix.lower() == ".json" else ():
@@ -120,10 +142,7 @@ class _Search:
         files[path] = origin
         self._queue.append((path, folders))
 
-    def sweep(self, top: Path, endings: str | tuple[str, ...], folders: tuple[Path, ...]) -> None:
-        if (top, endings) in self._swept:
-            return
-        self._swept.add((top, endings))
+    def sweep(self, top: Path) -> None:
         shown, seen = short_path(str(top)), 0
         if _real("~").is_relative_to(top):
             raise UsageError(f"{top} is a whole home folder. Keep the kernels in one of their own.")
@@ -135,8 +154,8 @@ class _Search:
             if (seen := seen + len(names) + len(below)) > MAX_FILES:
                 raise UsageError(f"{shown} holds more than {MAX_FILES:,} files. Name a part of it.")
             for name in sorted(names):
-                if name[0] != "." and name.lower().endswith(endings):
-                    self.add(Path(folder, name), top, folders)
+                if name[0] != ".":
+                    self.add(Path(folder, name), top, (top,))
 
     def follow(self, file: Path, mentions: Mentions, inherited: tuple[Path, ...]) -> None:
         home, words = file.parent, sorted(mentions.words)
@@ -157,8 +176,6 @@ class _Search:
         packages = [*itertools.takewhile(_is_package, (home, *home.parents))]
         for package in packages:
             self.add(package / "__init__.py", package, folders)
-        if packages and mentions.computes_imports:
-            self.sweep(home, ".py", folders)
         near = [home, *(package.parent for package in packages[-1:])]
         for module in sorted(mentions.modules):
             self._add_module(module, near, [*folders, Path.cwd(), *above], folders)
@@ -213,6 +230,20 @@ def _module_files(root: Path, parts: list[str]) -> Iterator[Path]:
         stem = root.joinpath(*parts[:count])
         yield from (stem / "__init__.py", Path(f"{stem}.py"))
         yield from (Path(f"{stem}{suffix}") for suffix in importlib.machinery.EXTENSION_SUFFIXES)
+
+
+def _files_of_format(folder: Path) -> Iterator[Path]:
+    if (folder / MANIFEST).is_file():
+        yield from (folder / name for name in (MANIFEST, CUBIN, MEMORY))
+    elif (folder / FILE_NAME).is_file():
+        dump = read_description(folder)
+        names = [FILE_NAME, dump.spv_name, *(f"{name}.pt" for name in dump.tensor_names)]
+        yield from (inside(folder, name) for name in names)
+    else:
+        yield folder / FILENAME
+        for source in exo.sources_in(folder):
+            yield from (source, source.with_name(f"{source.name}.json"))
+            yield from sorted(exo.build_folder(folder, source).glob("[!.]*"))
 
 
 def _workloads_of(definition: Path) -> Iterator[Path]:

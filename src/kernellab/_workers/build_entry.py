@@ -25,4 +25,5 @@ def execute_build(
     else:
         assert job.target
         become(job.target, ahead_of_a_launch=job.action == "warm")
-        Builder(job, load(), announce, emit).run()
+        with (lineup := load()).imports.active():
+            Builder(job, lineup, announce, emit).run()

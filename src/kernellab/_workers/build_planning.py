@@ -39,12 +39,13 @@ def plan_builds(job: PlanJob, load: Callable[[], Lineup], announce: Announce) ->
     if not rivals and not options.backends:
         raise UsageError(f"'{lineup.name}' has no implementations. Name one: file.py:name.")
     jobs = []
-    for target in targets:
-        # Tuned winners are kept under the name of their card.
-        card = local if is_card_of(target, local) else Card("cuda", "", target.sm, target.sms)
-        planner = Planner(job, lineup, cast(Runtime, SimpleNamespace(card=card)), announce)
-        cases = _cases(job, lineup, card)
-        jobs += [_aimed(planner.job(case, [impl]), target) for impl in rivals for case in cases]
+    with lineup.imports.active():
+        for target in targets:
+            # Tuned winners are kept under the name of their card.
+            card = local if is_card_of(target, local) else Card("cuda", "", target.sm, target.sms)
+            planner = Planner(job, lineup, cast(Runtime, SimpleNamespace(card=card)), announce)
+            cases = _cases(job, lineup, card)
+            jobs += [_aimed(planner.job(case, [i]), target) for i in rivals for case in cases]
     return Planned(jobs, local, 0, environment() | compiler_versions())
 
 
@@ -70,5 +71,6 @@ def _aimed(job: CaseJob, target: Target) -> CaseJob:
         again = f"{again.rpartition(' --seed')[0]} --target {target}"
     else:
         again = f"{again.rpartition(', seed=')[0]}, target='{target}')"
-    run = replace(entrant.run, device=target.name, again=again, seed=None)
+    asked = [*entrant.run.asked, *(["device"] if job.options.target else [])]
+    run = replace(entrant.run, device=target.name, again=again, seed=None, asked=asked)
     return replace(job, target=target, entrants=[replace(entrant, run=run)])

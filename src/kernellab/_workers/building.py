@@ -1,9 +1,8 @@
 """Compiles one entrant: calls its host function on a stand-in card, and keeps what it launches."""
 
 import os
-import re
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 import torch
@@ -11,13 +10,12 @@ from msgspec.structs import replace
 
 from kernellab._check.buffers import Shape
 from kernellab._check.contestant import Contestant
-from kernellab._check.failures import Failure, Refused, failure_of
-from kernellab._frontends.triton.autotune import list_configs
+from kernellab._check.failures import Crashed, Failure, Refused, failure_of
+from kernellab._check.refusals import Progress, lack_of_a_gpu, observing, refusal_of
+from kernellab._frontends.triton.autotune import covering, list_configs
 from kernellab._launch.standin import standing_in
 from kernellab._model.binary import Target
-from kernellab._model.build import is_compile_error
 from kernellab._model.errors import UsageError
-from kernellab._model.places import describe_error
 from kernellab._model.problem import Config
 from kernellab._model.recording import Recording, recording
 from kernellab._model.steps import Announce, Step
@@ -26,12 +24,6 @@ from kernellab._workers.expecting import with_code_judged
 from kernellab._workers.jobs import NO_SUBJECT, CaseJob, Event, FollowUp, Update
 from kernellab._workers.lineup import Lineup
 
-_NEEDS_A_DRIVER = re.compile(
-    r"libcuda\.so|no NVIDIA driver|cudaError(InsufficientDriver|NoDevice)|CUDA_ERROR_NO_DEVICE"
-    r"|No CUDA GPUs|not compiled with CUDA|not linked with support for cuda|must be a CUDA tensor"
-    r"|driver version is insufficient|no CUDA-capable device|meta tensor|device type: meta",
-    re.IGNORECASE,
-)
 _for_life = ExitStack()
 _targets: list[Target] = []
 
@@ -61,7 +53,7 @@ class Builder:
         try:
             recorded = self._record(run.config)
             if self._configs:
-                first, *others = _covering(self._configs)
+                first, *others = covering(self._configs)
                 for config in others:
                     other = replace(entrant, run=replace(run, config=config))
                     self.emit(FollowUp(replace(self.job, subject=NO_SUBJECT, entrants=[other])))
@@ -76,11 +68,12 @@ class Builder:
                     "Compile it there."
                     if unseen
                     else "It launches no Triton, cuTile or CUDA C++ kernel that can be seen "
-                    "without a card."
+                    "without a card.",
+                    "needs-gpu",
                 )
         except Failure as failure:
-            run = replace(run, verdict=failure.verdict, reason=str(failure))
-            entrant = replace(entrant, run=run, has_unseen=not is_compile_error(run))
+            run = replace(run, verdict=failure.verdict, reason=str(failure), cause=failure.cause)
+            entrant = replace(entrant, run=run, has_unseen=run.cause != "does-not-compile")
         else:
             note = f"It also calls torch ({unseen}), whose code only a card shows."
             entrant = replace(
@@ -100,11 +93,12 @@ class Builder:
         job, entry = self.job, self.lineup.entries[self.job.entrants[0].impl]
         assert job.target
         task = Task.of(self.lineup.problem, job.case, backward=job.options.backward)
-        contestant = Contestant(0, entry.impl, config, entry.settings, task)
+        contestant = Contestant(0, entry, config, task)
         variables = {name: str(value) for name, value in (entry.impl.env or {}).items()}
         types = (*task.drawn, *(task.outputs if contestant.fills else ()))
         tensors = {type_.name: _hollow(Shape.in_task(task, type_)) for type_ in types}
         is_read = job.action != "warm"
+        progress = Progress()
         try:
             with contestant.active(), recording(job.target, variables, is_read) as recorded:
                 if config or entry.impl.tune:
@@ -114,10 +108,18 @@ class Builder:
         except (KeyboardInterrupt, UsageError):
             raise
         except BaseException as error:
-            if _NEEDS_A_DRIVER.search(str(error)):
-                reason = f"It calls a library that needs a card. {describe_error(error)}"
-                raise Refused(reason) from None
-            raise failure_of(error, job.case) from None
+            failure = failure_of(error)
+            if isinstance(failure, Crashed) and not failure.cause:
+                with (
+                    suppress(Exception),
+                    contestant.active(),
+                    recording(job.target, variables),
+                    observing() as progress,
+                ):
+                    contestant.stage(tensors)()
+                refusal = lack_of_a_gpu(error) or refusal_of(error, job.case, progress, False)
+                failure = refusal or failure
+            raise failure from None
         return recorded
 
 
@@ -125,15 +127,3 @@ def _hollow(shape: Shape) -> torch.Tensor:
     elements = (shape.shift + shape.nbytes) // shape.dtype.itemsize
     storage = torch.empty(elements, dtype=shape.dtype, device="meta")
     return storage.as_strided(shape.sizes, shape.strides, shape.shift // shape.dtype.itemsize)
-
-
-def _covering(configs: list[Config]) -> Iterator[Config]:
-    """Of the combinations of several autotuners, enough to have each one's every choice."""
-    seen: set[str] = set()
-    for config in configs:
-        choices: dict[str, Config] = {}
-        for name, value in config.items():
-            choices.setdefault(name.rpartition(".")[0], {})[name] = value
-        if fresh := set(map(repr, choices.values())) - seen:
-            seen |= fresh
-            yield config

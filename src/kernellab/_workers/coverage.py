@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from kernellab._check.budget import Budget
 from kernellab._frontends.triton.interpreter import LARGEST_NUMEL
 from kernellab._model.card import Card
 from kernellab._model.cases import MAX_CASES, Case, Point, complete_case
@@ -16,8 +17,10 @@ _MEANT_FOR_A_CARD_FLOPS = 1e10
 _F16_SLOWNESS = 16  # Most processors have no arithmetic for it.
 
 
-def stated_cases(problem: Problem, options: Options, card: Card) -> list[Case]:
-    """The user's cases, or else the problem's own, which are shrunk for a CPU."""
+def stated_cases(
+    problem: Problem, options: Options, card: Card, has_users_cases: bool = False
+) -> list[Case]:
+    """The call's cases, or else the problem's own. Those that no user wrote shrink for a CPU."""
     if options.dtype and not problem._parsed.is_generic:
         raise UsageError("--dtype sets T, and the signature has no T. Write a type as T[m,n].")
     own = own_cases(problem)
@@ -28,14 +31,15 @@ def stated_cases(problem: Problem, options: Options, card: Card) -> list[Case]:
     else:
         cases = own
     cases = _varied(cases, options)
-    if card.kind != "cuda" and not options.cases:
+    if options.cases or has_users_cases:
+        cases = [replace(case, named=True) for case in cases]
+    elif card.kind != "cuda":
         cases = [small_case(problem, case, None, card) or case for case in cases]
     too_large = [
         case for case in cases if is_meant_for_a_card(Task.of(problem, case), options, card)
     ]
-    return _distinct(
-        [*cases, *filter(None, (small_case(problem, c, None, card) for c in too_large))]
-    )
+    small = filter(None, (small_case(problem, case, None, card) for case in too_large))
+    return _distinct([*cases, *small])
 
 
 def is_meant_for_a_card(task: Task, options: Options, card: Card) -> bool:
@@ -46,15 +50,29 @@ def is_meant_for_a_card(task: Task, options: Options, card: Card) -> bool:
 
 
 def awkward_cases(
-    problem: Problem, options: Options, card: Card, requires: str | None
+    problem: Problem, options: Options, budget: Budget, requires: str | None
+) -> list[Case]:
+    """1, primes, one either side of a tile and whole tiles, for each type and layout."""
+    cases: list[Case] = []
+    for model in model_cases(problem, options):
+        sizes = Sizes(problem, model, requires, budget.runtime.card)
+        cases += filter(None, (budget.fitted(case, sizes) for case in sizes.awkward()))
+    return _distinct(cases)
+
+
+def checked_cases(
+    problem: Problem, options: Options, budget: Budget, requires: str | None
 ) -> list[Case]:
     """The cases of a check for which none was named: awkward ones, and the problem's first."""
-    models = model_cases(problem, options)
-    cases = [case for model in models for case in Sizes(problem, model, requires, card).awkward()]
-    stated = stated_cases(problem, options, card)
+    models, cases = model_cases(problem, options), awkward_cases(problem, options, budget, requires)
+    stated = stated_cases(problem, options, budget.runtime.card)
     for model in models:
-        cases += [c for c in stated if (c.dtype, c.layout) == (model.dtype, model.layout)][:1]
-    return _distinct(cases or models)
+        kind = model.dtype, model.layout
+        first = [case for case in stated if (case.dtype, case.layout) == kind][:1]
+        # A type or a layout that no size allows must still show.
+        is_covered = any((case.dtype, case.layout) == kind for case in cases)
+        cases += first or ([] if is_covered else [model])
+    return _distinct(cases)
 
 
 def model_cases(problem: Problem, options: Options) -> list[Case]:
@@ -104,4 +122,9 @@ def case_key(case: Case) -> tuple[object, ...]:
 
 
 def _distinct(cases: list[Case]) -> list[Case]:
-    return list({case_key(case): case for case in cases}.values())
+    """Of two alike the later stays, in the earlier's place, unless that one was named."""
+    found: dict[object, Case] = {}
+    for case in cases:
+        if not found.setdefault(case_key(case), case).named:
+            found[case_key(case)] = case
+    return list(found.values())

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable
 
 from kernellab._model.errors import UsageError
+from kernellab._model.files import describe_os_error
 from kernellab._model.steps import Announce, Step
 from kernellab._runtimes import default_device, open_runtime
 from kernellab._runtimes.protocols import Runtime, TimerLost
@@ -35,6 +36,8 @@ class Executor:
                 self._measure(job, emit)
         except UsageError as error:
             emit(Ended("bad", str(error)))
+        except OSError as error:
+            emit(Ended("bad", describe_os_error(error)))
         except NotPortable as error:
             emit(Ended("not portable", str(error)))
         except Spoiled:
@@ -48,11 +51,12 @@ class Executor:
     def _measure(self, job: Job, emit: Callable[[Event], None]) -> None:
         runtime, lineup = self.prepare(job)
         self._announce(Step("preparing the case"))
-        if isinstance(job, PlanJob):
-            emit(Planner(job, lineup, runtime, self._announce).plan())
-        else:
-            isolated = self._parcel is None
-            CaseRunner(job, lineup, runtime, self._announce, emit, isolated).run()
+        with lineup.imports.active():
+            if isinstance(job, PlanJob):
+                emit(Planner(job, lineup, runtime, self._announce).plan())
+            else:
+                isolated = self._parcel is None
+                CaseRunner(job, lineup, runtime, self._announce, emit, isolated).run()
 
     def prepare(self, job: Job) -> tuple[Runtime, Lineup]:
         if self._runtime is None:

@@ -1,31 +1,40 @@
 """Finds the object that `file.py:name` stands for."""
 
-import importlib
-import importlib.util
-import sys
+from functools import partial
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from kernellab._check.settings import TorchSettings
 from kernellab._model.errors import UsageError, suggest
+from kernellab._model.files import require_room
+from kernellab._model.imports import ImportScope, import_file, scope_of
 from kernellab._model.places import describe_error
-from kernellab._model.reading import compile_python
 from kernellab._model.steps import Announce, Step
+
+_ABSENT = object()
+
+
+class File(NamedTuple):
+    module: ModuleType
+    settings: TorchSettings
+    imports: ImportScope
 
 
 class Importer:
-    """Imports each file once, and keeps the torch settings that it made from all other files."""
+    """Imports each file once, and keeps its modules and torch settings from all other files."""
 
     def __init__(self, announce: Announce) -> None:
         self._announce = announce
-        self._files: dict[Path, tuple[ModuleType, TorchSettings]] = {}
+        self._files: dict[Path, File] = {}
 
-    def find(self, reference: str, kind: type | None = None) -> tuple[object, TorchSettings]:
+    def find(self, reference: str, kind: type | None = None) -> tuple[object, File]:
         """With no `:name`, it is the file's one object of the `kind`."""
         filename, _, name = reference.rpartition(":")
         if reference.lower().endswith(".py"):
             filename, name = reference, ""
-        module, settings = self._import(filename)
+        file = self._import(filename)
+        module = file.module
         members = {
             key: value
             for key, value in vars(module).items()
@@ -33,21 +42,22 @@ class Importer:
         }
         if not name:
             if kind and len(members) == 1:
-                return next(iter(members.values())), settings
+                return next(iter(members.values())), file
             raise UsageError(
                 f"Say what to take from {filename}: {filename}:NAME. {suggest('', members)}"
             )
         found: object = module
         for part in name.split("."):
-            if not hasattr(found, part):
+            with file.imports.active():  # A module's __getattr__ may import.
+                found = getattr(found, part, _ABSENT)
+            if found is _ABSENT:
                 raise UsageError(f"{filename} has no '{name}'. {suggest(name, members)}")
-            found = getattr(found, part)
-        return found, settings
+        return found, file
 
     def module(self, filename: str) -> ModuleType:
-        return self._import(filename)[0]
+        return self._import(filename).module
 
-    def _import(self, filename: str) -> tuple[ModuleType, TorchSettings]:
+    def _import(self, filename: str) -> File:
         path = Path(filename).expanduser().resolve()
         if not path.is_file():
             beside = sorted(p.name for p in path.parent.glob("*.py"))
@@ -57,40 +67,13 @@ class Importer:
             self._announce(Step(f"importing {filename}"))
             with TorchSettings.current().applied():
                 try:
-                    self._files[path] = _execute(path), TorchSettings.current()
+                    imports = scope_of(path)
+                    module = imports.load(partial(import_file, path))
+                    self._files[path] = File(module, TorchSettings.current(), imports)
                 except UsageError as error:
                     place = describe_error(error).rpartition("\nat ")[2].partition(": ")[0]
                     raise UsageError(f"{place or filename}: {error}") from None
                 except (Exception, SystemExit) as error:
+                    require_room(error)
                     raise UsageError(f"Cannot import {filename}. {describe_error(error)}") from None
         return self._files[path]
-
-
-def _execute(path: Path) -> ModuleType:
-    root = path.parent
-    package: list[str] = []
-    while (root / "__init__.py").is_file() and root.name.isidentifier():
-        root, package = root.parent, [root.name, *package]
-    for folder in (root, path.parent):
-        if str(folder) not in sys.path:
-            sys.path.append(str(folder))
-    if package:
-        importlib.import_module(".".join(package))
-    for module in list(sys.modules.values()):  # Another of the user's files may have imported it.
-        if type(module) is ModuleType and vars(module).get("__file__") == str(path):
-            return module
-    name = ".".join([*package, path.stem.replace(".", "_")])
-    while name in sys.modules or (not package and _belongs_to_another(name, path)):
-        name += "_"
-    spec = importlib.util.spec_from_loader(name, loader=None, origin=str(path))
-    assert spec
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    module.__file__ = str(path)
-    # From the source: a cached .pyc misses an edit of the same size within the same second.
-    exec(compile_python(path.read_bytes(), path), vars(module))
-    return module
-
-
-def _belongs_to_another(name: str, path: Path) -> bool:
-    spec = importlib.util.find_spec(name)
-    return spec is not None and spec.origin != str(path)

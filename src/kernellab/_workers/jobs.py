@@ -47,6 +47,7 @@ class Entrant(Struct, frozen=True):
     Attributes:
         impl: Its place in the subject's lineup.
         run: All that is known of it so far.
+        state: "screened" is for a run that came before the timed cases, and did not fail.
         baseline: Its rank as a baseline. The first that is right serves.
         in_reserve: It runs only if no baseline ranked before it can.
         winner_key: Where its configuration is kept if it wins a tuning.
@@ -56,7 +57,7 @@ class Entrant(Struct, frozen=True):
 
     impl: int
     run: Run
-    state: Literal["waiting", "checked", "done"] = "waiting"
+    state: Literal["waiting", "checked", "done", "screened"] = "waiting"
     baseline: int | None = None
     in_reserve: bool = False
     winner_key: str | None = None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from kernellab._check.calling import convention_of
+from kernellab._check.contestant import Loaded
 from kernellab._check.examiner import Examiner
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
 from kernellab._frontends.triton.pickling import kernel_function
@@ -12,9 +13,13 @@ from kernellab._model.card import CARD_VARIABLES
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.expectation import Expecting, Speed, as_expectations
 from kernellab._model.formula import Formula
+from kernellab._model.imports import ImportScope
 from kernellab._model.options import Options
 from kernellab._model.problem import Impl, Problem, as_impl, name_of
+from kernellab._model.signature import TensorParameter
 from kernellab._model.steps import Announce
+from kernellab._model.task import INCOMING_GRADIENTS
+from kernellab._workers.fingerprint import fingerprint
 from kernellab._workers.importing import Importer
 from kernellab._workers.jobs import Subject
 from kernellab._workers.origins import is_file_reference, origin_of
@@ -25,17 +30,17 @@ _QUOTE = 'A case of several axes needs quotes: --case "m=4 n=3".'
 
 
 @dataclass
-class Entry:
+class Entry(Loaded):
     """
     Attributes:
         argument: How the command line names it, if it can.
         competes: False for what is there only as a baseline.
+        source: Its fingerprint, taken before any call could fill a cache.
         rivals: For each expectation of its speed, the place of the entry to beat.
     """
 
-    impl: Impl
-    settings: TorchSettings
     argument: str | None = None
+    source: str = ""
     named: bool = False
     competes: bool = False
     baseline: int | None = None
@@ -50,13 +55,15 @@ class Lineup:
     entries: list[Entry]
     examiner: Callable[..., Examiner] = Examiner
     work: Work | None = None
+    imports: ImportScope = field(default_factory=ImportScope)
+    has_users_cases: bool = False
 
 
 def load_lineup(
     subject: Subject, parcel: Parcel | None, announce: Announce, options: Options
 ) -> Lineup:
     settings = parcel.settings if parcel else TorchSettings()
-    with settings.applied():
+    with settings.applied(), ImportScope().active():
         return _Loader(Importer(announce), settings, options).load(subject, parcel)
 
 
@@ -74,7 +81,7 @@ class _Loader:
         named = parcel.impls if parcel else subject.impls
         for impl in named or problem._impls:
             entry = self._entry(impl, again=True)
-            entry.named, entry.competes = bool(named), True
+            entry.named, entry.competes = bool(named) or origin.has_users_impls, True
 
         if (chosen := parcel.baseline if parcel else subject.baseline) is not None:
             entry = self._entry(chosen)
@@ -93,7 +100,8 @@ class _Loader:
         stem = given.rpartition(":")[2].removesuffix(".py") if isinstance(given, str) else None
         name = problem.name or stem or name_of(problem.reference)
         entries = [entry for _, entry in self._entries]
-        return Lineup(problem, name, subject.problem, entries, origin.examiner, origin.work)
+        own = origin.examiner, origin.work, origin.imports, origin.has_users_cases
+        return Lineup(problem, name, subject.problem, entries, *own)
 
     def _reference(self) -> Entry:
         """An implementation that is the reference itself stands in for it."""
@@ -102,7 +110,8 @@ class _Loader:
             if impl.fn is problem.reference:
                 return self._entry(name)
         impl = Impl(problem.reference, name="reference", outputs="returned")
-        return self._add("reference", Entry(impl, FULL_PRECISION, "reference"), again=False)
+        entry = Entry(impl, FULL_PRECISION, self._origin.imports, "reference")
+        return self._add("reference", entry, again=False)
 
     def _place_of(self, rival: object) -> int:
         named = [entry for _, entry in self._entries if entry.impl.name == rival]
@@ -116,7 +125,7 @@ class _Loader:
             entry.impl = replace(entry.impl, expect=given.beside(entry.impl.expect))
             return entry
         impls, settings = self._problem._impls, self._settings
-        found, name = given, None
+        found, name, imports = given, None, self._origin.imports
         if isinstance(given, str) and given in impls:
             found, settings = impls[given], self._problem_settings
         elif given == "reference" and not again:
@@ -125,11 +134,13 @@ class _Loader:
             found = Impl(self._problem.reference, name="reference", outputs="returned")
             settings = FULL_PRECISION
         elif self._origin.impl:
-            found = self._origin.impl(given)
+            with imports.active():
+                found = self._origin.impl(given)
+            imports = getattr(found.fn, "imports", None) or ImportScope.current()
         elif isinstance(given, str) and names_a_kernel(given):
             found, name = kernel_of(given, self._options.launch), given
         elif isinstance(given, str) and is_file_reference(given):
-            found, settings = self._importer.find(given)
+            found, (_, settings, imports) = self._importer.find(given)
             name = found.name if isinstance(found, Impl) and found.name else given
         elif isinstance(given, str):
             hint = suggest(given, [*impls, "reference"])
@@ -139,12 +150,17 @@ class _Loader:
             )
         elif given is self._problem.baseline:
             settings = self._problem_settings
+        else:
+            imports = ImportScope.current()
         label = given if isinstance(given, str) else name_of(given)
         if kernel_function(found):
             raise UsageError(f"{label} is a Triton kernel. Name the function that launches it.")
         if not callable(found):
             raise UsageError(f"{label} is of type {type(found).__name__}, not a function.")
-        entry = Entry(as_impl(found, name), settings, given if isinstance(given, str) else None)
+        impl = as_impl(found, name)
+        if self._options.scratch and given != "reference":
+            impl = replace(impl, scratch=[*impl.scratch, *self._options.scratch])
+        entry = Entry(impl, settings, imports, given if isinstance(given, str) else None)
         return self._add(given if given == "reference" else found, entry, again)
 
     def _add(self, source: object, entry: Entry, again: bool) -> Entry:
@@ -153,6 +169,12 @@ class _Loader:
             return known[0]
         signature = self._problem._parsed
         convention_of(entry.impl, signature)
+        tensors = [p.name for p in signature.inputs if isinstance(p, TensorParameter)]
+        for name in entry.impl.scratch if tensors else ():
+            if name not in (allowed := [*tensors, INCOMING_GRADIENTS]):
+                raise UsageError(f"scratch: '{name}' is no input tensor. {suggest(name, allowed)}")
+        with entry.imports.active():
+            entry.source = fingerprint(entry.impl)
         whens = [expected.when for expected in as_expectations(entry.impl.expect)]
         for formula in filter(None, [entry.impl.requires, *whens]):
             Formula(formula).require_names([*signature.variables, *CARD_VARIABLES])

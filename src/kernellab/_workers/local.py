@@ -15,6 +15,7 @@ import msgspec
 import psutil
 
 from kernellab._model.errors import UsageError
+from kernellab._model.files import require_room
 from kernellab._model.run import Verdict
 from kernellab._model.steps import Step
 from kernellab._workers.jobs import Ended, Event, Job
@@ -144,6 +145,7 @@ class LocalWorker:
     def _death(self) -> Fault:
         status = self._reap()
         self._drain()
+        require_room()
         step = self._pulse.read()[0]
         if step.fault_means and status in (-signal.SIGSEGV, -signal.SIGBUS):
             return Fault(step, "wrong", step.fault_means)

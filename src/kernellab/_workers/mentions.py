@@ -16,6 +16,7 @@ _MOST_BYTES = 16 << 20
 _LONGEST_WORD = 255
 _INCLUDE = re.compile(r'#[ \t]*(?:include|define[ \t]+\w+)[ \t]*["<]([^">\n]+)')
 _WORD = re.compile(r"""["']([^"'\n]{1,255})["']|([\w./+-]{1,255})""")
+_COMMENT = re.compile(r"(^|\s)#.*", re.MULTILINE)
 _IS_MAIN = "__name__ == '__main__'"
 _IMPORTERS = ("import_module", "__import__")
 
@@ -26,12 +27,10 @@ class Mentions:
     Attributes:
         modules: Dotted names, with leading dots where they are relative.
         words: Texts that may name a file or a folder. `*` stands for a part that is computed.
-        computes_imports: It imports modules whose names only running it would show.
     """
 
     modules: frozenset[str] = frozenset()
     words: frozenset[str] = frozenset()
-    computes_imports: bool = False
 
 
 def stamp(path: Path) -> tuple[int, ...] | None:
@@ -75,13 +74,14 @@ def _read(path: Path, version: tuple[int, ...] | None) -> Mentions:
     text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
     if suffix in C_FAMILY:
         return Mentions(words=frozenset(_INCLUDE.findall(text)))
+    text = _COMMENT.sub("", text)
     return Mentions(words=words_in(w for pair in _WORD.findall(text) for w in pair if "." in w))
 
 
 def _of_python(tree: ast.Module) -> Mentions:
     modules: set[str] = set()
     texts: set[str] = set()
-    computes_imports = False
+    patterns: set[str] = set()
     for node in _run_on_import(tree):
         if isinstance(node, ast.Import):
             modules.update(alias.name for alias in node.names)
@@ -91,13 +91,25 @@ def _of_python(tree: ast.Module) -> Mentions:
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             texts.add(node.value)
         elif isinstance(node, ast.JoinedStr):
-            parts = (str(p.value) if isinstance(p, ast.Constant) else "*" for p in node.values)
-            texts.add(re.sub(r"\*+", "*", "".join(parts)).removeprefix("*/"))
+            texts.add(_pattern(node).removeprefix("*/"))
         elif isinstance(node, ast.Call) and node.args and _name_of(node.func) in _IMPORTERS:
-            name = node.args[0]
-            modules.update([str(name.value)] if isinstance(name, ast.Constant) else ())
-            computes_imports = computes_imports or not isinstance(name, ast.Constant)
-    return Mentions(frozenset(modules), words_in(texts), computes_imports)
+            patterns.add(_pattern(node.args[0]))
+    # The computed part of a module's name may be any word that the file has.
+    words = [text for text in texts if re.fullmatch(r"[\w.]+", text)]
+    for pattern in patterns:
+        names = {pattern.replace("*", word) for word in words} if "*" in pattern else {pattern}
+        modules |= names
+        if pattern.startswith("*."):  # Such as f"{__name__}.{backend}".
+            modules |= {pattern[1:].replace("*", word) for word in words}
+    return Mentions(frozenset(modules), words_in(texts))
+
+
+def _pattern(text: ast.expr) -> str:
+    if isinstance(text, ast.Constant):
+        return str(text.value)
+    parts = text.values if isinstance(text, ast.JoinedStr) else []
+    parts = [text.left, text.right] if isinstance(text, ast.BinOp) else parts
+    return re.sub(r"\*+", "*", "".join(map(_pattern, parts))) or "*"
 
 
 def _name_of(function: ast.expr) -> str | None:

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from kernellab._check.examiner import Examiner
 from kernellab._check.settings import TorchSettings
@@ -11,6 +11,7 @@ from kernellab._formats.sporkbench.problems import exo_problem
 from kernellab._formats.suites.suite import open_suite
 from kernellab._model.bundled import bundled_problems
 from kernellab._model.errors import UsageError, suggest
+from kernellab._model.imports import ImportScope
 from kernellab._model.options import Options
 from kernellab._model.problem import Impl, Problem, name_of
 from kernellab._workers.importing import Importer
@@ -23,11 +24,16 @@ class Origin:
 
     Attributes:
         settings: Those that its file left torch with.
+        imports: What its reference, `inputs` and `compare` run in, and its own implementations.
+        has_users_cases, has_users_impls: Whether the user wrote those, so that all must run.
         impl: Reads an implementation, if the format has its own way to write one.
     """
 
     problem: Problem
     settings: TorchSettings | None = None
+    imports: ImportScope = field(default_factory=ImportScope.current)
+    has_users_cases: bool = False
+    has_users_impls: bool = False
     examiner: Callable[..., Examiner] = Examiner
     work: Work | None = None
     impl: Callable[[object], Impl] | None = None
@@ -35,7 +41,7 @@ class Origin:
 
 def origin_of(given: object, options: Options, importer: Importer) -> Origin:
     if not isinstance(given, str):
-        return Origin(_as_problem(given, name_of(given)))
+        return _users(_as_problem(given, name_of(given)), None, ImportScope.current())
     for read in READERS:
         if found := read(given, options, importer):
             return found if isinstance(found, Origin) else Origin(found)
@@ -56,10 +62,25 @@ def _as_problem(found: object, label: str) -> Problem:
     return found
 
 
+def _users(problem: Problem, settings: TorchSettings | None, imports: ImportScope) -> Origin:
+    """A bundled problem stays one when a program passes it on."""
+    bundled = _bundled(str(problem.name))
+    has_cases = not bundled or problem._points != bundled._points
+    has_impls = not bundled or problem._impls.keys() != bundled._impls.keys()
+    return Origin(problem, settings, imports, has_cases, has_impls)
+
+
 def _of_a_suite(name: str, options: Options, importer: Importer) -> Origin | None:
     if not (suite := open_suite(name, options)):
         return None
-    return Origin(suite.problem, examiner=suite.examiner, work=work_of, impl=suite.impl)
+    return Origin(
+        suite.problem,
+        imports=suite.imports,
+        has_users_cases=True,
+        examiner=suite.examiner,
+        work=work_of,
+        impl=suite.impl,
+    )
 
 
 def _of_a_project(name: str, options: Options, importer: Importer) -> Origin | None:
@@ -71,19 +92,24 @@ def _of_a_project(name: str, options: Options, importer: Importer) -> Origin | N
         named.append(origin_of(inner, options, importer))
         return named[0].problem
 
-    problem, work = load_project_kernel(name, options.backends, importer, load)
-    origin = named[0] if named else Origin(problem)
-    return replace(origin, problem=problem, work=origin.work or work)
+    kernel = load_project_kernel(name, options.backends, importer, load)
+    origin = named[0] if named else Origin(kernel.problem, None, kernel.imports, False, True)
+    return replace(
+        origin,
+        problem=kernel.problem,
+        work=origin.work or kernel.work,
+        has_users_impls=origin.has_users_impls or kernel.lists_backends,
+    )
 
 
 def _in_a_file(name: str, options: Options, importer: Importer) -> Origin | None:
     if not is_file_reference(name):
         return None
-    found, settings = importer.find(name, Problem)
-    return Origin(_as_problem(found, name), settings)
+    found, file = importer.find(name, Problem)
+    return _users(_as_problem(found, name), file.settings, file.imports)
 
 
-def _bundled(name: str, options: Options, importer: Importer) -> Problem | None:
+def _bundled(name: str, *_: object) -> Problem | None:
     if name not in bundled_problems():
         return None
     return _as_problem(importlib.import_module(f"kernellab.kernels.{name}").PROBLEM, name)

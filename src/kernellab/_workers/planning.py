@@ -10,18 +10,21 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from kernellab._bench.fingerprint import fingerprint
 from kernellab._bench.winners import load_winner, winner_key
+from kernellab._check.budget import Budget
 from kernellab._check.contestant import Contestant
 from kernellab._check.failures import Failure
 from kernellab._check.plain import call_plainly
 from kernellab._check.suites.problem import SuiteProblem
+from kernellab._check.tally import TooLargeForTheCpu
 from kernellab._frontends.triton.autotune import list_configs
 from kernellab._launch.flags import as_words, names_a_kernel
 from kernellab._model.cases import Case
 from kernellab._model.errors import UsageError
+from kernellab._model.formula import Formula
+from kernellab._model.imports import executed_files
 from kernellab._model.problem import MAX_CONFIGS, Config, plain_config
-from kernellab._model.run import Run
+from kernellab._model.run import Asked, Run
 from kernellab._model.sizes import Sizes, is_allowed
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
@@ -30,7 +33,6 @@ from kernellab._workers import coverage
 from kernellab._workers.expecting import unjudged
 from kernellab._workers.jobs import NO_SUBJECT, CaseJob, Entrant, PlanJob, Planned
 from kernellab._workers.lineup import Entry, Lineup
-from kernellab._workers.parcel import users_modules
 from kernellab._workers.project_loading import with_sizes
 
 _PACKAGES = ("kernellab", "triton", "cupti-python", "cuda-bindings")
@@ -51,7 +53,7 @@ class Planner:
         self._only = job.only
         self._lineup, self._runtime, self._announce = lineup, runtime, announce
         self._problem, self._card = lineup.problem, runtime.card
-        self._sources = [fingerprint(entry.impl) for entry in lineup.entries]
+        self._budget = Budget(runtime)
 
     def plan(self) -> Planned:
         entries = self._lineup.entries
@@ -65,10 +67,23 @@ class Planner:
         if self._command == "tune" and (len(rivals) != 1 or not entries[rivals[0]].named):
             raise UsageError("tune takes one implementation. Name it after the problem.")
         cases = [self._only] if self._only else self._cases(rivals)
-        jobs = [self.job(case, impls) for case, impls in cases]
+        jobs = [*self._screenings(), *(self.job(case, impls) for case, impls in cases)]
         versions = environment() | self._runtime.versions()
-        modules = [] if self._only else [str(module.__file__) for module in users_modules()]
+        modules = [] if self._only else executed_files()
         return Planned(jobs, self._card, self._runtime.free_bytes(), versions, modules)
+
+    def _screenings(self) -> list[CaseJob]:
+        """`bench` with no case first checks what the user named at awkward sizes."""
+        options, axes = self._options, self._problem._parsed.axes
+        if self._command != "bench" or self._only or options.cases or not axes:
+            return []
+        groups: dict[object, tuple[Case, list[int]]] = {}
+        for index, entry in enumerate(self._lineup.entries):
+            if entry.named and entry.impl.fn is not self._problem.reference:
+                requires = entry.impl.requires
+                for case in coverage.awkward_cases(self._problem, options, self._budget, requires):
+                    groups.setdefault(coverage.case_key(case), (case, []))[1].append(index)
+        return [replace(self.job(*group), action="check") for group in groups.values()]
 
     def _cases(self, rivals: list[int]) -> list[tuple[Case, list[int]]]:
         problem, options, card = self._problem, self._options, self._card
@@ -78,7 +93,7 @@ class Planner:
             impls = [i for i in impls if i in rivals or entries[i].baseline is not None]
         if self._command == "check" and not options.cases and isinstance(problem, SuiteProblem):
             options = replace(options, cases=problem.checked)
-        stated = coverage.stated_cases(problem, options, card)
+        stated = coverage.stated_cases(problem, options, card, self._lineup.has_users_cases)
         picks_sizes = self._command == "check" and not options.cases and problem._parsed.axes
         if not stated and not picks_sizes:
             example = " ".join(f"{axis}=1024" for axis in problem._parsed.axes)
@@ -89,13 +104,15 @@ class Planner:
         for index in impls:
             requires = entries[index].impl.requires
             cases = (
-                coverage.awkward_cases(problem, options, card, requires) if picks_sizes else stated
+                coverage.checked_cases(problem, options, self._budget, requires)
+                if picks_sizes
+                else stated
             )
             for model in coverage.model_cases(problem, options) if options.huge else ():
                 huge = Sizes(problem, model, requires, card).huge()
                 if not (huge := huge or Sizes(problem, model, None, card).huge()):
                     raise UsageError("--huge: no axis of this problem makes a tensor that large.")
-                cases = [*cases, huge]
+                cases = [*cases, replace(huge, named=True)]
             for case in cases:
                 members = groups.setdefault(coverage.case_key(case), (case, []))[1]
                 members += [index] if index not in members else []
@@ -117,14 +134,15 @@ class Planner:
         entrant = Entrant(
             index, run, baseline=None if is_tuned else entry.baseline, in_reserve=in_reserve
         )
-        reason = None
-        if not is_allowed(entry.impl.requires, task.case, self._card):
-            reason = f"It requires {entry.impl.requires}."
+        if not is_allowed(requires := entry.impl.requires, task.case, self._card):
+            of_the_gpu = not {"sm", "sms", "device"}.isdisjoint(Formula(str(requires)).names)
+            cause = "needs-gpu" if of_the_gpu and self._card.kind == "cpu" else "requires"
+            run = replace(run, reason=f"It requires {requires}.", cause=cause)
         elif coverage.is_meant_for_a_card(task, self._options, self._card):
-            reason = "There is no GPU, and this case is large. --device cpu runs it all the same."
-        if reason:
-            return [replace(entrant, run=replace(run, reason=reason), state="done")]
-        key = winner_key(run, self._problem.signature, self._sources[index], environment())
+            run = replace(run, reason=str(TooLargeForTheCpu()), cause="too-large")
+        if run.cause:
+            return [replace(entrant, run=run, state="done")]
+        key = winner_key(run, self._problem.signature, entry.source, environment())
         if is_tuned:
             runs = [replace(run, config=config) for config in self._configs(entry, task)]
             return [replace(entrant, run=run, winner_key=key) for run in runs]
@@ -137,7 +155,7 @@ class Planner:
         configs = [plain_config(config) for config in entry.impl._configs()]
         if not configs:
             self._announce(Step(f"listing the configurations of {name}"))
-            contestant = Contestant(0, entry.impl, {}, entry.settings, task)
+            contestant = Contestant(0, entry, {}, task)
             contestant.needs_pretence = self._card.kind == "cpu"
             try:
                 configs = list_configs(lambda: call_plainly(contestant, self._runtime))
@@ -154,6 +172,7 @@ class Planner:
 
     def _blank_run(self, index: int, task: Task) -> Run:
         case, entry = task.case, self._lineup.entries[index]
+        problem = self._lineup.argument
         dtypes = [t.dtype.name for t in (*task.inputs, *task.outputs)]
         work: dict[str, Any] = {"flops": task.flops, "bytes": task.nbytes}
         work["dtype"] = case.dtype or dtypes[0]
@@ -171,11 +190,23 @@ class Planner:
             layout=case.layout,
             backward=task.backward,
             named=entry.named,
+            asked=self._asked(case) if entry.competes or entry.named else [],
+            names=(problem, entry.argument) if problem and entry.argument else None,
             seed=self._options.seed,
             again=self._again(entry, case),
             **work,
             expectations=unjudged(entry.impl) if entry.competes else [],
         )
+
+    def _asked(self, case: Case) -> list[Asked]:
+        options = self._options
+        named: dict[Asked, object] = {
+            "problem": True,
+            "case": case.named,
+            "dtype": options.dtype,
+            "layout": options.layout != ["contiguous"],
+        }
+        return [name for name, is_named in named.items() if is_named]
 
     def _again(self, entry: Entry, case: Case) -> str:
         options = self._options
@@ -186,9 +217,10 @@ class Planner:
             "device": options.device,
             "backward": options.backward,
             "sanitize": options.sanitize,
-            "strict": options.strict,
+            "scratch": ",".join(options.scratch),
         }
-        given = {name: value for name, value in settings.items() if value}
+        given: dict[str, object] = {name: value for name, value in settings.items() if value}
+        given |= {} if options.strict else {"strict": False}
         if self._lineup.argument and entry.argument:
             words = [
                 "kernellab",
@@ -197,7 +229,11 @@ class Planner:
             ]
             words += as_words(options.launch) if names_a_kernel(entry.argument) else []
             words += [f'--case "{case}"'] if case.values else []
-            words += [f"--{k}" if v is True else f"--{k} {v}" for k, v in given.items()]
+            switches = {True: "--{}", False: "--no-{}"}
+            words += [
+                switches[v].format(k) if isinstance(v, bool) else f"--{k} {v}"
+                for k, v in given.items()
+            ]
             return " ".join([*words, f"--seed {options.seed}"])
         problem = repr(self._lineup.argument) if self._lineup.argument else "problem"
         impl = repr(entry.argument) if entry.argument else entry.impl.name

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
@@ -16,6 +17,10 @@ from kernellab._toolchains import ncu
 from kernellab._workers.jobs import PlanJob
 from kernellab._workers.nursery import IN_WORKER
 from kernellab._workers.parcel import NotPortable
+
+if TYPE_CHECKING:
+    from kernellab._runtimes.protocols import Runtime
+    from kernellab._workers.lineup import Lineup
 
 _START_SECONDS = 60
 _START = (
@@ -66,6 +71,14 @@ def call_once(answer: str) -> None:
 
 
 def _call(job: PlanJob) -> Run:
+    from kernellab._workers.entry import Executor
+
+    runtime, lineup = Executor(lambda step: None).prepare(job)
+    with lineup.imports.active():
+        return _call_loaded(job, runtime, lineup)
+
+
+def _call_loaded(job: PlanJob, runtime: "Runtime", lineup: "Lineup") -> Run:
     import torch
 
     from kernellab._check.contestant import Contestant
@@ -73,11 +86,9 @@ def _call(job: PlanJob) -> Run:
     from kernellab._check.plain import call_plainly
     from kernellab._model.task import Task
     from kernellab._workers.coverage import stated_cases
-    from kernellab._workers.entry import Executor
     from kernellab._workers.planning import Planner
 
     options = job.options
-    runtime, lineup = Executor(lambda step: None).prepare(job)
     cases = stated_cases(lineup.problem, options, runtime.card)
     if not cases or (options.cases and len(cases) > 1):
         example = " ".join(f"{axis}=1024" for axis in lineup.problem._parsed.axes)
@@ -90,7 +101,7 @@ def _call(job: PlanJob) -> Run:
         return run
     task = Task.of(lineup.problem, cases[-1], backward=options.backward)
     try:
-        contestant = Contestant(0, entry.impl, run.config, entry.settings, task)
+        contestant = Contestant(0, entry, run.config, task)
         call_plainly(contestant, runtime, options.seed)  # It compiles, and may autotune.
         call_plainly(contestant, runtime, options.seed, through=_profiled)
     except Failure as failure:

@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from kernellab._formats.lab_project import classes, metrics
 from kernellab._formats.lab_project.config import ProjectConfig, read_config, split_reference
 from kernellab._model.errors import UsageError, suggest
+from kernellab._model.imports import ImportScope
 from kernellab._model.options import Options
 from kernellab._model.places import short_path
 from kernellab._model.problem import Problem
@@ -22,6 +23,13 @@ Work = Callable[[Task], dict[str, Any]]
 _BASELINES = ("cublas", "pytorch", "torch")
 
 
+class ProjectKernel(NamedTuple):
+    problem: Problem
+    work: Work | None
+    imports: ImportScope
+    lists_backends: bool
+
+
 def names_a_project_kernel(reference: object) -> bool:
     found = split_reference(reference) if isinstance(reference, str) else None
     return bool(found and found[1])
@@ -29,14 +37,15 @@ def names_a_project_kernel(reference: object) -> bool:
 
 def load_project_kernel(
     reference: str, backends: list[str], importer: Importer, load: Callable[[str], Problem]
-) -> tuple[Problem, Work | None]:
+) -> ProjectKernel:
     """It keeps the `backends` that it has, or all. `load` finds a problem by its usual name."""
     found = split_reference(reference)
     assert found
     config, kernel = read_config(found[0]), str(found[1])
     entry, where = config.kernels[kernel], f"{short_path(str(config.path))}: kernels.{kernel}"
+    imports = ImportScope([config.root])
     if config.has_classes(kernel):
-        problem = classes.problem_of(config, kernel)
+        problem = imports.load(functools.partial(classes.problem_of, config, kernel))
     else:
         is_file = entry.problem and ".py" in entry.problem.lower()
         try:
@@ -66,7 +75,8 @@ def load_project_kernel(
     problem = dataclasses.replace(
         problem, name=kernel, impls=kept, baseline=baseline, precision=precision
     )
-    return problem, _work(config, kernel, importer)
+    work = _work(config, kernel, importer)
+    return ProjectKernel(problem, work, imports, bool(entry.backends or backends))
 
 
 def with_sizes(options: Options, problem: Problem) -> Options:

@@ -18,6 +18,8 @@ def replay_lineup(replay: Replay) -> Lineup:
     ]
     if len(entries) > 1:
         entries[0].baseline = 0
+        # With no expected outputs it is the measure of the others, and nothing is asked of it.
+        entries[0].named = entries[0].competes = bool(recording.expected)
     examiner = partial(
         CapturedExaminer if recording.captured else RecordingExaminer, recording, replay
     )

@@ -15,7 +15,6 @@ from kernellab._check.contestant import Contestant
 from kernellab._check.examiner import Examiner
 from kernellab._check.failures import Failure, Refused, Wrong
 from kernellab._check.plain import call_plainly
-from kernellab._frontends.triton.interpreter import TooLargeToInterpret
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.run import Run
 from kernellab._model.steps import Announce, Step
@@ -98,7 +97,7 @@ class CaseRunner:
     def _contestant(self, index: int) -> Contestant:
         entrant = self._entrants[index]
         entry = self.lineup.entries[entrant.impl]
-        return Contestant(index, entry.impl, entrant.run.config, entry.settings, self._task)
+        return Contestant(index, entry, entrant.run.config, self._task)
 
     def _examining(self) -> Examiner:
         if self._examiner is None:
@@ -139,7 +138,8 @@ class CaseRunner:
             if entrant.state == "waiting" or run.device != self.runtime.card.name:
                 run = self._checked(contestant)
         except torch.OutOfMemoryError:
-            self._fail(index, Refused("The lab's own buffers do not fit in memory at this case."))
+            why = "The lab's own buffers do not fit in memory at this case."
+            self._fail(index, Refused(why, "out-of-memory"))
         except Failure as failure:
             if contestant and isinstance(failure, Wrong) and (out := self.job.options.save_failed):
                 run = self._entrants[index].run
@@ -167,10 +167,14 @@ class CaseRunner:
             notes = examiner.check(contestant, may_fault=self.isolated, briefly=is_candidate)
         run = self._entrants[contestant.entrant].run
         oracle, case = examiner.oracle, self.job.case
+        unchecked = examiner.unchecked.get(contestant.entrant)
         degenerate = case.chosen_by_lab and 1 in (case.values[a] for a in self._axes())
         return replace(
             run,
-            verdict="right",
+            verdict="unchecked" if unchecked else "right",
+            reason=unchecked,
+            cause=examiner.left_out.get(contestant.entrant),
+            in_range_only=contestant.entrant in examiner.in_range_only,
             interpreted=contestant.interpreted,
             checked_against=oracle.truth.name,
             notes=_once(*run.notes, *notes, *filter(None, [oracle.note])),
@@ -205,17 +209,20 @@ class CaseRunner:
             return
         except (torch.OutOfMemoryError, Refused):
             note = "It was not timed: the lab's own buffers do not fit in memory."
-            timed = {c: replace(r, warnings=[*r.warnings, note]) for c, r in runs.items()}
+            timed = {
+                c: replace(run, warnings=[*run.warnings, note], cause="out-of-memory")
+                for c, run in runs.items()
+            }
         for contestant, run in timed.items():
             self._record(contestant.entrant, run, "done")
             del self._right[contestant]
 
     def _fail(self, index: int, failure: Failure, interpreted: bool = False) -> None:
-        run = replace(self._entrants[index].run, error_map=failure.error_map)
+        run = replace(self._entrants[index].run, error_map=failure.error_map, cause=failure.cause)
         ran = interpreted and not isinstance(failure, Refused)
         run = replace(run, verdict=failure.verdict, reason=str(failure), interpreted=ran)
         self._record(index, run, "done")
-        if isinstance(failure.__cause__, TooLargeToInterpret):
+        if failure.cause == "too-large":
             self._follow_up_smaller(self._entrants[index])
         # A thread that it left behind could write to the next contestant's buffers.
         if failure.spoils_worker or threading.active_count() > self._threads:
@@ -224,7 +231,7 @@ class CaseRunner:
     def _follow_up_smaller(self, entrant: Entrant) -> None:
         requires = self.lineup.entries[entrant.impl].impl.requires
         small = small_case(self.lineup.problem, self.job.case, requires, self.runtime.card)
-        if small and not entrant.winner_key:
+        if small and small != self.job.case and not entrant.winner_key:
             check = PlanJob("check", NO_SUBJECT, self.job.options)
             planner = Planner(check, self.lineup, self.runtime, self.announce)
             self.emit(FollowUp(planner.job(small, [entrant.impl])))

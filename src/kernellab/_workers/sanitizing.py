@@ -42,7 +42,7 @@ def _judged(entrant: Entrant, reports: dict[str, Report]) -> Entrant:
     if findings := [f"{tool}: {line}" for tool, r in reports.items() for line in r.findings]:
         run = replace(run, verdict="wrong", reason="\n".join(findings))
     elif unfinished := [(tool, r.output) for tool, r in reports.items() if not r.finished]:
-        run = replace(run, reason="{} did not finish. {}".format(*unfinished[0]))
+        run = replace(run, reason="{} did not finish. {}".format(*unfinished[0]), cause="other")
     else:
         note = f"compute-sanitizer found nothing ({', '.join(reports)})."
         return replace(entrant, run=replace(run, notes=[*run.notes, note]))
@@ -62,8 +62,6 @@ def call_once() -> None:
     job = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=CaseJob)
     runtime, lineup = Executor(lambda step: None).prepare(job)
     entry, config = lineup.entries[job.entrants[0].impl], job.entrants[0].run.config
-    task = Task.of(lineup.problem, job.case, backward=job.options.backward)
-    with suppress(Failure):  # The check itself gives those their verdict.
-        call_plainly(
-            Contestant(0, entry.impl, config, entry.settings, task), runtime, job.options.seed
-        )
+    with suppress(Failure), lineup.imports.active():  # The check gives failures their verdict.
+        task = Task.of(lineup.problem, job.case, backward=job.options.backward)
+        call_plainly(Contestant(0, entry, config, task), runtime, job.options.seed)

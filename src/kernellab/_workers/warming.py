@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from msgspec.structs import replace
 
 from kernellab._model.binary import TARGETS, Target
-from kernellab._model.build import is_compile_error
 from kernellab._model.errors import UsageError
 from kernellab._workers.jobs import CaseJob, Entrant, Planned, Update
 from kernellab._workers.local import Worker
@@ -75,5 +74,5 @@ def _is_done_without_the_card(supervisor: Supervisor, job: CaseJob, target: Targ
     with suppress(UsageError):
         events = list(supervisor.run(replace(job, target=target)))
         ends = [event.entrant for event in events if isinstance(event, Update)]
-        return any(end.binaries or is_compile_error(end.run) for end in ends)
+        return any(end.binaries or end.run.cause == "does-not-compile" for end in ends)
     return False

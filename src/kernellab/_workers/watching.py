@@ -32,21 +32,25 @@ def watch(job: CaseJob, load: Callable[[], Lineup], announce: Announce) -> Updat
         sightings = _sightings(job, load, announce)
         binaries = [b for s in sightings for b in _binaries(s, entrant.binaries, job.target)]
         if not binaries:
-            raise Refused("It launches no kernel.")
+            raise Refused("It launches no kernel.", "other")
         distinct = list({id(binary): binary for binary in binaries}.values())
-        run = replace(entrant.run, verdict="compiled", reason=None, notes=[])
+        run = replace(entrant.run, verdict="compiled", reason=None, cause=None, notes=[])
         run = with_code_judged(
             run, load().entries[entrant.impl].impl, distinct, job.case, job.target
         )
         return Update(0, replace(entrant, run=run, binaries=distinct, state="done"))
     except (Unsupported, torch.OutOfMemoryError) as error:
-        failure: Failure = Refused(str(error).partition("\n")[0])
+        failure: Failure = Refused(str(error).partition("\n")[0], "other")
     except Failure as error:
         failure = error
-    if entrant.binaries and isinstance(failure, Refused):
+    if entrant.run.cause == "refused":  # It did so before it had computed anything.
+        run = entrant.run
+    elif entrant.binaries and isinstance(failure, Refused):
         run = replace(entrant.run, notes=[*entrant.run.notes, str(failure)])
     else:
-        run = replace(entrant.run, verdict=failure.verdict, reason=str(failure))
+        run = replace(
+            entrant.run, verdict=failure.verdict, reason=str(failure), cause=failure.cause
+        )
     return Update(0, replace(entrant, run=run, state="done"))
 
 
@@ -58,12 +62,13 @@ def _sightings(job: CaseJob, load: Callable[[], Lineup], announce: Announce) -> 
     runtime = open_runtime(job.options.device or "cuda")
     lineup, [entrant] = load(), job.entrants
     entry = lineup.entries[entrant.impl]
-    task = Task.of(lineup.problem, job.case, backward=job.options.backward)
-    contestant = Contestant(0, entry.impl, entrant.run.config, entry.settings, task)
-    announce(Step("launching it to see its code", 0))
-    call_plainly(contestant, runtime)  # A first call may search, and launch what it then drops.
     seen: list[Sighting] = []
-    call_plainly(contestant, runtime, through=lambda call: seen.extend(watcher.watch(call)))
+    with lineup.imports.active():
+        task = Task.of(lineup.problem, job.case, backward=job.options.backward)
+        contestant = Contestant(0, entry, entrant.run.config, task)
+        announce(Step("launching it to see its code", 0))
+        call_plainly(contestant, runtime)  # A first call may search, and launch what it drops.
+        call_plainly(contestant, runtime, through=lambda call: seen.extend(watcher.watch(call)))
     return seen
 
 

@@ -72,7 +72,7 @@ def test_a_mismatch_says_how_far_off_and_where(scale):
 def test_other_modules_are_compared_in_answer_and_time(scale, modules):
     others = [modules / f"{name}.spv" for name in ("wild", "narrow", "tail")]
     result = kl.replay(scale(), *others, rounds=5)
-    assert verdicts(result) == ["right", "crashed", "right", "wrong"]
+    assert verdicts(result) == ["unchecked", "crashed", "right", "wrong"]
     own, wild, narrow, tail = result.runs
     assert "SIGSEGV" in wild.reason
     assert wild.device == own.device
@@ -82,6 +82,24 @@ def test_other_modules_are_compared_in_answer_and_time(scale, modules):
     assert "elements 896 to 999" in tail.reason
     assert tail.time_us is None
     assert "no expected outputs" in own.warnings[0]
+
+
+def test_a_dump_with_nothing_to_compare_with_is_not_right(scale, modules):
+    alone = kl.replay(scale(), profile=True, rounds=2)
+    assert (verdicts(alone), alone.status) == (["unchecked"], 3)
+    assert alone.runs[0].time_us
+    assert kl.replay(scale(), modules / "narrow.spv", rounds=2).status == 0
+
+
+def test_an_output_replaces_neither_an_expected_file_nor_the_users(scale, tmp_path):
+    folder, out = scale(), tmp_path / "out"
+    for _ in range(2):
+        assert kl.replay(folder, outputs="tensor_2", out=out).status == 3
+    with pytest.raises(kl.UsageError, match="is an input of this call"):
+        kl.replay(folder, outputs="tensor_2", verify=out / "tensor_2.pt", out=out)
+    torch.save(torch.ones(1), out / "tensor_2.pt")
+    with pytest.raises(kl.UsageError, match="no tensor that kernellab wrote"):
+        kl.replay(folder, outputs="tensor_2", out=out)
 
 
 def test_nothing_is_right_against_a_dump_that_crashes(scale, modules):

@@ -246,7 +246,7 @@ def test_the_manuals_example_runs_a_proc_beside_other_implementations(example, c
     )
     named = ["mine.py:gemv", "examples/cpu/exocc_gemv.py:many_sums", "--case", "k=8 m=32,20"]
     done = cli("check", *named, "--args", "m, k, out, x, a")
-    assert done.returncode == 0, done.stdout
+    assert done.returncode == 3, done.stdout
     assert "The proc asserts K % 16 == 0" in done.stdout
     # Its M is the problem's k: the shapes decide, not the names.
     named[1] = "examples/cpu/exocc_gemv.py:one_sum"

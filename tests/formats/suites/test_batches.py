@@ -37,7 +37,7 @@ def test_a_bad_file_or_a_crash_costs_only_its_pair(folders, write, cli):
     write("run/1_Relu/dies.py", SOLUTION.format("__import__('os').abort()"))
     write("run/1_Relu/same.py", SOLUTION.format("x + 0"))
     write("run/99_Stray.py", SOLUTION.format("x"))
-    done = cli("check", "level1", "run", "--json", "r.json", "--csv", "r.csv")
+    done = cli("check", "level1", "run", "--json", "r.json", "--csv", "r.csv", "--no-strict")
     assert done.returncode == 1
     assert [(Path(run.impl).name, run.verdict) for run in kl.load("r.json").runs] == [
         ("99_Stray.py", "unsupported"),

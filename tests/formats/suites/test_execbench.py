@@ -95,9 +95,11 @@ def test_the_workloads_tolerance_is_the_precision(gate, save, solve):
     assert (run.verdict, run.suite_verdict) == ("wrong", "wrong")
 
 
-def test_relying_on_the_suites_ones_or_zeros_earns_a_warning(gate, solve):
+def test_relying_on_the_suites_ones_or_zeros_fails_outside_its_range(gate, solve):
     no_weight = solve("a.json", filling(f"y.copy_({RIGHT.replace('* w', '')})"))
-    result = kl.check("gate", [no_weight, solve("b.json", filling(f"y += {RIGHT}"))])
+    solutions = [no_weight, solve("b.json", filling(f"y += {RIGHT}"))]
+    assert {run.verdict for run in kl.check("gate", solutions).runs} == {"wrong"}
+    result = kl.check("gate", solutions, strict=False)
     assert result.ok
     assert all("FAILS outside" in run.warnings[0] for run in result.runs)
 

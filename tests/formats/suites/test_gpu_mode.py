@@ -70,7 +70,7 @@ def task(write):
 def test_check_covers_tests_and_benchmarks_and_bench_only_those(task, device):
     solutions = task(fills=f"out[...] = {RIGHT}")
     checked = kl.check("tasks/scan_py", solutions, strict=True, device=device)
-    assert checked.ok
+    assert checked.ok, str(checked)
     assert [run.case for run in checked.runs] == [
         {"shape": "_5x33", "sign": "plus"},
         {"shape": "_16x64", "sign": "minus"},

@@ -73,16 +73,47 @@ def test_zeros_for_a_long_softmax_are_wrong_though_the_suite_passes_them(pose, c
     assert verdicts(kl.load("r.json")) == [("wrong", "right"), ("right", "right")]
 
 
-def test_identity_for_relu_is_a_warning_and_wrong_when_strict(pose, cli, device):
+def test_identity_for_relu_is_wrong_and_a_warning_when_not_strict(pose, cli, device):
     pose("x.relu()", same="x.clone()")
-    lenient = cli("check", "p.py", "same.py", "--device", device)
+    lenient = cli("check", "p.py", "same.py", "--device", device, "--no-strict")
     assert lenient.returncode == 0
     assert "right (IN RANGE ONLY)" in lenient.stdout
     assert "FAILS outside KernelBench's own range of inputs" in lenient.stdout
-    strict = cli("check", "p.py", "same.py", "--device", device, "--strict")
+    strict = cli("check", "p.py", "same.py", "--device", device)
     assert strict.returncode == 1
     assert "It fails outside KernelBench's own range" in strict.stdout
-    assert "--strict --seed 0" in strict.stdout
+
+
+def test_weights_that_start_as_constants_are_drawn(pose, write, device):
+    solutions = pose(
+        "self.layers(x)",
+        "torch.rand(4, 8)",
+        "nn.LayerNorm(8)",
+        ignores="nn.functional.layer_norm(x, (8,))",
+        no_bias="nn.functional.layer_norm(x, (8,), self.layers[0].weight)",
+    )
+    write(
+        "own_names.py",
+        """
+        import torch
+        from torch import nn
+
+        class ModelNew(nn.Module):
+            def __init__(self, *_):
+                super().__init__()
+                self.shift = nn.Parameter(torch.zeros(1, 8))
+                self.gain = nn.Parameter(torch.empty(8))
+                nn.init.constant_(self.gain, 1)
+                self.register_buffer("twice", 2 * self.gain.detach())
+
+            def forward(self, x):
+                return nn.functional.layer_norm(x, (8,)) * self.twice / 2 + self.shift
+        """,
+    )
+    result = kl.check("p.py", ["p.py", "own_names.py", *solutions], device=device)
+    assert [run.verdict for run in result.runs] == ["right", "right", "wrong", "wrong"]
+    assert {run.suite_verdict for run in result.runs} == {"right"}
+    assert kl.check("p.py", solutions, strict=False, device=device)
 
 
 def test_weights_match_and_a_convolution_may_use_tf32(pose, device):

@@ -50,7 +50,8 @@ class ChanceTrial(Trial):
         if not type_.dtype.is_float or type_.numel < _FEWEST_ELEMENTS:
             raise Refused(
                 f"'{type_.name}' is random, and it draws other numbers than the reference. Then "
-                f"only a floating-point result of {_FEWEST_ELEMENTS} elements or more is judged."
+                f"only a floating-point result of {_FEWEST_ELEMENTS} elements or more is judged.",
+                "other",
             )
         relative = relative_error(self.task, type_, self.task.precision)
         slack = _DEVIATIONS * drawn.std(0) + 2 * relative * average.square().mean().sqrt()

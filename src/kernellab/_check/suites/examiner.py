@@ -1,6 +1,5 @@
 """The check on a suite's own inputs, the suite's verdict beside it, and then other inputs."""
 
-import re
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +8,8 @@ import torch
 from kernellab._check.buffers import POISONS
 from kernellab._check.contestant import Contestant
 from kernellab._check.examiner import Examiner
-from kernellab._check.failures import Failure, Refused, Wrong
+from kernellab._check.failures import Failure, Overrun, Refused, Wrong
+from kernellab._check.inputs import Family
 from kernellab._check.rig import Call
 from kernellab._check.suites.drawing import OUTSIDE, OWN
 from kernellab._check.suites.oracle import SuiteOracle
@@ -18,7 +18,6 @@ from kernellab._check.tensors import pieces
 from kernellab._check.trial import Trial
 from kernellab._frontends.triton import interpreter
 from kernellab._model.errors import Unsupported
-from kernellab._model.run import FAILS_OUTSIDE
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
@@ -27,7 +26,6 @@ _OWN_TRIALS = 3
 _ASSERTS_A_RANGE = {"binary_cross_entropy", "multinomial"}
 """On a card, a value outside it would end the process."""
 
-_ADVICE_FOR_PROBLEMS = re.compile(r" If (that is meant|it fills outputs)[^\n]*")
 _NO_ROOM = "There was no room to try other inputs than the suite's own."
 _RANDOM = (
     "The reference is random. A result that differs from the one for the same seed is judged "
@@ -39,6 +37,7 @@ class SuiteExaminer(Examiner):
     """`suite` is the suite's name. With `strict`, a failure on any inputs is wrong."""
 
     oracle: SuiteOracle
+    gives_advice = False
 
     def __init__(
         self, suite: str, strict: bool, task: Task, runtime: Runtime, seed: int, announce: Announce
@@ -46,7 +45,7 @@ class SuiteExaminer(Examiner):
         try:
             self._posed = posed = posed_of(task)
         except Unsupported as why:
-            raise Refused(str(why)) from None
+            raise Refused(str(why), why.cause) from None
         announce(Step("running the reference"))
         task = replace(task, tolerance=posed.tolerance(), scratch=posed.scratch)
         super().__init__(task, runtime, seed, announce)
@@ -63,10 +62,10 @@ class SuiteExaminer(Examiner):
             if not isinstance(contestant.impl.fn, SuiteReference):
                 self._try_outside(contestant)
         except Wrong as wrong:
-            reason = _ADVICE_FOR_PROBLEMS.sub("", str(wrong))
+            wrong.advice = ""
             if self.suite_verdicts.get(contestant.entrant) == "right":
-                reason += f"\n{self._suite}'s own check passes it."
-            raise type(wrong)(reason) from None
+                wrong.reason += f"\n{self._suite}'s own check passes it."
+            raise
         if self.suite_verdicts.get(contestant.entrant) == "wrong":
             self.warnings.append(
                 f"{self._suite}'s own check refuses it, though "
@@ -90,44 +89,48 @@ class SuiteExaminer(Examiner):
         self.suite_verdicts[entrant] = "right" if accepted else "wrong"
 
     def _try_outside(self, contestant: Contestant) -> None:
-        """A failure here is forgiven only in what the suite itself accepts."""
+        """Other inputs, and other weights. Without `strict`, a failure there is a warning."""
         posed, task = self._posed, self._task
         has_floats = any(t.dtype.is_float and t.name not in task.scratch for t in task.inputs)
-        if not has_floats or posed.is_random or posed.tally.operations & _ASSERTS_A_RANGE:
-            return
-        where = f"{self._suite}'s own range of inputs"
+        is_free = not posed.is_random and not posed.tally.operations & _ASSERTS_A_RANGE
+        where = f"outside {self._suite}'s own range of inputs"
         self.rig.zeroes_outputs = False
         try:
-            self._attempt_outside(contestant)
-        except torch.OutOfMemoryError:
-            self.warnings.append(_NO_ROOM)
-        except Failure as failure:
-            if isinstance(failure.__cause__, torch.OutOfMemoryError):
+            self._attempt_outside(contestant, OUTSIDE if has_floats and is_free else [])
+            where = f"with other weights than the constants that {self._suite} starts with"
+            with posed.other_weights() as are_drawn:
+                self._attempt_outside(contestant.remade(), [OWN] if are_drawn else [])
+        except (Failure, torch.OutOfMemoryError) as failure:
+            if not isinstance(failure, Failure) or _lacks_room(failure):
                 self.warnings.append(_NO_ROOM)
-                return
-            why = _ADVICE_FOR_PROBLEMS.sub("", str(failure))
-            if failure.spoils_worker:
-                raise type(failure)(f"It fails outside {where}. {why}") from None
-            if self._strict or self.suite_verdicts.get(contestant.entrant) == "wrong":
-                why = f"It fails outside {where}. {why}"
-                raise Wrong(why, error_map=failure.error_map) from None
-            self.warnings.append(f"{FAILS_OUTSIDE} {where}; --strict makes that wrong.\n{why}")
+                if self._strict:
+                    self.left_out[contestant.entrant] = "out-of-memory"
+            elif self._strict or isinstance(failure, Overrun) or self._runtime.fault():
+                raise failure.after(f"It fails {where}. ") from None
+            else:
+                self.in_range_only.add(contestant.entrant)
+                self.warnings.append(
+                    f"It FAILS {where}, which --no-strict allows.\n{failure.reason}"
+                )
         finally:
             self.rig.zeroes_outputs = posed.zeroes_outputs
 
-    def _attempt_outside(self, contestant: Contestant) -> None:
-        for index, family in enumerate(OUTSIDE):
-            try:
-                oracle = self._oracle_for([family], seed=self._seed + 1 + index)
-                trial = oracle.trial(0)
-            except Refused:
-                self.warnings.append(_NO_ROOM)
-                return
-            if trial and _is_meaningful(trial):
+    def _attempt_outside(self, contestant: Contestant, families: list[Family]) -> None:
+        for index, family in enumerate(families):
+            oracle = self._oracle_for([family], seed=self._seed + 1 + index)
+            if (trial := oracle.trial(0)) and _is_meaningful(trial):
                 self.oracle.count_in(oracle)
-                with interpreter.interpreting(self._task.largest_numel):
-                    self._attempt(contestant, trial, POISONS[index % 2], guard=False)
+                poison = POISONS[index % 2]
+                with (
+                    interpreter.interpreting(self._task.largest_numel),
+                    self._explaining(contestant, trial, poison),
+                ):
+                    self._attempt(contestant, trial, poison, guard=False)
             del trial, oracle
+
+
+def _lacks_room(failure: Failure) -> bool:
+    return failure.cause == "out-of-memory" or isinstance(failure.__cause__, torch.OutOfMemoryError)
 
 
 def _is_meaningful(trial: Trial) -> bool:

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_unflat
 from kernellab._check.inputs import Family, default_generators, seed_torch
 from kernellab._check.settings import TorchSettings
 from kernellab._check.suites.drawing import OWN, UNWRITTEN, Drawing, with_cuda_as
-from kernellab._check.suites.tally import Tally
+from kernellab._check.tally import Tally
 from kernellab._check.tensors import Tensors, bits, pattern
 from kernellab._frontends.triton.pretence import cpu_as_cuda
 from kernellab._model.dtypes import dtype_name, lab_dtype
@@ -81,6 +81,10 @@ class Posed(ABC):
     def weights(self) -> list[torch.Tensor]:
         """What the reference computes with beside its arguments."""
         return []
+
+    def other_weights(self) -> AbstractContextManager[bool]:
+        """Whether, inside, the reference and what is loaded anew have weights that are drawn."""
+        return nullcontext(False)
 
     def results(self, returned: Any) -> list[Any]:
         return [leaf for leaf in tree_leaves(returned) if leaf is not None]

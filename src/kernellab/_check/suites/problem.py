@@ -8,10 +8,11 @@ import torch
 from kernellab._check.contestant import Deferred
 from kernellab._check.settings import TorchSettings
 from kernellab._check.suites.posed import Posed
-from kernellab._check.suites.tally import Tally
+from kernellab._check.tally import Tally
 from kernellab._model.cases import Case, Point
-from kernellab._model.errors import Unsupported, UsageError
+from kernellab._model.errors import DeviceLimit, Unsupported, UsageError
 from kernellab._model.formula import Value
+from kernellab._model.imports import ImportScope
 from kernellab._model.places import describe_error
 from kernellab._model.problem import Problem
 from kernellab._model.signature import TYPE_VARIABLE, ScalarParameter, Signature, TensorParameter
@@ -25,7 +26,7 @@ class PosedProblem(Problem):
     """With no `posed`, `refusal` says why the case cannot run here."""
 
     posed: Posed | None = None
-    refusal = ""
+    refusal = Unsupported()
 
     @property
     def _takes_any_float(self) -> bool:
@@ -35,7 +36,7 @@ class PosedProblem(Problem):
 def posed_of(task: Task) -> Posed:
     assert isinstance(task.problem, PosedProblem)
     if task.problem.posed is None:
-        raise Unsupported(task.problem.refusal)
+        raise task.problem.refusal
     return task.problem.posed
 
 
@@ -53,8 +54,8 @@ def work_of(task: Task) -> dict[str, Any]:
 class Solution(Deferred):
     """`source` is what it is made of, by which a tuning knows it again."""
 
-    def __init__(self, make: Make, source: object) -> None:
-        self._make, self.__wrapped__ = make, source
+    def __init__(self, make: Make, source: object, imports: ImportScope | None = None) -> None:
+        self._make, self.__wrapped__, self.imports = make, source, imports
         self._settings: TorchSettings | None = None
 
     def load(self, task: Task, device: torch.device) -> Callable[..., Any]:
@@ -134,9 +135,9 @@ class SuiteProblem(Problem):
         except UsageError:
             raise
         except Unsupported as why:
-            return self._refused(str(why))
+            return self._refused(why.with_traceback(None))
         except torch.OutOfMemoryError:
-            return self._refused("The reference does not fit in memory at this case.")
+            return self._refused(DeviceLimit("The reference does not fit in memory at this case."))
         except (Exception, SystemExit) as error:
             where = f" at {case}" if case.values else ""
             raise UsageError(f"{self.name} fails{where}. {describe_error(error)}") from None
@@ -144,7 +145,7 @@ class SuiteProblem(Problem):
         vars(problem).update(posed=posed)
         return problem
 
-    def _refused(self, why: str) -> PosedProblem:
+    def _refused(self, why: Unsupported) -> PosedProblem:
         problem = PosedProblem(self.reference, "x:f32[] -> f32[]", name=self.name)
         vars(problem).update(refusal=why)
         return problem

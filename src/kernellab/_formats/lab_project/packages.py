@@ -1,4 +1,4 @@
-"""Imports a project's kernels/NAME, so that a library that is missing costs one back end."""
+"""Imports a project's kernels/NAME, so that an import that fails costs one back end."""
 
 import importlib
 import sys
@@ -8,28 +8,28 @@ from types import ModuleType
 from typing import Any
 
 from kernellab._frontends.cutile import MISSING_CUTILE
-from kernellab._model.errors import Unsupported
+from kernellab._model.errors import NotInstalled
+from kernellab._model.places import is_missing_package
 
 
 class _Absent(ModuleType):
     """Stands for a module that did not import. Each of its classes refuses to be made."""
 
-    reason = ""
+    error: Exception
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
 
         def refuse(*_: object, **__: object) -> None:
-            raise Unsupported(self.reason)
+            raise self.error
 
         members = dict.fromkeys(("__init__", "create_inputs", "reference"), refuse)
         return type(name, (), members)
 
 
 def import_kernel(root: Path, kernel: str) -> ModuleType:
-    if str(root) not in sys.path:
-        sys.path.insert(0, str(root))
+    """Within an import scope that has the `root` first."""
     if "kernels" not in sys.modules and not (root / "kernels" / "__init__.py").exists():
         # An installed package of that name would win over a folder with no __init__.py.
         sys.modules["kernels"] = ModuleType("kernels")
@@ -42,7 +42,7 @@ def import_kernel(root: Path, kernel: str) -> ModuleType:
             if name is None or name in sys.modules:
                 raise
             sys.modules[name] = absent = _Absent(name)
-            absent.reason = _reason(error)
+            absent.__file__, absent.error = str(root / name), _explained(error)
 
 
 def _back_end_module(error: ImportError, root: Path) -> str | None:
@@ -56,9 +56,12 @@ def _back_end_module(error: ImportError, root: Path) -> str | None:
     return None
 
 
-def _reason(error: ImportError) -> str:
+def _explained(error: ImportError) -> Exception:
+    """A slip in the name of something within an installed library is the back end's own fault."""
     if error.name == "cuda.tile":
-        return MISSING_CUTILE
+        return NotInstalled(MISSING_CUTILE)
     if error.name == "cupy":
-        return "It needs CuPy: pip install cupy-cuda13x"
-    return f"A library that it imports does not load: {str(error).strip()[:300]}. Install it."
+        return NotInstalled("It needs CuPy: pip install cupy-cuda13x")
+    if is_missing_package(error):
+        return NotInstalled(f"It imports {error.name}, which is not installed. Install it.")
+    return error

@@ -14,12 +14,9 @@ import pytest
 from kernellab._formats.lab_project.packages import import_kernel
 from kernellab._model.binary import target_named
 from kernellab._model.errors import Unsupported
-from kernellab._model.places import describe_error
-
-_NO_CARD = re.compile(
-    r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|0 active drivers|libcuda\.so"
-    r"|not linked with support for cuda|cudaError(InsufficientDriver|NoDevice)"
-)
+from kernellab._model.imports import ImportScope
+from kernellab._model.places import comes_from_gpu_library, describe_error
+from kernellab._runtimes import default_device
 
 
 class Outcomes:
@@ -27,6 +24,7 @@ class Outcomes:
 
     def __init__(self, log: Path, target: str) -> None:
         self._log, self._target = log, target
+        self._has_gpu = not target and default_device() != "cpu"
 
     def _note(self, test: str, outcome: str, reason: str = "") -> None:
         with self._log.open("a") as file:
@@ -56,7 +54,8 @@ class Outcomes:
     ) -> Generator[None, Any, None]:
         report = (yield).get_result()
         error = call.excinfo.value if call.excinfo else None
-        if report.failed and (isinstance(error, Unsupported) or _NO_CARD.search(str(error))):
+        lacks_gpu = error and not self._has_gpu and comes_from_gpu_library(error)
+        if report.failed and (isinstance(error, Unsupported) or lacks_gpu):
             self._note(item.nodeid, "skipped")
         elif report.failed:
             is_wrong = error is None or isinstance(error, AssertionError | pytest.fail.Exception)
@@ -74,6 +73,7 @@ def main(log: str, target: str, *files: str) -> int:
 
             os.environ.update(CUDA_VISIBLE_DEVICES="", TORCHDYNAMO_DISABLE="1")
             stack.enter_context(standing_in(target_named(target)))
+        stack.enter_context(ImportScope([root]).active())
         for package in root.glob("kernels/*/__init__.py"):
             with contextlib.suppress(Exception):  # The tests that import it will say why.
                 import_kernel(root, package.parent.name)

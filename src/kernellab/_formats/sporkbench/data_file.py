@@ -49,6 +49,7 @@ class _Plot(Struct):
     title: str
     x_axis: _Axis
     samples: list[_Sample]
+    written_by: str = "kernellab"
 
 
 def is_sporkbench_run(run: Run) -> bool:

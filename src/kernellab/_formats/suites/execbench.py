@@ -180,7 +180,7 @@ class ExecBench(Suite):
             return self.from_module(SolutionModule(path), name or "run")
         solution = definitions.read_solution(path)
         sources, fills = Sources(solution, path), solution.spec.destination_passing_style
-        fn = Solution(lambda _, device: sources.function(device), repr(solution))
+        fn = Solution(lambda _, device: sources.function(device), repr(solution), sources.imports)
         return Impl(fn, outputs="filled" if fills else "returned")
 
 

@@ -14,8 +14,9 @@ import torch
 
 from kernellab._formats.suites.definitions import CompileOptions, SolutionFile
 from kernellab._formats.suites.sources import NEEDS_A_GPU, build_folder, callable_in, loading, stage
-from kernellab._model.errors import Unsupported
-from kernellab._model.recording import CompileError
+from kernellab._model.errors import NotInstalled
+from kernellab._model.imports import ImportScope
+from kernellab._model.recording import CompileError, NeedsGpu
 
 _CPP = (".cpp", ".cc", ".cxx", ".c")
 _LIBRARIES = {"cublas": ["-lcublas", "-lcublasLt"], "cudnn": ["-lcudnn"]}
@@ -29,12 +30,13 @@ class Sources:
     def __init__(self, solution: SolutionFile, shown: Path) -> None:
         self._solution, self._spec, self._shown = solution, solution.spec, shown
         self._module: object = None
+        self.imports = ImportScope([self._folder / "src"])
 
     def function(self, device: torch.device) -> Any:
         file, name = self._spec.entry
         if self._module is None:
             if device.type == "cpu" and self._files(".cu"):
-                raise Unsupported(NEEDS_A_GPU)
+                raise NeedsGpu(NEEDS_A_GPU)
             with loading(self._folder, device):
                 self._module = self._imported(file) if file.endswith(".py") else self._built()
         return callable_in(self._module, name, f"{self._shown}: {file}")
@@ -52,13 +54,7 @@ class Sources:
 
     def _imported(self, file: str) -> object:
         """Its files import one another by their bare names, or as members of one package."""
-        home, others = str(self._folder / "src"), str(self._folder.with_name("suite-"))
-        for source in self._solution.sources:  # Another solution may have had one of that name.
-            stem = PurePosixPath(source.path).parts[0].removesuffix(".py")
-            if str(getattr(sys.modules.get(stem), "__file__", "")).startswith(others):
-                for name in [name for name in sys.modules if name.partition(".")[0] == stem]:
-                    del sys.modules[name]
-        sys.path.insert(0, home)
+        home = str(self._folder / "src")
         spec = ModuleSpec(f"kernellab_{self._folder.name.replace('-', '_')}", None, is_package=True)
         spec.submodule_search_locations = [home]
         sys.modules[spec.name] = module_from_spec(spec)
@@ -74,10 +70,10 @@ class Sources:
         except (RuntimeError, OSError) as error:
             text = str(error).replace(f"{self._folder / 'src'}/", "")
             if re.search(r"Ninja is required|CUDA_HOME", text) and "error:" not in text:
-                raise Unsupported(f"It cannot be built here. {text}") from None
+                raise NotInstalled(f"It cannot be built here. {text}") from None
             if missing := _MISSING.search(text):
                 hint = "Install it. CUTLASS_DIR names the folder of CUTLASS."
-                raise Unsupported(f"It needs {missing[1] or missing[2]}. {hint}") from None
+                raise NotInstalled(f"It needs {missing[1] or missing[2]}. {hint}") from None
             errors = re.findall(r"^.*\berror\b ?:.*", text, re.MULTILINE)[:_SHOWN_ERRORS]
             raise CompileError("\n".join(errors) or text[-1000:]) from None
 
@@ -106,7 +102,7 @@ class Sources:
         try:
             tvm_ffi, cpp = map(importlib.import_module, ("tvm_ffi", "tvm_ffi.cpp"))
         except ImportError:
-            raise Unsupported("It binds through TVM: pip install apache-tvm-ffi.") from None
+            raise NotInstalled("It binds through TVM: pip install apache-tvm-ffi.") from None
         library = cpp.build(
             "solution",
             cpp_files=self._files(*_CPP),

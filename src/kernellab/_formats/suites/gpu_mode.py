@@ -1,10 +1,7 @@
 """A GPU MODE task: `task.yml` and its `reference.py`. A submission has `custom_kernel`."""
 
-import importlib.util
 import inspect
-import sys
 from contextlib import nullcontext
-from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -78,17 +75,6 @@ def _scaled(tensor: torch.Tensor, factor: float) -> torch.Tensor:
     return tensor * factor if tensor.is_floating_point() and tensor.itemsize > 1 else tensor
 
 
-class _TaskFiles:
-    """Lets `task`, `utils` and `reference` be imported from wherever task.yml says they are."""
-
-    def __init__(self, files: dict[str, Path]) -> None:
-        self._files = files
-
-    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
-        path = self._files.get(f"{name}.py")
-        return importlib.util.spec_from_file_location(name, path.resolve()) if path else None
-
-
 class GpuMode(Suite):
     title = "GPU MODE"
 
@@ -108,7 +94,11 @@ class GpuMode(Suite):
         )
         if not self._tests and not self._benchmarks:
             document.fail("it has no cases. List them under `tests` or `benchmarks`.")
-        sys.meta_path.insert(0, _TaskFiles(files))
+        # `task`, `utils` and `reference` are imported from wherever task.yml says they are.
+        modules = {
+            n.removesuffix(".py"): f.resolve() for n, f in files.items() if n.endswith(".py")
+        }
+        self.imports.files |= modules
         with cpu_as_cuda() if self.device.type == "cpu" else nullcontext():
             self._module = members_of(files["reference.py"], ["generate_input", "ref_kernel"])
 
@@ -138,7 +128,7 @@ class GpuMode(Suite):
     def in_file(self, path: Path, name: str | None) -> Impl:
         if path.suffix.lower() != ".py":
             raise UsageError(f"{path} is no submission. Name a .py file with `custom_kernel`.")
-        return self.from_module(SolutionModule(path), name or "custom_kernel")
+        return self.from_module(SolutionModule(path, task=self.imports), name or "custom_kernel")
 
 
 def _files(listed: Node, folder: Path) -> dict[str, Path]:

@@ -1,7 +1,9 @@
 """A KernelBench problem: `Model`, `get_init_inputs` and `get_inputs`. A solution has `ModelNew`."""
 
+import copy
 import inspect
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -14,6 +16,7 @@ from kernellab._check.inputs import seed_torch
 from kernellab._check.roundings import narrow_error
 from kernellab._check.suites.posed import Posed
 from kernellab._check.suites.rules import as_tolerance, share_close
+from kernellab._check.suites.weights import draw_weight, drawing_weights, is_constant
 from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._formats.suites.sources import SolutionModule, members_of
 from kernellab._formats.suites.suite import Suite
@@ -35,6 +38,7 @@ class _Posed(Posed):
             raise UsageError(f"KernelBench has no {dtype}. Choose from: {', '.join(_TOLERANCES)}.")
         self._module, self._seed, self._closeness = module, seed, _TOLERANCES[dtype]
         self._dtype = torch_dtype(DTYPES["f32" if dtype == TF32 else dtype])
+        self._draws_weights = False
         self._model = self.built(module.Model, device)
 
     def built(self, class_: Any, device: torch.device) -> Any:
@@ -44,8 +48,28 @@ class _Posed(Posed):
             given: Any = getattr(self._module, "get_init_inputs", list)()
             given = tree_map_only(torch.Tensor, lambda t: self._typed(t).to(device), given)
             seed_torch(self._seed, self.device)
-            model = class_(*given)
-        return model.to(device=device, dtype=self._dtype)
+            with drawing_weights(self._seed) if self._draws_weights else nullcontext():
+                model = class_(*given)
+        return self.with_weights(model).to(device=device, dtype=self._dtype)
+
+    def with_weights(self, model: Any) -> Any:
+        """A copy whose constant weights are drawn, while the reference's are."""
+        if self._draws_weights and any(map(is_constant, model.parameters())):
+            model = copy.deepcopy(model)
+            for weight in model.parameters():
+                draw_weight(weight, self._seed)
+        return model
+
+    @contextmanager
+    def other_weights(self) -> Iterator[bool]:
+        model = self._model
+        self._draws_weights = any(map(is_constant, model.parameters()))
+        try:
+            if self._draws_weights:
+                self._model = self.built(self._module.Model, self.device)
+            yield self._draws_weights
+        finally:
+            self._model, self._draws_weights = model, False
 
     def generate(self, seed: int, is_own: bool) -> dict[str, Any]:
         try:
@@ -85,7 +109,8 @@ class KernelBench(Suite):
 
     @cached_property
     def _module(self) -> ModuleType:
-        return members_of(self.path, ["Model", "get_inputs"])
+        with self.imports.active():
+            return members_of(self.path, ["Model", "get_inputs"])
 
     def cases(self) -> tuple[list[Point], list[Point]]:
         return [{}], [{}]
@@ -103,7 +128,9 @@ class KernelBench(Suite):
     def prepared(self, found: Any, posed: _Posed, device: torch.device) -> Any:
         """A class, or a function under its name, builds the model. Any other is called as it is."""
         builds = isinstance(found, type) or getattr(found, "__name__", "") == "ModelNew"
-        return posed.built(found, device) if builds else found
+        if builds:
+            return posed.built(found, device)
+        return posed.with_weights(found) if isinstance(found, torch.nn.Module) else found
 
 
 ADAPTER = KernelBench

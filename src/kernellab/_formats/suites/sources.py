@@ -15,10 +15,12 @@ import torch
 from kernellab._check.failures import Crashed
 from kernellab._formats.suites.kinds import MAX_FILE_BYTES
 from kernellab._frontends.triton.pretence import cpu_as_cuda
-from kernellab._model.errors import Unsupported, UsageError
+from kernellab._model.errors import NotInstalled, UsageError
 from kernellab._model.files import write_atomically
-from kernellab._model.places import describe_error
+from kernellab._model.imports import ImportScope, execute
+from kernellab._model.places import describe_error, is_missing_package
 from kernellab._model.reading import compile_python, read_at_most
+from kernellab._model.recording import NeedsGpu
 from kernellab._toolchains.cache import builds_folder, digest
 
 NEEDS_A_GPU = "It has kernels in C++ for a GPU, and there is none here."
@@ -33,7 +35,7 @@ def run_file(path: Path, preset: Mapping[str, Any] | None = None) -> ModuleType:
     module = sys.modules[name] = ModuleType(name)
     vars(module).update({k: v for k, v in (preset or {}).items() if not k.startswith("__")})
     module.__file__ = str(path.absolute())
-    exec(compile_python(source, path.absolute()), vars(module))
+    execute(module, compile_python(source, path.absolute()))
     return module
 
 
@@ -84,9 +86,9 @@ def loading(folder: Path, device: torch.device) -> Iterator[None]:
         try:
             yield
         except ModuleNotFoundError as error:
-            if error.name in ("cuda.tile", None):
+            if error.name == "cuda.tile" or not is_missing_package(error):
                 raise
-            raise Unsupported(f"It imports {error.name}, which is not installed.") from None
+            raise NotInstalled(f"It imports {error.name}, which is not installed.") from None
         except (AssertionError, NotImplementedError) as error:  # No refusal of a case.
             raise Crashed(f"It does not load. {describe_error(error)}") from None
 
@@ -101,8 +103,14 @@ def _restore(variable: str, value: str | None) -> None:
 class SolutionModule:
     """A Python file that is run once, when it is first needed. It starts with `preset`'s names."""
 
-    def __init__(self, path: Path, preset: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, path: Path, preset: Mapping[str, Any] | None = None, task: ImportScope | None = None
+    ) -> None:
+        """It shares the modules that the `task` names as its files."""
         self.path, self._preset = path, preset
+        files = task.files if task else {}
+        shared = {name: sys.modules[name] for name in files if name in sys.modules}
+        self.imports = ImportScope([path.absolute().parent], files, shared)
         self._module: ModuleType | None = None
 
     def member(self, name: str, device: torch.device) -> Any:
@@ -110,11 +118,9 @@ class SolutionModule:
             source = read_at_most(self.path, MAX_FILE_BYTES)
             # Its launches would fail without a word, and leave what looks like a wrong answer.
             if device.type == "cpu" and _CUDA_CPP.search(source):
-                raise Unsupported(NEEDS_A_GPU)
-            if (beside := str(self.path.absolute().parent)) not in sys.path:
-                sys.path.append(beside)
+                raise NeedsGpu(NEEDS_A_GPU)
             with loading(build_folder(source), device):
-                self._module = run_file(self.path, self._preset)
+                self._module = self.imports.load(lambda: run_file(self.path, self._preset))
         return callable_in(self._module, name, self.path)
 
 

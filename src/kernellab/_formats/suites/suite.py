@@ -19,6 +19,7 @@ from kernellab._formats.suites.pairing import name_of_problem
 from kernellab._formats.suites.sources import SolutionModule
 from kernellab._model.cases import Case, Point
 from kernellab._model.errors import UsageError
+from kernellab._model.imports import ImportScope
 from kernellab._model.options import Options
 from kernellab._model.problem import Impl, as_impl
 
@@ -31,7 +32,7 @@ class Suite(ABC):
 
     def __init__(self, kind: Kind, path: Path, options: Options) -> None:
         self.path, self.options, self.name = path, options, name_of_problem(kind, path)
-        self.device = _device(options)
+        self.device, self.imports = _device(options), ImportScope.current()
 
     @abstractmethod
     def cases(self) -> tuple[Sequence[Point], Sequence[Point]]:
@@ -52,7 +53,7 @@ class Suite(ABC):
         def make(posed: Posed, device: torch.device) -> Any:
             return self.prepared(module.member(name, device), posed, device)
 
-        return Impl(Solution(make, module.path), outputs="returned")
+        return Impl(Solution(make, module.path, module.imports), outputs="returned")
 
     def impl(self, given: object) -> Impl:
         if not isinstance(given, str):
@@ -88,7 +89,8 @@ def open_suite(reference: str, options: Options) -> Suite | None:
     if not (found := problem_named(reference)):
         return None
     adapter = importlib.import_module(f"{__package__}.{found[0].adapter}").ADAPTER
-    suite: Suite = adapter(*found, options)
+    with ImportScope([found[1].absolute().parent]).active():
+        suite: Suite = adapter(*found, options)
     return suite
 
 

@@ -13,7 +13,7 @@ from kernellab._model.errors import Unsupported, UsageError, suggest
 from kernellab._model.places import short_path
 from kernellab._model.recording import CompileError
 from kernellab._toolchains import nvcc, nvrtc
-from kernellab._toolchains.cache import Products, cached, digest
+from kernellab._toolchains.cache import Built, Products, cached, digest
 from kernellab._toolchains.portable import portable
 
 _HOST_CODE = re.compile(
@@ -58,20 +58,21 @@ def build(path: Path, name: str | None, target: Target, as_kernel: bool) -> Prog
     # A launch on the card uses its own instructions, such as Hopper's wgmma.
     architecture = f"sm_{target.sm}{'a' if target.sm >= 90 else ''}"
 
-    def compile_it() -> Products:
+    def compile_it() -> Built:
         try:
             return _compiled(source, text, architecture, as_kernel)
         except CompileError as error:
             raise _explained(str(error), source, name) from None
 
+    folders = list(map(bytes, nvcc.include_folders()))  # They may be relative.
     compilers = nvrtc.identity(), nvcc.identity()
-    key = digest("cuda", compilers, architecture, flag_variables(), text, source.contents)
+    key = digest("cuda", compilers, architecture, flag_variables(), folders, text, source.contents)
     flags = [os.environ.get(variable) for variable in nvcc.FLAG_VARIABLES]
     recipe = digest(architecture, machine(), flags, name, as_kernel, [*source.contents.values()])
     products = (
         portable(path, recipe, lambda: cached(key, compile_it))
         if source.is_complete
-        else compile_it()
+        else compile_it().products
     )
     ptx = products["ptx"].decode(errors="replace")
     symbol = abi.entry_symbol(ptx)
@@ -90,7 +91,7 @@ def flag_variables() -> tuple[str, ...]:
     return tuple(os.environ.get(name, "") for name in nvcc.VARIABLES)
 
 
-def _compiled(source: Source, text: str, architecture: str, as_kernel: bool) -> Products:
+def _compiled(source: Source, text: str, architecture: str, as_kernel: bool) -> Built:
     asks_for_nvcc = any(os.environ.get(name) for name in nvcc.FLAG_VARIABLES)
     if as_kernel and not asks_for_nvcc and "<<<" not in source.code and nvrtc.identity():
         try:

@@ -14,7 +14,7 @@ from kernellab._frontends.cutile import INSTALL, MISSING_COMPILER
 from kernellab._frontends.cutile.signatures import signature_of
 from kernellab._model import recording
 from kernellab._model.binary import Binary, Launch, Target
-from kernellab._model.errors import Unsupported
+from kernellab._model.errors import NotInstalled, Unsupported
 from kernellab._model.places import short_path
 from kernellab._model.recording import CompileError
 from kernellab._toolchains import cuobjdump
@@ -114,7 +114,7 @@ def _stages(kernel: Any, signature: Any, target: Target) -> Products:
     try:
         compiler = Path(_find_compiler_bin().path)
     except FileNotFoundError:
-        raise Unsupported(MISSING_COMPILER) from None
+        raise NotInstalled(MISSING_COMPILER) from None
 
     def export(form: str, version: str | None) -> bytes:
         return _export(kernel, signature, target, form, version)
@@ -172,7 +172,7 @@ def _verdict(error: Any, kernel: Any) -> Exception:
     place = f"{short_path(filename)}:{line}: {linecache.getline(filename, line).strip()}"
     text = f"{error.message.strip()[-1500:]}\nat {place}"
     if "Cannot find option named 'sm_" in text:
-        return Unsupported(f"This tileiras does not know the target. Upgrade it: {INSTALL}")
+        return NotInstalled(f"This tileiras does not know the target. Upgrade it: {INSTALL}")
     refuses = type(error).__name__ in ("UnsupportedFeatureError", "StaticAssertionError")
     return Unsupported(text) if refuses else CompileError(text)
 

@@ -189,7 +189,7 @@ def _compile(source: Path, folder: Path, record: Record) -> Step:
             stale.unlink()
         for file, product in products.items():
             write_atomically(folder / file, product.read_bytes())
-    homes = [source.parent.resolve()]
+    homes = [folder.resolve() for folder in (source.parent, *nvcc.include_folders())]
     own = [path for path in included if not path.is_relative_to(work)]
     own = [path for path in own if not architecture or any(map(path.is_relative_to, homes))]
     key, compilers = _key(record.generated, architecture), ["g++", *["nvcc"] * bool(architecture)]

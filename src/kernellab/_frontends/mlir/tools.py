@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from kernellab._model.errors import Unsupported
+from kernellab._model.errors import NotInstalled
 from kernellab._model.recording import CompileError
 from kernellab._toolchains.cache import cached, digest
 from kernellab._toolchains.portable import portable
@@ -27,7 +27,7 @@ def _find(path: str) -> dict[str, str]:
         }
         if all(tools.values()):
             return tools
-    raise Unsupported(f"mlir-opt and mlir-translate are missing. Install them: {INSTALL}")
+    raise NotInstalled(f"mlir-opt and mlir-translate are missing. Install them: {INSTALL}")
 
 
 def find_tool(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -59,8 +59,8 @@ def _choosing(
         module.Autotuner.run = run
 
 
-def list_configs(call: Callable[[], object]) -> list[Config]:
-    """What the autotuners that `call` reaches would try, without launching their kernels.
+def list_configs(call: Callable[[], object], launch: bool = False) -> list[Config]:
+    """What the autotuners that `call` reaches would try. With `launch`, each runs its first.
 
     With several autotuned kernels, names read `kernel.NAME` and every combination is listed.
     """
@@ -71,7 +71,7 @@ def list_configs(call: Callable[[], object]) -> list[Config]:
         found.setdefault(tuner.base_fn.__name__, [describe(config) for config in configs])
         return configs[0]
 
-    with _choosing(first, launch=False):
+    with _choosing(first, launch):
         call()
     if len(found) <= 1:
         return next(iter(found.values()), [])
@@ -81,6 +81,24 @@ def list_configs(call: Callable[[], object]) -> list[Config]:
     ]
     rows = itertools.islice(itertools.product(*spaces), MAX_CONFIGS + 1)
     return [{name: value for part in row for name, value in part.items()} for row in rows]
+
+
+def covering(configs: list[Config], ignored: Collection[str] = ()) -> Iterator[Config]:
+    """Of the combinations of several autotuners, enough to have each one's every choice."""
+    seen: set[tuple[str, str]] = set()
+    for config in configs:
+        choices: dict[str, Config] = {}
+        for key, value in config.items():
+            kernel, _, name = key.rpartition(".")
+            choices.setdefault(kernel, {}).update({} if name in ignored else {name: value})
+        if fresh := {(kernel, repr(choice)) for kernel, choice in choices.items()} - seen:
+            seen |= fresh
+            yield config
+
+
+def distinct_when_interpreted(configs: list[Config]) -> list[Config]:
+    """The interpreter takes no notice of warps and stages."""
+    return list(covering(configs, _OPTIONS))
 
 
 class Forcing:

@@ -26,7 +26,11 @@ _MISCOMPUTED |= {"fp8e4b15": "fp8", "fp8e5b16": "fp8"}
 
 
 class TooLargeToInterpret(Unsupported):
-    pass
+    cause = "too-large"
+
+
+class NotInterpretable(Unsupported):
+    cause = "interpreter"
 
 
 @dataclass
@@ -68,7 +72,7 @@ def switch_on() -> None:
     _wrap(interpreter, "_patch_lang_tensor", _patch_tensor)
     _wrap(interpreter.InterpreterBuilder, "create_extern_elementwise", _refuse("libdevice"))
     _wrap(interpreter.InterpreterBuilder, "create_inline_asm", _refuse("inline assembly"))
-    # Nothing can be timed, so an autotuner takes its first configuration.
+    # Nothing can be timed, so an autotuner takes its first configuration unless it is forced.
     autotuner.Autotuner._bench = lambda *_, **__: [1.0, 1.0, 1.0]
 
 
@@ -80,7 +84,7 @@ def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
 
 def _refuse(what: str) -> Callable[..., Any]:
     def refuse(*_: object, **__: object) -> None:
-        raise Unsupported(f"Triton's interpreter cannot run {what}. Check it on a GPU.")
+        raise NotInterpretable(f"Triton's interpreter cannot run {what}. Check it on a GPU.")
 
     return refuse
 
@@ -106,7 +110,7 @@ def _launch(inner: Callable[..., Any], executor: Any, *args: Any, **kwargs: Any)
 def _new_value(inner: Callable[..., Any], handle: Any, *args: Any, **kwargs: Any) -> None:
     inner(handle, *args, **kwargs)
     if kind := _MISCOMPUTED.get(getattr(handle.dtype, "name", "")):
-        raise Unsupported(
+        raise NotInterpretable(
             f"Triton's interpreter computes {kind} wrongly. Check it on a GPU, or in f16 or f32."
         )
 

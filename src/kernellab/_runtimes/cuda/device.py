@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
+from typing import Literal
 
 import torch
 from cuda.bindings import driver as cu
@@ -37,6 +38,12 @@ class Cuda:
     def synchronize(self) -> None:
         driver.synchronize()
 
+    def fault(self) -> Literal["address", "other"] | None:
+        (status,) = cu.cuCtxSynchronize()
+        if status == cu.CUresult.CUDA_SUCCESS:
+            return None
+        return "address" if status == cu.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS else "other"
+
     def free_bytes(self) -> int:
         # memory_reserved() and memory_allocated() would each flatten and sort all the counters.
         counters = torch.cuda.memory_stats_as_nested_dict()
@@ -61,16 +68,21 @@ class Cuda:
         self._ballast.sum()
 
     def timer(self, choice: str) -> Timer:
-        return self._activity_timer if choice == "auto" else EventTimer("CUPTI was not used")
-
-    @cached_property
-    def _activity_timer(self) -> Timer:
+        if choice != "auto":
+            return EventTimer("CUPTI was not used")
+        if torch._C._autograd._profiler_enabled():
+            return EventTimer("torch's profiler is on")
         try:
-            return ActivityTimer()
+            self._activity_timer.calibrate()
+            return self._activity_timer
         except ImportError:
             return EventTimer("cupti-python is missing (pip install cupti-python)")
         except Exception as error:  # cupti-python's errors share no class.
             return EventTimer(f"CUPTI is unavailable ({error})")
+
+    @cached_property
+    def _activity_timer(self) -> ActivityTimer:
+        return ActivityTimer()
 
     @cached_property
     def _ballast(self) -> torch.Tensor:

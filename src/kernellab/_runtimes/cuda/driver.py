@@ -13,6 +13,13 @@ if TYPE_CHECKING:
     import torch
 
 
+class CudaError(RuntimeError):
+    def __init__(self, status: Any) -> None:
+        text = cu.cuGetErrorString(status)[1] or b"unknown"
+        super().__init__(f"CUDA error: {text.decode()} ({status.name})")
+        self.error_code, self.name = int(status), status.name
+
+
 def ok(result: tuple[Any, ...]) -> Any:
     """The value that a cuda-bindings call returned after its status."""
     status, *values = result
@@ -21,8 +28,7 @@ def ok(result: tuple[Any, ...]) -> Any:
 
         raise torch.OutOfMemoryError("CUDA out of memory")
     if status != cu.CUresult.CUDA_SUCCESS:
-        text = cu.cuGetErrorString(status)[1] or b"unknown"
-        raise RuntimeError(f"CUDA error: {text.decode()} ({status.name})")
+        raise CudaError(status)
     return values[0] if len(values) == 1 else tuple(values)
 
 

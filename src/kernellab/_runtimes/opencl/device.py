@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from kernellab._model.errors import Unsupported, UsageError
+from kernellab._model.errors import NotInstalled, UsageError
 from kernellab._runtimes.queues import Queue
 
 INSTALL = "pip install 'kernellab[opencl]'"
@@ -75,7 +75,7 @@ def current() -> Device:
 def _open(index: int) -> Device:
     handles = _handles()
     if not handles:
-        raise Unsupported(
+        raise NotInstalled(
             "There is no Intel GPU, and no OpenCL runtime for the CPU that takes SPIR-V. "
             f"Install one: {INSTALL}"
         )
@@ -90,7 +90,7 @@ def _handles() -> list[Any]:
     try:
         import pyopencl as cl
     except ImportError:
-        raise Unsupported(f"pyopencl is missing. Install it: {INSTALL}") from None
+        raise NotInstalled(f"pyopencl is missing. Install it: {INSTALL}") from None
     platforms, found = [], []
     with (
         tempfile.TemporaryDirectory() as folder,

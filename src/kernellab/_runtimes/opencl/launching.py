@@ -8,7 +8,7 @@ import numpy
 import torch
 
 from kernellab._model.binary import Launch
-from kernellab._model.errors import Unsupported
+from kernellab._model.errors import DeviceLimit, Unsupported
 from kernellab._model.spirv.kernel import KernelInterface, Parameter
 from kernellab._model.spirv.module import Module
 from kernellab._runtimes import queues
@@ -68,7 +68,7 @@ class Program:
         buffers = {}
         for name, array in memory.items():
             if (nbytes := array.nbytes + margin.nbytes) > device.handle.max_mem_alloc_size:
-                raise Unsupported(f"'{name}' is larger than any buffer that the device allows.")
+                raise DeviceLimit(f"'{name}' is larger than any buffer that the device allows.")
             buffers[name] = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, nbytes)
             cl.enqueue_copy(device.commands, buffers[name], array)
             margin.fill(fills[name])
@@ -116,12 +116,12 @@ class Program:
         # A kernel's limit falls below the device's as it takes more registers.
         keys, threads = cl.kernel_work_group_info, self.launch.block[0]
         if threads > (most := kernel.get_work_group_info(keys.WORK_GROUP_SIZE, device.handle)):
-            raise Unsupported(f"It has {threads} threads a group, and the device allows {most}.")
+            raise DeviceLimit(f"It has {threads} threads a group, and the device allows {most}.")
         static = int(kernel.get_work_group_info(keys.LOCAL_MEM_SIZE, device.handle))
         count = sum(parameter.kind == "shared" for parameter in self.interface.parameters)
         each, most = self.launch.shared_bytes, int(device.handle.local_mem_size)
         if each == ALL_SHARED:
             each = (most - static) // max(count, 1) // _SHARED_ALIGNMENT * _SHARED_ALIGNMENT
         if (wanted := static + count * max(each, 1)) > most:
-            raise Unsupported(f"It needs {wanted:,} bytes of shared memory, of {most:,} here.")
+            raise DeviceLimit(f"It needs {wanted:,} bytes of shared memory, of {most:,} here.")
         return max(each, 1)

@@ -5,7 +5,7 @@ import functools
 import importlib
 from typing import TYPE_CHECKING
 
-from kernellab._model.errors import Unsupported
+from kernellab._model.errors import NotInstalled, Unsupported
 from kernellab._runtimes.cpu import Cpu
 
 if TYPE_CHECKING:
@@ -34,13 +34,13 @@ def _open(index: int) -> "Device":
     try:
         importlib.import_module("vulkan")
     except ImportError:
-        raise Unsupported(f"The package vulkan is missing. Install it: {INSTALL}") from None
+        raise NotInstalled(f"The package vulkan is missing. Install it: {INSTALL}") from None
     except OSError:
-        raise Unsupported(f"Vulkan's loader is missing. Install it: {INSTALL_DRIVER}") from None
+        raise NotInstalled(f"Vulkan's loader is missing. Install it: {INSTALL_DRIVER}") from None
     from kernellab._runtimes.vulkan.device import Device, physical_devices
 
     if not (found := physical_devices()):
-        raise Unsupported(
+        raise NotInstalled(
             "There is no Vulkan 1.2 device that computes and has timestamps. Install the card's "
             f"driver, or one for the CPU: {INSTALL_DRIVER}"
         )

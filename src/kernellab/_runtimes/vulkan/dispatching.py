@@ -12,7 +12,7 @@ import vulkan as vk
 
 from kernellab._model.bindings import Slot, require_within
 from kernellab._model.dispatch import Dispatch, identity
-from kernellab._model.errors import Unsupported
+from kernellab._model.errors import DeviceLimit, Unsupported
 from kernellab._model.spirv.module import Module
 from kernellab._runtimes import queues
 from kernellab._runtimes.vulkan.device import Device, chill, copy
@@ -131,4 +131,4 @@ def _require_room(device: Device, dispatch: Dispatch, uniform: list[Slot]) -> No
         wanted.append((f"bytes for '{name}'", nbytes, most))
     for what, count, most in wanted:
         if count > most:
-            raise Unsupported(f"It needs {count:,} {what}, and the device allows {most:,}.")
+            raise DeviceLimit(f"It needs {count:,} {what}, and the device allows {most:,}.")

@@ -5,7 +5,7 @@ from typing import Any
 
 import vulkan as vk
 
-from kernellab._model.errors import Unsupported
+from kernellab._model.errors import DeviceLimit, Unsupported
 from kernellab._model.spirv.module import Module
 
 _OPTIONAL = {
@@ -81,10 +81,10 @@ class Features:
         """A driver that is given a module beyond its features may do anything."""
         if module.version > self._spirv_version:
             major, minor = divmod(module.version >> 8, 256)
-            raise Unsupported(f"The device takes no SPIR-V {major}.{minor}. Compile for 1.5.")
+            raise DeviceLimit(f"The device takes no SPIR-V {major}.{minor}. Compile for 1.5.")
         for capability in module.capabilities:
             if capability in _NEEDS and _NEEDS[capability] not in self._names:
-                raise Unsupported(f"The device lacks {_NEEDS[capability]}, which the kernel uses.")
+                raise DeviceLimit(f"The device lacks {_NEEDS[capability]}, which the kernel uses.")
             if capability not in _NEEDS and capability not in _ALWAYS:
                 uses = f" It uses {', '.join(module.extensions)}." if module.extensions else ""
                 raise Unsupported(f"The lab does not enable SPIR-V capability {capability}.{uses}")

@@ -43,13 +43,9 @@ def count_cards() -> int:
 
 
 class Agent:
-    """It owns its process, whose folder and import path it changes.
+    """It owns its process, whose folder and import path it changes."""
 
-    `first` names a file in the current folder that holds a shipment.
-    """
-
-    def __init__(self, first: str | None = None) -> None:
-        packed = Path(first).read_bytes() if first and os.path.isfile(first) else None
+    def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="kernellab-")
         self._root = Path(self._folder.name).resolve() / "root"
         self._import_path = [os.path.abspath(folder) for folder in sys.path]
@@ -57,8 +53,6 @@ class Agent:
         self._station: Station | None = None
         self._serving: object = None
         self._turn = threading.Lock()
-        if packed:
-            self._take(Shipment.of(packed))
 
     def answer(self, message: bytes) -> bytes:
         with self._turn:

@@ -8,13 +8,11 @@ from kernellab._model.errors import UsageError
 from kernellab._model.options import ALL_CARDS, Options
 from kernellab._workers.remote.agent import count_cards
 from kernellab._workers.remote.seats import FarSeat, LocalSeat, Lost, Seat
-from kernellab._workers.remote.shipment import Shipment
 from kernellab._workers.remote.ssh import SshLink
 
 
 @contextlib.contextmanager
-def seats_for(options: Options, first: Shipment | None) -> Iterator[Sequence[Seat]]:
-    """`first` is what they will need first, which Ray takes as it connects."""
+def seats_for(options: Options) -> Iterator[Sequence[Seat]]:
     if not options.on:
         devices = local_devices()
         yield [LocalSeat(device, len(devices)) for device in devices]
@@ -23,11 +21,10 @@ def seats_for(options: Options, first: Shipment | None) -> Iterator[Sequence[Sea
     else:
         from kernellab._workers.remote import ray_cluster
 
-        assert first
         device = "cuda" if options.device == ALL_CARDS else options.device
         if device and ":" in device:
             raise UsageError(f"Ray picks the cards. Write --device {device.partition(':')[0]}.")
-        with ray_cluster.connected(address, first):
+        with ray_cluster.connected(address):
             links = ray_cluster.links(device)
             yield [FarSeat(link, options.on, device, among) for link, among in links]
 

@@ -6,10 +6,8 @@ import logging
 import os
 import signal
 import socket
-import tempfile
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -18,14 +16,11 @@ import psutil
 from kernellab._model.address import Address
 from kernellab._model.errors import UsageError
 from kernellab._workers.remote.seats import Lost, installing
-from kernellab._workers.remote.shipment import Shipment
 
-_SHIPMENT = "shipment"
-_MOST_UPLOADED_BYTES = 90 << 20
 _CLIENT_PORT = 10001
 _RESTARTS = 100
 _POLL_SECONDS = 0.5
-_PARTING_SECONDS = 3
+_PARTING_SECONDS = 8
 
 
 def _ray() -> Any:
@@ -67,7 +62,7 @@ def keeping_to_loopback() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def connected(address: Address, first: Shipment) -> Iterator[None]:
+def connected(address: Address) -> Iterator[None]:
     """A program that has called `ray.init` itself keeps its connection."""
     ray = _ray()
     if ray.is_initialized():
@@ -78,13 +73,8 @@ def connected(address: Address, first: Shipment) -> Iterator[None]:
         keeping_to_loopback(),
         # It would print each of its retries among the results, whatever `log_to_driver` says.
         mock.patch.object(ray._private.worker, "print_to_stdstream"),
-        tempfile.TemporaryDirectory(prefix="kernellab-") as folder,
     ):
         settings: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-        # Ray limits its size. A larger one goes through the object store, as later ones do.
-        if len(first.packed) <= _MOST_UPLOADED_BYTES:
-            Path(folder, _SHIPMENT).write_bytes(first.packed)
-            settings["runtime_env"] = {"working_dir": folder}
         target = _target(address)
         try:
             try:
@@ -142,13 +132,12 @@ def links(device: str | None) -> list[tuple["RayLink", int]]:
 
 def _actor_class() -> type:
     """It is made here so that it travels by value, and can tell that kernellab is missing."""
-    shipment = _SHIPMENT
 
     class KernellabAgent:
         def __init__(self) -> None:
             from kernellab._workers.remote.agent import Agent
 
-            self.agent = Agent(shipment)
+            self.agent = Agent()
 
         def label(self) -> str:
             import ray
@@ -181,7 +170,7 @@ class RayLink:
         try:
             self.label = self._get(self._actor.label.options(max_task_retries=-1).remote())
         except self._ray.exceptions.RayError as error:
-            if "No module named 'kernellab" in str(error):
+            if "No module named 'kernellab" in str(error):  # Ray passes only the text on.
                 raise UsageError(
                     f"A node lacks this kernellab. Run on each: {installing('pip')}"
                 ) from None

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import sys
+from collections import Counter
 from pathlib import Path
 
 import msgspec
@@ -13,16 +14,10 @@ from kernellab._model.errors import UsageError
 from kernellab._model.places import short_path
 from kernellab._toolchains.portable import SHIPPED_BUILDS, builds_of
 from kernellab._workers.belongings import Belongings
-from kernellab._workers.mentions import CODE
 
 MAX_BYTES = 1 << 30
 
-_SECRET_WORDS = r"(secrets?|credentials?|passwords?|api[_-]?keys?|token|service[_-]account)"
-_SECRET_CODE = re.compile(rf"{_SECRET_WORDS}\.\w+")
-_SECRET_DATA = re.compile(
-    rf"(.*[_.-])?{_SECRET_WORDS}([_.-].*)?|id_(rsa|dsa|ecdsa|ed25519).*"
-    r"|.*\.(pem|key|p12|pfx|kdbx|keytab|env)"
-)
+_SHOWN = 20
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
 
 
@@ -48,6 +43,7 @@ class Shipment(Struct, frozen=True):
         for name, content in contents.files.items():
             path = under(root, name)
             path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch(0o600)
             path.write_bytes(content)
         return contents
 
@@ -57,7 +53,7 @@ def under(root: Path, path: bytes | str) -> Path:
 
 
 def shipment_of(belongings: Belongings) -> Shipment:
-    """Says which files it keeps back."""
+    """Says which files it takes, and which it keeps back."""
     allowed = {p: origin for p, origin in belongings.files.items() if not _is_private(p, origin)}
     sources = {bytes(path): path for path in allowed}
     for source in allowed:
@@ -76,11 +72,23 @@ def shipment_of(belongings: Belongings) -> Shipment:
     for path, origin in allowed.items():
         if origin and _PRIVATE_KEY.search(files[bytes(path)]):
             del files[bytes(path)]
-    if kept_back := [short_path(str(p)) for p in belongings.files if bytes(p) not in files]:
-        listed = ", ".join(kept_back[:5]) + (" and more" if len(kept_back) > 5 else "")
-        print(f"Not sent, as it may be private: {listed}. --send FILE sends one.", file=sys.stderr)
+    if sent := [path for path in belongings.files if bytes(path) in files]:
+        print(
+            f"Sending {len(sent):,} file{'s' * (len(sent) > 1)}: {_listed(sent)}.", file=sys.stderr
+        )
+    if kept_back := [path for path in belongings.files if bytes(path) not in files]:
+        why = "as it is hidden or holds a private key"
+        print(f"Not sent, {why}: {_listed(kept_back)}. --send FILE sends one.", file=sys.stderr)
     contents = Contents(os.getcwdb(), list(map(bytes, belongings.import_path)), files)
     return Shipment.of(msgspec.msgpack.encode(contents))
+
+
+def _listed(paths: list[Path]) -> str:
+    """Of many files, the folders are named."""
+    names = [short_path(str(path)) for path in paths]
+    counts = Counter(os.path.dirname(name) or "." for name in names[_SHOWN:])
+    more = [f"{count:,} more in {folder}" for folder, count in counts.items()]
+    return ", ".join(n if n.isprintable() else repr(n) for n in [*names[:_SHOWN], *more])
 
 
 def _is_private(path: Path, origin: Path | None) -> bool:
@@ -88,9 +96,7 @@ def _is_private(path: Path, origin: Path | None) -> bool:
     if origin is None:
         return False
     for end, start in ((path, Path(os.path.normpath(origin))), (path.resolve(), origin.resolve())):
-        name, way = end.name.lower(), end.relative_to(os.path.commonpath([end, start])).parts
+        way = end.relative_to(os.path.commonpath([end, start])).parts
         if any(part[0] == "." for part in way):
-            return True
-        if (_SECRET_CODE if name.endswith(CODE) else _SECRET_DATA).fullmatch(name):
             return True
     return False

@@ -1,4 +1,4 @@
-"""What a suite's reference asks of torch: which operations, and how much work."""
+"""What a call asks of torch: which operations, and how much work."""
 
 import math
 from typing import Any
@@ -13,6 +13,21 @@ _CPU_FLOPS = 1e10
 _HALF_SLOWNESS = 64
 _FACTORIES = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
+_PREPARATIONS = {
+    *(f"{name}_like" for name in _FACTORIES),
+    *(f"new_{name}" for name in (*_FACTORIES, "empty_strided")),
+    *(*_FACTORIES, "empty_strided", "arange", "scalar_tensor", "lift_fresh", "set_", "resize_"),
+    *("zero_", "fill_", "clone", "copy_", "_to_copy", "constant_pad_nd", "_unsafe_view"),
+}
+
+
+class TooLargeForTheCpu(Unsupported):
+    cause = "too-large"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "There is no GPU, and this case is large. --device cpu runs it all the same."
+        )
 
 
 class Tally(TorchDispatchMode):
@@ -20,12 +35,15 @@ class Tally(TorchDispatchMode):
 
     Attributes:
         flops: Of matrix products, convolutions and attention.
+        count, elements: How many operations ran, and how many elements they gave.
+        has_computed: Whether one did more than allocate, fill, view, pad or copy.
     """
 
     def __init__(self, for_want_of_a_card: bool = False) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.operations: set[str] = set()
-        self.flops = 0
+        self.flops = self.count = self.elements = 0
+        self.has_computed = False
         self._is_limited = for_want_of_a_card
 
     @classmethod
@@ -55,10 +73,12 @@ class Tally(TorchDispatchMode):
         made = func(*args, **kwargs)
         self.flops += count(made)
         self._limit(self.flops / _CPU_FLOPS)
+        self.count += 1
+        if not func.is_view:
+            self.has_computed |= name not in _PREPARATIONS
+            self.elements += made.numel() if isinstance(made, torch.Tensor) else 0
         return made
 
     def _limit(self, share: float) -> None:
         if self._is_limited and share > 1:
-            raise Unsupported(
-                "There is no GPU, and this case is large. --device cpu runs it all the same."
-            )
+            raise TooLargeForTheCpu

@@ -1,0 +1,110 @@
+"""Follows up a wrong result with further calls. Advice is given only where it is seen to work."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import torch
+
+from kernellab._check.buffers import POISONS
+from kernellab._check.comparisons import same_choice
+from kernellab._check.diagnosis import NEVER_WRITTEN, element
+from kernellab._check.failures import Failure, Mismatch, Wrong
+from kernellab._check.inputs import LARGE
+from kernellab._check.tensors import Tensors, bits, same_bits
+from kernellab._check.trial import Trial
+from kernellab._model.dtypes import TF32
+from kernellab._model.task import Task
+
+_NARROW = {TF32: torch.float16, "f16": torch.float16, "bf16": torch.bfloat16}
+_LOW_BITS = 0xFFF
+"""Of an f32: under half of the last place of f16 and TF32."""
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """
+    Attributes:
+        run: The implementation's results for a trial's inputs, among memory with this poison.
+        passes: Whether it passes as an implementation of another task.
+    """
+
+    task: Task
+    run: Callable[[Trial, int], list[torch.Tensor]]
+    passes: Callable[[Task], bool]
+
+    def explain(self, wrong: Wrong, trial: Trial, poison: int, ordinary: Trial) -> None:
+        if not (mismatch := wrong.mismatch):
+            return
+        with suppress(Failure, torch.OutOfMemoryError):
+            if mismatch.if_computed is not None:
+                is_unwritten = self._follows_the_poison(mismatch, trial)
+                kind = NEVER_WRITTEN if is_unwritten else mismatch.if_computed
+                wrong.reason = f"{mismatch.summary}\n{kind}".rstrip()
+            elif not self.task.judged[mismatch.result].dtype.is_float:
+                wrong.advice = self._on_ties(trial, poison)
+            elif mismatch.precision:
+                wrong.advice = self._on_precision(mismatch, ordinary)
+
+    def _follows_the_poison(self, mismatch: Mismatch, trial: Trial) -> bool:
+        """A NaN in bf16 or an integer -1 has the bits of the first poison by itself."""
+        one, other = (element(self.run(trial, p)[mismatch.result], mismatch.first) for p in POISONS)
+        return not same_bits(one, other)
+
+    def _on_ties(self, trial: Trial, poison: int) -> str:
+        got, want = tuple(self.run(trial, poison)), tuple(e.truth for e in trial.expected)
+        for name, source in trial.inputs.items():
+            for dim in range(-1, -source.ndim - 1, -1):
+                with suppress(AssertionError, RuntimeError, IndexError):
+                    typed = tuple(w.to(g.dtype) for g, w in zip(got, want, strict=True))
+                    same_choice(name, dim)(got, typed, **trial.inputs)
+                    problem = replace(self.task.problem, compare=same_choice(name, dim))
+                    if self.passes(replace(self.task, problem=problem)):
+                        arguments = repr(name) + f", dim={dim}" * (dim != -1)
+                        return (
+                            f"They pick equal values from '{name}'. If ties may be broken in any "
+                            f"way, state compare=kl.same_choice({arguments})."
+                        )
+        return ""
+
+    def _on_precision(self, mismatch: Mismatch, ordinary: Trial) -> str:
+        precision, task = str(mismatch.precision), self.task
+        if precision == "f32":
+            return "The errors are as if it computed in f32."
+        type_ = task.judged[mismatch.result]
+        if type_.dtype.name == precision:
+            has_sums = task.contracted_length > 1 or type_.numel < task.largest_numel
+            cause = f"kept its sums in {precision}" if has_sums else None
+            if cause and precision == "f16":  # The size of the errors cannot tell these apart.
+                cause += ", or rounded its inputs to bf16"
+        elif self._is_narrow(mismatch.result, ordinary, _NARROW[precision]):
+            cause = f"computed in {'TF32' if precision == TF32 else precision}"
+        else:
+            cause = None
+        problem = replace(task.problem, precision=precision) if cause else None
+        if not problem or not self.passes(replace(task, problem=problem)):
+            return ""
+        return f'The errors are as if it {cause}. If that is meant, state precision="{precision}".'
+
+    def _is_narrow(self, index: int, trial: Trial, narrow: torch.dtype) -> bool:
+        """Whether it drops the low bits of an input or of its result, at two scales.
+
+        Cancellation gives errors of the same size, but loses no fixed number of bits.
+        """
+        names = [t.name for t in self.task.inputs if t.dtype.name == "f32"]
+
+        def result(inputs: Tensors) -> torch.Tensor:
+            return self.run(replace(trial, inputs=inputs), POISONS[0])[index].clone()
+
+        def holds_at(scale: float) -> bool:
+            free = {t.name: scale for t in self.task.inputs if not t.domain}
+            scaled = {n: trial.inputs[n] * free.get(n, 1) for n in names}
+            got = result(trial.inputs | scaled)
+            if same_bits(got, got.to(narrow).to(got.dtype)):
+                return True
+            rounded = trial.inputs | {n: t.to(narrow).float() for n, t in scaled.items()}
+            got = result(rounded)
+            moved = ({n: (bits(rounded[n]) | _LOW_BITS).view(torch.float32)} for n in names)
+            return any(same_bits(got, result(rounded | one)) for one in moved)
+
+        return holds_at(1) and (bool(self.task.problem.inputs) or holds_at(LARGE / 4))

@@ -1,0 +1,135 @@
+"""Tells a refusal from a crash, by an error's kind and moment and never by its words.
+
+An error is a refusal only if it is of a kind that is raised on purpose, and comes before the
+implementation has computed anything.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from kernellab._check.failures import Refused
+from kernellab._check.tally import Tally
+from kernellab._frontends.triton.errors import kernel_error
+from kernellab._model.cases import Case
+from kernellab._model.errors import Unsupported
+from kernellab._model.places import comes_from_gpu_library, describe_error, frames_of
+
+_LAUNCHERS = (
+    ("triton.runtime.jit", "JITFunction", "run"),
+    ("triton.runtime.interpreter", "GridExecutor", "__call__"),
+    ("kernellab._launch.kernel", "Kernel", "__call__"),
+    ("cuda", "tile", "launch"),
+)
+_READS_VALUES = ("numpy", "tolist", "__array__")
+_VENDOR_KERNELS = (
+    *("scaled_dot_product_attention", "_scaled_mm", "_scaled_grouped_mm", "_grouped_mm"),
+    *("_int_mm", "_weight_int4pack_mm", "_weight_int8pack_mm"),
+)
+"""Functions of torch that only wrap another's kernel, and state that kernel's limits."""
+
+
+@dataclass
+class Progress:
+    """How far a call came. `failed_in` is the function of torch itself that raised, if one did."""
+
+    has_computed: bool = False
+    failed_in: str | None = None
+
+
+class _Functions(TorchFunctionMode):
+    def __init__(self, progress: Progress) -> None:
+        super().__init__()
+        self._progress = progress
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(func, "__name__", "").partition(".")[0]
+        self._progress.has_computed |= name in _READS_VALUES
+        try:
+            return func(*args, **(kwargs or {}))
+        except Exception:
+            is_operator = isinstance(func, torch._ops.OpOverloadPacket | torch._ops.OpOverload)
+            if not is_operator or str(func).startswith("aten."):
+                self._progress.failed_in = name
+            raise
+
+
+@contextmanager
+def observing() -> Iterator[Progress]:
+    """For a call that is made again, to see what it does before it fails."""
+    progress, tally = Progress(), Tally()
+
+    def noting(launch: Callable[..., Any]) -> Callable[..., Any]:
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            returned = launch(*args, **kwargs)
+            progress.has_computed |= not kwargs.get("warmup")
+            return returned
+
+        return noted
+
+    with ExitStack() as stack:
+        for module, name, method in _LAUNCHERS:
+            if owner := getattr(sys.modules.get(module), name, None):
+                stack.enter_context(mock.patch.object(owner, method, noting(vars(owner)[method])))
+        try:
+            with _Functions(progress), tally:
+                yield progress
+        finally:
+            progress.has_computed |= tally.has_computed
+
+
+def may_be_refusal(error: BaseException | None) -> bool:
+    """Whether it is worth a second call."""
+    kinds = AssertionError | RuntimeError | ValueError | Unsupported
+    return error is not None and (isinstance(error, kinds) or bool(kernel_error(error)))
+
+
+def lack_of_a_gpu(error: BaseException) -> Refused | None:
+    if comes_from_gpu_library(error):
+        return Refused(f"It needs a CUDA card. {describe_error(error)}", "needs-gpu")
+    return None
+
+
+def refusal_of(
+    error: BaseException, case: Case, progress: Progress, has_gpu: bool
+) -> Refused | None:
+    """A size that the user asked for is given less benefit of the doubt than one of the lab's."""
+    origin, text = frames_of(error)[-1], describe_error(error)
+    if isinstance(error, NotImplementedError) and progress.failed_in:
+        return Refused(f"torch lacks it for this type or device. {text}", "device-limit")
+    is_library = origin.is_in("torch", "triton", "numpy", *sys.stdlib_module_names)
+    # All that a TORCH_CHECK in an extension can raise.
+    is_native = (
+        type(error) is RuntimeError
+        and "CALL" in origin.opcode
+        and (not is_library or origin.is_in("torch._ops"))
+        and not progress.failed_in
+    )
+    if is_native and not has_gpu:
+        return Refused(
+            f"Its extension needs a CUDA card, or refuses this case. {text}", "needs-gpu"
+        )
+    if progress.has_computed:
+        return None
+    is_unusual = case.chosen_by_lab or case.layout != "contiguous"
+    if kind := kernel_error(error):
+        is_meant = kind == "static assert" or (kind == "size" and is_unusual)
+    elif isinstance(error, Unsupported):
+        return Refused(str(error), "refused")
+    elif isinstance(error, AssertionError | NotImplementedError):
+        is_meant = True
+    else:
+        is_raised = origin.opcode == "RAISE_VARARGS" and isinstance(
+            error, ValueError | RuntimeError
+        )
+        is_checked = is_raised and (not is_library or origin.function == "_check_with")
+        is_meant = is_unusual and (is_checked or is_native or progress.failed_in in _VENDOR_KERNELS)
+    return Refused(f"It refuses this case. {text}", "refused") if is_meant else None
