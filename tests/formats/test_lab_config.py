@@ -21,7 +21,8 @@ def read(write):
 def test_every_key_is_read(read):
     config = read(CLEAN)
     assert (config.hardware.hardware_mode, config.hardware.target_sm) == ("compile_only", "sm_100")
-    assert (config.benchmarks.sizes, config.benchmarks.benchmark_iterations) == ([128, 256], 7)
+    timed = config.section("benchmarks", "matmul")
+    assert (timed.sizes, timed.benchmark_iterations) == ([128, 256], 7)
     assert config.sass_analysis.compare_pairs == [("triton", "cutile")]
     assert config.kernels["matmul"].backends == ["triton", "cublas"]
     assert config.raw["kernels"]["matmul"]["tile_size"] == 32
@@ -84,3 +85,15 @@ def test_a_mistake_is_named_with_its_place(read, old, new, message):
 def test_a_key_that_the_projects_own_code_reads_is_kept(read, write):
     write("kernels/matmul/back.py", "folder = config.get('output', {})")
     assert read(CLEAN + "output: {directory: here}").raw["output"] == {"directory": "here"}
+
+
+def test_a_kernels_own_section_replaces_the_general_one(read):
+    config = read(CLEAN + "Tests_Matmul: {M: [64, 96], n: 32, K: [16], dtypes: [float16]}")
+    own = config.section("tests", "matmul")
+    assert own.cases == [{"m": 64, "n": 32, "k": 16}, {"m": 96, "n": 32, "k": 16}]
+    assert (own.dtypes, config.section("tests", "add").dtypes) == (["float16"], [])
+    assert config.raw["tests_matmul"]["M"] == [64, 96]
+    with pytest.raises(kl.UsageError, match="Did you mean 'tests_matmul'"):
+        read(CLEAN + "tests_matmull: {M: 64}")
+    with pytest.raises(kl.UsageError, match=r"config.yaml:\d+: tests.dtypes: .*float17"):
+        read(CLEAN + "tests: {dtypes: [float17]}")

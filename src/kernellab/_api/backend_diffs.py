@@ -11,7 +11,7 @@ from typing import Any
 from kernellab._api.compiling import Compilation
 from kernellab._api.diffing import Diff, diff_impls
 from kernellab._api.measuring import compile
-from kernellab._api.projects import project_named
+from kernellab._api.projects import project_named, with_project_flags
 from kernellab._codegen.code import Code
 from kernellab._model.errors import UsageError
 from kernellab._report.words import case_label, printable
@@ -56,7 +56,7 @@ class Extraction:
 
 def extract(problem: str | None, backends: Sequence[str], options: dict[str, Any]) -> Extraction:
     """Compiles the `backends`, or else those of the project's `compare_pairs`."""
-    project = project_named(problem)
+    project = project_named(with_project_flags(problem, (), options)[0])
     names = [name.strip() for words in backends for name in words.split(",")]
     names = list(dict.fromkeys(name.lower() if project else name for name in names))
     pairs = list(itertools.combinations(names, 2))

@@ -18,7 +18,7 @@ def _section(config: ProjectConfig | None, command: Command) -> Section:
     if not config or command == "compile":
         return Section()
     key = "tests" if command == "check" else "benchmarks"
-    section: Section = getattr(config, key)
+    section: Section = config.section(key)
     if not section.enabled:
         raise UsageError(f"{short_path(str(config.path))}: {key}.enabled is false. Set it to true.")
     return section

@@ -43,6 +43,7 @@ class SubjectKeywords(LaunchKeywords, total=False):
     target: str | int | Sequence[str | int]
     backends: str | Sequence[str]
     sizes: int | str | Sequence[int | str]
+    config: StrPath | None
 
 
 class CompileKeywords(SubjectKeywords, total=False):
@@ -58,6 +59,7 @@ class CheckKeywords(SubjectKeywords, total=False):
     scratch: str | Sequence[str]
     seed: int
     compile_only: bool
+    pytest_args: Sequence[str]
     html: StrPath | None
     resume: bool
     on: str | None
@@ -74,6 +76,7 @@ class BenchKeywords(CheckKeywords, total=False):
     warmup: int
     rounds: int | None
     sustained: bool
+    output_format: Literal["json", "csv", "both"]
 
 
 def _listed(value: object) -> list[Any]:

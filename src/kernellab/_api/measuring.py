@@ -13,7 +13,7 @@ from kernellab._api.compiling import Compilation
 from kernellab._api.exo_folders import exo_folder_named
 from kernellab._api.journal import journal_for
 from kernellab._api.keywords import BenchKeywords, CheckKeywords, CompileKeywords, read_options
-from kernellab._api.projects import project_named
+from kernellab._api.projects import project_named, with_project_flags
 from kernellab._api.result import Interrupted, Result
 from kernellab._api.session import Session
 from kernellab._api.suites import is_a_suites, run_suite
@@ -84,6 +84,7 @@ def _run(
     keywords: dict[str, Any],
     known: type,
 ) -> Result:
+    problem, keywords, flags = with_project_flags(problem, _flat(impls), keywords)
     options = read_options(keywords, known)
     page = partial(_page, problem, impls, keywords)
     writers: dict[str, Callable[[Result], bytes]]
@@ -111,7 +112,7 @@ def _run(
             return compilation_of(bundle, listed, options)
         if is_a_suites(problem):
             return run_suite(command, str(problem), listed, baseline, options)
-        if project := exo_folder_named(problem) or project_named(problem):
+        if project := exo_folder_named(problem) or project_named(problem, flags):
             given = [name for name, value in keywords.items() if value is not None]
             return project.run(command, listed, baseline, options, given)
         return Session(command, options).run(problem, [*listed, *options.backends], baseline)

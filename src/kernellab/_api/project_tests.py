@@ -22,6 +22,7 @@ def with_suites(
     config: ProjectConfig,
     usual: Sequence[str],
     options: Options,
+    flags: Sequence[str],
 ) -> Result:
     """A test that fails is a run of its own. Those that pass are a note: they earn no verdict."""
     runs = list(result.runs)
@@ -38,9 +39,10 @@ def with_suites(
             for suite in progress.track(suites, description="the project's tests"):
                 concerned = _concerned(suite, result.runs)
                 model = runs[concerned[0]]
-                outcomes = _outcomes(
-                    config, suite, model.device if result.compile_only else None, options
-                )
+                target = model.device if result.compile_only else None
+                chosen = config.section("tests", suite.kernel or "").name_filter
+                own = [*(["-k", chosen] if chosen else []), *flags]
+                outcomes = _outcomes(config, suite, target, options, own)
                 runs[concerned[0]] = replace(model, notes=[*model.notes, _summary(suite, outcomes)])
                 runs += _failures(suite, outcomes, model)
     except KeyboardInterrupt:
@@ -57,11 +59,11 @@ def _concerned(suite: Suite, runs: Sequence[Run]) -> list[int]:
 
 
 def _outcomes(
-    config: ProjectConfig, suite: Suite, target: str | None, options: Options
+    config: ProjectConfig, suite: Suite, target: str | None, options: Options, flags: Sequence[str]
 ) -> list[Outcome]:
     if importlib.util.find_spec("pytest") is None:
         return [Outcome(suite.files[0], "unsupported", "Its tests need pytest: pip install pytest")]
-    return run_suite(config.root, suite, target, options.timeout)
+    return run_suite(config.root, suite, target, options.timeout, flags)
 
 
 def _summary(suite: Suite, outcomes: list[Outcome]) -> str:

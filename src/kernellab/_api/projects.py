@@ -5,6 +5,7 @@ import datetime
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -20,39 +21,82 @@ from kernellab._formats.lab_project.config import (
     read_config,
     split_reference,
 )
+from kernellab._launch.flags import names_a_kernel
+from kernellab._model.cases import Point
+from kernellab._model.dtypes import dtype_name
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.options import Options
 from kernellab._model.places import short_path
 from kernellab._workers.jobs import Command
 
-OUTPUTS = "outputs"
 USUAL_BACKENDS = ("triton", "cutile", "cuda", "cublas", "pytorch", "torch")
 
 
-def project_named(problem: object) -> "Project | None":
+@dataclasses.dataclass(frozen=True)
+class ProjectFlags:
+    """What GPU Kernel Lab's scripts take beside the lab's own options."""
+
+    kernel: str | None = None
+    output_format: str = "both"
+    pytest_args: Sequence[str] = ()
+
+
+def with_project_flags(
+    problem: object, impls: Sequence[object], keywords: dict[str, Any]
+) -> tuple[object, dict[str, Any], ProjectFlags]:
+    """Takes them out of the keywords. `kernel` is a project's unless a file of kernels is named."""
+    keywords = dict(keywords)
+    config, form, words = (
+        keywords.pop(n, None) for n in ("config", "output_format", "pytest_args")
+    )
+    if config and problem:
+        raise UsageError(f"Both --config and {problem} say what to run. Leave one out.")
+    problem = problem or config
+    is_project = problem is None or (
+        isinstance(problem, str | os.PathLike) and split_reference(os.fspath(problem))
+    )
+    if not is_project and (config or form or words):
+        raise UsageError(
+            f"--config, --output-format and pytest's arguments are for a project, which {problem} "
+            "is not. Name a .yaml file."
+        )
+    if (form := str(form or "both").lower()) not in (forms := ("json", "csv", "both")):
+        raise UsageError(f"There is no output format '{form}'. {suggest(form, forms)}")
+    is_its_own = is_project and not any(map(names_a_kernel, impls))
+    kernel = keywords.pop("kernel", None) if is_its_own else None
+    return problem, keywords, ProjectFlags(kernel, form, words or ())
+
+
+def project_named(problem: object, flags: ProjectFlags | None = None) -> "Project | None":
     """The project that PROBLEM stands for, if it stands for one."""
     if problem is not None and not isinstance(problem, str | os.PathLike):
         return None
     found = split_reference(FILENAME if problem is None else os.fspath(problem))
-    return Project(*found) if found else None
+    flags = flags or ProjectFlags()
+    return Project(found[0], found[1] or flags.kernel, flags) if found else None
 
 
 class Project:
-    """`only` names one of its kernels. What `options` were `given` comes before the file's."""
+    """`only` names one of its kernels, or "all". Options that were `given` come before the file's.
 
-    def __init__(self, path: Path, only: str | None) -> None:
+    A kernel that is named runs even if it or its section is not enabled.
+    """
+
+    def __init__(self, path: Path, only: str | None, flags: ProjectFlags) -> None:
         if not path.is_file():
             raise UsageError(
                 f"There is no file {path}. Name a problem, such as gemm, or start a project: "
                 "kernellab new NAME."
             )
         self.config: ProjectConfig = read_config(path)
-        self.outputs = self.config.root / OUTPUTS
+        self.outputs, self._only, self._flags = self.config.outputs, only, flags
         self._shown = short_path(str(self.config.path))
         listed = self.config.kernels
-        if only and only not in listed:
+        if only and only not in (*listed, "all"):
             raise UsageError(f"{self._shown} has no kernel '{only}'. {suggest(only, listed)}")
-        self.kernels = [only] if only else [name for name in listed if listed[name].enabled]
+        self.kernels = (
+            [only] if only in listed else [n for n in listed if only or listed[n].enabled]
+        )
         if not self.kernels:
             raise UsageError(f"{self._shown}: no kernel is enabled. Set `enabled: true` for one.")
 
@@ -64,86 +108,109 @@ class Project:
         options: Options,
         given: Sequence[str] = (),
     ) -> Result:
-        config = self.config
-        key = "tests" if command == "check" else "benchmarks"
-        section: Section = getattr(config, key)
-        if not section.enabled and command != "compile":
+        config, kind = self.config, "tests" if command == "check" else "benchmarks"
+        is_forced = self._only or command == "compile"
+        kernels = [name for name in self.kernels if is_forced or config.section(kind, name).enabled]
+        if not kernels:
+            key = config.key_of(kind, self.kernels[0])
             raise UsageError(f"{self._shown}: {key}.enabled is false. Set it to true.")
-        if command != "tune" and config.hardware.hardware_mode == "compile_only":
-            options = replace(options, compile_only=True)
-        if command in ("bench", "tune"):
-            options = with_iterations(options, section, given)
+        if command != "tune" and "compile_only" not in given:
+            options = replace(options, compile_only=config.hardware.hardware_mode == "compile_only")
         if "out" not in given:
             require_usable(self.outputs)
         asked = [name.lower() for name in options.backends]
-        self._require_known(asked, section, key)
-        backends = [] if impls else asked or section.backends
+        plans = {}
+        for kernel in kernels:
+            section = config.section(kind, kernel)
+            own = replace(options, backends=[] if impls else asked or section.backends)
+            own = with_iterations(own, section, given) if command in ("bench", "tune") else own
+            plans[kernel] = self._options_for(kernel, command, own)
 
-        result = self._each_kernel(command, impls, baseline, replace(options, backends=backends))
-        _require_present(result, asked)
+        result = self._each_kernel(command, impls, baseline, plans)
+        chosen = [name for own in plans.values() for name in own.backends]
+        _require_present(result, [name for name in chosen if asked or name not in USUAL_BACKENDS])
+        if isinstance(result, Compilation) and not asked and not impls:
+            result = _excusing_libraries(result)
         if command == "check":
-            result = with_suites(result, config, USUAL_BACKENDS, options)
+            result = with_suites(result, config, USUAL_BACKENDS, options, self._flags.pytest_args)
+        _add_notes(result, self._idle_keys(kind, kernels))
         if command == "bench":
             self._write_results(result)
-        if isinstance(result, Compilation) and "out" not in given:
+        analysis = config.sass_analysis
+        if "out" in given or not (analysis.save_artifacts or command == "compile"):
+            return result
+        if isinstance(result, Compilation):
             self._write_binaries(result)
-        elif not result.compile_only and command != "tune" and config.sass_analysis.enabled:
-            self._extract(result, impls, replace(options, backends=backends))
+        elif command != "tune" and analysis.enabled:
+            self._extract(result, impls, plans)
         return result
 
-    def _require_known(self, asked: list[str], section: Section, key: str) -> None:
-        """Only where every kernel lists its back ends is a wrong name known to be wrong."""
-        lists = [entry.backends for entry in self.config.kernels.values()]
-        listed = list(dict.fromkeys(name for names in lists for name in names))
-        for name in asked if all(lists) else ():
-            if name not in listed:
-                raise UsageError(f"{self._shown} has no back end '{name}'. {suggest(name, listed)}")
-        for name in section.backends if all(lists) else ():
-            if name not in (*listed, *USUAL_BACKENDS):
-                hint = suggest(name, listed)
-                raise UsageError(f"{self._shown}: {key}.backends: no kernel has '{name}'. {hint}")
+    def _idle_keys(self, kind: str, kernels: list[str]) -> list[str]:
+        """A note for each key that is accepted, and does nothing in the lab."""
+        config, notes = self.config, []
+        if tools := [f"hardware.{key}" for key in vars(config.hardware) if self._is_path(key)]:
+            notes.append(
+                f"{', '.join(tools)}: no effect on the lab, which finds its own tools. "
+                "The project's classes are given them."
+            )
+        if keys := [config.key_of(kind, k) for k in kernels if config.section(kind, k).metrics]:
+            listed = ", ".join(f"{key}.metrics" for key in dict.fromkeys(keys))
+            notes.append(f"{listed}: no effect. The lab's files always hold every figure.")
+        if config.idle_keys:
+            notes.append(f"{', '.join(config.idle_keys)}: no effect. No code looks that up.")
+        return notes
+
+    def _is_path(self, key: str) -> bool:
+        return key.endswith("_path") and bool(getattr(self.config.hardware, key))
 
     def _each_kernel(
-        self, command: Command, impls: Sequence[object], baseline: object, options: Options
+        self, command: Command, impls: Sequence[object], baseline: object, plans: dict[str, Options]
     ) -> Result:
         results: list[Result] = []
-        for kernel in self.kernels:
-            own = self._options_for(kernel, command, options)
+        for kernel, options in plans.items():
             try:
                 reference = f"{self._shown}:{kernel}"
-                results.append(Session(command, own).run(reference, impls, baseline))
+                results.append(Session(command, options).run(reference, impls, baseline))
             except Interrupted as interrupted:
                 raise Interrupted(_joined([*results, interrupted.result])) from None
         return _joined(results)
 
     def _options_for(self, kernel: str, command: Command, options: Options) -> Options:
         config, entry = self.config, self.config.kernels[kernel]
-        sizes = entry.sizes or config.benchmarks.sizes
-        if command == "check" and config.has_classes(kernel):
-            sizes = entry.sizes or config.tests.sizes or sizes
-        elif command == "check":  # What can state its requirements gets the lab's awkward sizes.
-            sizes = config.tests.sizes
+        tests, timed = (config.section(kind, kernel) for kind in ("tests", "benchmarks"))
+        # What can state its requirements gets the lab's awkward sizes, unless `tests` has some.
+        sections = [timed] if command != "check" else [tests, *[timed] * config.has_classes(kernel)]
+        sizes = entry.sizes if command != "check" or config.has_classes(kernel) else []
+        section = next((each for each in sections if each.sizes or each.cases), sections[0])
+        cases, sizes = ([], sizes) if sizes else (section.cases, section.sizes)
+        if entry.compile_dims and (command == "compile" or options.compile_only):
+            dims: Point = dict(zip("mnk", entry.compile_dims, strict=True))
+            cases = [*(c for c in cases if c != dims and command != "compile"), dims]
         if not options.cases and not options.sizes:
-            options = replace(options, sizes=sizes)
+            options = replace(options, cases=cases, sizes=[] if cases else sizes)
+        dtypes = [dtype_name(word) for word in sections[0].dtypes or tests.dtypes]
+        options = replace(
+            options, dtype=options.dtype or dtypes[: 1 if command == "compile" else None]
+        )
         if (target := config.hardware.target_sm) and not options.target:
             # What runs is compiled for the card that it runs on.
             only_compiles = options.compile_only or command == "compile"
             return replace(options, target=[target] if only_compiles else [], default_target=target)
         return options
 
-    def _extract(self, result: Result, impls: Sequence[object], options: Options) -> None:
+    def _extract(self, result: Result, impls: Sequence[object], plans: dict[str, Options]) -> None:
         """Writes the code of what ran. Whatever befalls that, the result stands."""
         for kernel in dict.fromkeys(run.problem for run in result.runs):
-            own = self._options_for(kernel, "bench", options)
-            own = replace(own, sizes=own.sizes[-1:], cases=own.cases[-1:])
+            own = plans[kernel]
+            own = replace(own, sizes=own.sizes[-1:], cases=own.cases[-1:], dtype=own.dtype[:1])
+            if dims := self.config.kernels[kernel].compile_dims:
+                own = replace(own, cases=[dict(zip("mnk", dims, strict=True))])
             try:
                 built = Session("compile", own).run(f"{self._shown}:{kernel}", impls, None)
             except KeyboardInterrupt:
                 raise Interrupted(dataclasses.replace(result, interrupted=True)) from None
             except UsageError as error:
-                last = result.runs[-1]
-                note = f"The code of {kernel} was not written to {OUTPUTS}/. {error}"
-                result.runs[-1] = replace(last, notes=[*last.notes, note])
+                _add_notes(result, [f"The code of {kernel} was not written. {error}"])
             else:
                 assert isinstance(built, Compilation)
                 self._write_binaries(built)
@@ -151,6 +218,8 @@ class Project:
     def _write_binaries(self, built: Compilation) -> None:
         """One case of each kernel, so that the files are plainly <backend>/add_sm100.cubin."""
         builds = [build for build in built.builds if "test" not in build.run.case]
+        first_type = {b.run.problem: b.run.dtype for b in reversed(builds)}
+        builds = [build for build in builds if build.run.dtype == first_type[build.run.problem]]
         last = {b.run.problem: b.run.case for b in sorted(builds, key=lambda b: bool(b.binaries))}
         if kept := [build for build in builds if build.run.case == last[build.run.problem]]:
             write_folder(self.outputs, kept, built.environment)
@@ -161,7 +230,8 @@ class Project:
         while any(self.outputs.glob(f"{stem}.*")):
             count += 1
             stem = f"{first}_{count}"
-        for suffix in ("json", "csv"):
+        chosen = self._flags.output_format
+        for suffix in ("json", "csv") if chosen == "both" else (chosen,):
             result.save(self.outputs / f"{stem}.{suffix}")
 
 
@@ -171,6 +241,22 @@ def with_iterations(options: Options, section: Section, given: Sequence[str]) ->
     if section.benchmark_iterations and not {"rounds", "precision", "budget"} & {*given}:
         options = replace(options, rounds=max(section.benchmark_iterations, 2))
     return options
+
+
+def _add_notes(result: Result, notes: list[str]) -> None:
+    if notes and result.runs:
+        result.runs[0] = run = replace(result.runs[0], notes=[*result.runs[0].notes, *notes])
+        if isinstance(result, Compilation):
+            result.builds[0] = replace(result.builds[0], run=run)
+
+
+def _excusing_libraries(built: Compilation) -> Compilation:
+    """A back end that only calls torch or CuPy has no code to compile where there is no GPU."""
+    builds = [
+        replace(b, run=replace(b.run, named=False, asked=[])) if b.run.cause == "needs-gpu" else b
+        for b in built.builds
+    ]
+    return Compilation._of(builds, built.environment)
 
 
 def _joined(results: Sequence[Result]) -> Result:

@@ -50,7 +50,7 @@ class Shaker:
         generator = torch.Generator(device).manual_seed(derived_seed(seed, "shake", turn // 2))
         shaken = dict(inputs)
         for type_ in self.task.drawn:
-            if type_.dtype.is_float:
+            if type_.dtype.is_float and type_.name not in self.task.exact:
                 exact = inputs[type_.name].double()
                 noise = torch.empty_like(exact).normal_(generator=generator)
                 moved = noise.mul_(size if turn % 2 else -size).add_(1).mul_(exact)

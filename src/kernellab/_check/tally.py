@@ -1,6 +1,8 @@
 """What a call asks of torch: which operations, and how much work."""
 
 import math
+import sys
+from types import MethodType
 from typing import Any
 
 import torch
@@ -45,6 +47,9 @@ class Tally(TorchDispatchMode):
         self.flops = self.count = self.elements = 0
         self.has_computed = False
         self._is_limited = for_want_of_a_card
+        if "torch._dynamo" in sys.modules:  # Within a compiled function it would trace the count.
+            untraced = torch.compiler.disable(Tally.__torch_dispatch__)
+            vars(self)["__torch_dispatch__"] = MethodType(untraced, self)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

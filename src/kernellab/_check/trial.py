@@ -34,11 +34,18 @@ class Trial:
     expected: list[Expected]
     refinements: list[Callable[["Trial"], None]] = field(default_factory=list)
     drifts: list[Drift] = field(default_factory=list, kw_only=True)
+    is_another_answer: Callable[[list[torch.Tensor]], bool] | None = field(
+        default=None, kw_only=True
+    )
 
     def judge(self, results: list[torch.Tensor]) -> None:
         if self.task.problem.compare:
             if (objection := self.custom().objection(results)) is not None:
                 raise self.wrong(f"the problem's `compare` refuses the result. {objection}".strip())
+            return
+        pairs = zip(self.expected, results, strict=True)
+        is_off = self.is_another_answer and any(e.off(got) is not None for e, got in pairs)
+        if is_off and self.is_another_answer and self.is_another_answer(results):
             return
         for index, (expected, got) in enumerate(zip(self.expected, results, strict=True)):
             type_ = self.task.judged[index]

@@ -41,11 +41,13 @@ def show_result(call: Callable[..., "kl.Result"], options: dict[str, Any]) -> in
     piped = [name for name in ("json", "csv") if options[name] in _STANDARD_OUTPUT]
     if len(piped) > 1:
         raise UsageError("--json and --csv both go to the standard output. Give one a file.")
+    is_quiet = options.pop("quiet", False)
     try:
         result = call(**options | dict.fromkeys(piped))
     except kl.Interrupted as interrupted:
         result = interrupted.result
-    show(result, sys.stderr if piped else None)
+    if not (is_quiet and result.ok):
+        show(result, sys.stderr if piped else None)
     if piped:
         sys.stdout.buffer.write(result._as_json() if piped == ["json"] else result._as_csv())
     return result.status

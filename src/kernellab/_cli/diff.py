@@ -20,14 +20,14 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
         "or a project (./config.yaml)",
     )
     add("--exit-code", action="store_true", help="exit with 1 if the code differs")
-    add("--verbose", action="store_true", help="every kernel, and the whole listing")
+    add("-v", "--verbose", action="store_true", help="every kernel, and the whole listing")
     compiling = parser.add_argument_group("compiling two implementations")
     add = compiling.add_argument
     add_shared(compiling, "--case", help="as for bench (the problem's last)")
     add_shared(compiling, "--target", "--dtype", "--layout", "--timeout")
     add_shared(compiling, "--backward", "--no-tuned", default=None)
     add_shared(compiling, "--device", help="cuda:N, the card that shows a closed library's code")
-    add("--out", metavar="DIR", help="keep every stage, as `compile` does")
+    add("--out", "--output-dir", "-o", metavar="DIR", help="keep every stage, as `compile` does")
     add("--extract-only", action="store_true", help="of a project: write the code, compare none")
     launching.add_flags(parser)
     projects.add_flags(parser)

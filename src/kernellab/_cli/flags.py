@@ -60,9 +60,10 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--warmup": {"type": int, "metavar": "N", "help": "rounds that are not counted (1)"},
     "--timer": {"metavar": "auto|events", "help": "events leaves CUPTI to another profiler (auto)"},
 }
+_ALIASES = {"--dtype": ("--dtypes", "-d")}
 TIMING = ("--cache", "--precision", "--budget", "--rounds", "--band", "--warmup", "--timer")
 
 
 def add_shared(parser: argparse._ActionsContainer, *flags: str, **changes: Any) -> None:
     for flag in flags:
-        parser.add_argument(flag, **_SHARED[flag] | changes)
+        parser.add_argument(flag, *_ALIASES.get(flag, ()), **_SHARED[flag] | changes)

@@ -5,7 +5,12 @@ import argparse
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("a kernel in a file, such as add.cu").add_argument
-    add("--kernel", metavar="NAME", help="which of the file's kernels, such as add or 'add<float>'")
+    add(
+        "-k",
+        "--kernel",
+        metavar="NAME",
+        help="of the file, such as 'add<float>'; or of a project, or all",
+    )
     add("--grid", metavar="FORMULAS", help='blocks along up to three axes, such as "cdiv(n, 256)"')
     add("--block", metavar="FORMULAS", help="threads of a block, such as 256 or 16,16")
     add("--shared-bytes", metavar="FORMULA", help="dynamic shared memory (0)")

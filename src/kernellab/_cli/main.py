@@ -95,7 +95,10 @@ def _dispatch(arguments: list[str]) -> int:
     parser = parser_of(name)
     # What follows -- is another program's. Before Python 3.12.8 intermixed parsing would read it.
     parse = parser.parse_known_args if name == "capture" else parser.parse_known_intermixed_args
-    parsed, unknown = parse(rest)
+    has_pytests = name == "check" and "--" in rest
+    parsed, unknown = parse(rest[: rest.index("--")] if has_pytests else rest)
+    if has_pytests:
+        parsed.pytest_args = rest[rest.index("--") + 1 :]
     if unknown:
         flags = [flag for action in parser._actions for flag in action.option_strings]
         word = unknown[0].partition("=")[0] if unknown[0].startswith("-") else unknown[0]

@@ -46,7 +46,12 @@ def _add_checking(parser: argparse.ArgumentParser) -> None:
     )
     add("--scratch", action="append", metavar="NAMES", help="inputs that it may overwrite, or grad")
     add_shared(parser, "--seed")
-    add("--compile-only", action="store_true", help="build it and run nothing; needs no GPU")
+    add(
+        "--compile-only",
+        action=argparse.BooleanOptionalAction,
+        help="build it and run nothing, which needs no GPU (a project's hardware_mode)",
+    )
+    add("-q", "--quiet", action="store_true", help="print nothing if all holds")
     add("--resume", action="store_true", help="go on from where the same --json FILE was left")
     add_shared(parser, "--on")
     add("--send", action="append", metavar="PATH", help="a file or folder that --on did not find")
@@ -58,6 +63,7 @@ def _add_timing(parser: argparse.ArgumentParser) -> None:
     add = timing.add_argument
     add("--baseline", metavar="IMPL", help="what speed-ups are measured against")
     add_shared(timing, *TIMING)
+    add("-o", "--output-format", metavar="json|csv|both", help="of a project's results (both)")
     add("--sustained", action="store_true", help="under steady load, with the energy of a call")
 
 

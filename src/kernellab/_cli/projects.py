@@ -5,7 +5,9 @@ import argparse
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("a project with a config.yaml").add_argument
+    add("-c", "--config", metavar="FILE", help="the project's file, in PROBLEM's place")
     add(
+        "-b",
         "--backend",
         "--backends",
         dest="backends",
@@ -14,4 +16,4 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="only these back ends",
     )
-    add("--sizes", action="extend", nargs="+", metavar="N,N", help="each sets every axis")
+    add("-s", "--sizes", action="extend", nargs="+", metavar="N,N", help="each sets every axis")

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from kernellab._frontends.cutile import standin as cutile
 from kernellab._frontends.triton import standin as triton
 from kernellab._model.binary import Target
+from kernellab._runtimes.fake_cupy import fake_cupy
 from kernellab._runtimes.standin import hollow_card
 
 
@@ -20,5 +21,6 @@ def standing_in(target: Target, ahead_of_a_launch: bool = False) -> Iterator[Non
         if not ahead_of_a_launch:
             stack.enter_context(triton.in_the_labs_cache())
             stack.enter_context(cutile.standing_in(target))
+            stack.enter_context(fake_cupy())
         stack.enter_context(hollow_card(target))
         yield

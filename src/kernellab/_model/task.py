@@ -45,6 +45,7 @@ class Task:
     Attributes:
         tolerance: A relative error that is allowed in floating-point results of any type.
         scratch: The inputs that a call may overwrite, and that are not judged.
+        exact: Floating-point inputs that hold masks or indices, which no rounding touches.
     """
 
     problem: Problem
@@ -54,6 +55,7 @@ class Task:
     backward: bool = False
     tolerance: float = 0.0
     scratch: tuple[str, ...] = ()
+    exact: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, problem: Problem, case: Case, *, backward: bool = False) -> "Task":

@@ -21,7 +21,8 @@ def stated_cases(
     problem: Problem, options: Options, card: Card, has_users_cases: bool = False
 ) -> list[Case]:
     """The call's cases, or else the problem's own. Those that no user wrote shrink for a CPU."""
-    if options.dtype and not problem._parsed.is_generic:
+    fixed = {p.dtype for p in problem._parsed.tensors}
+    if not problem._parsed.is_generic and not fixed.issuperset(options.dtype):
         raise UsageError("--dtype sets T, and the signature has no T. Write a type as T[m,n].")
     own = own_cases(problem)
     if options.cases:
@@ -110,7 +111,7 @@ def _varied(cases: list[Case], options: Options) -> list[Case]:
     if len(cases) * max(len(options.dtype), 1) * len(options.layout) > MAX_CASES:
         raise UsageError(f"The sweep has more than {MAX_CASES:,} cases. Take larger steps.")
     return [
-        replace(case, dtype=dtype or case.dtype, layout=layout)
+        replace(case, dtype=case.dtype and (dtype or case.dtype), layout=layout)
         for dtype in options.dtype or [""]
         for layout in options.layout
         for case in cases

@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable
 
-from kernellab._model.errors import UsageError
+from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.files import describe_os_error
 from kernellab._model.steps import Announce, Step
 from kernellab._runtimes import default_device, open_runtime
@@ -34,7 +34,7 @@ class Executor:
                 execute_build(job, lambda: self._load(job), self._announce, emit)
             else:
                 self._measure(job, emit)
-        except UsageError as error:
+        except (UsageError, Unsupported) as error:  # Such as a problem's own missing library.
             emit(Ended("bad", str(error)))
         except OSError as error:
             emit(Ended("bad", describe_os_error(error)))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from kernellab._workers.importing import Importer
 Work = Callable[[Task], dict[str, Any]]
 """Gives the `flops` and `bytes` that take the place of the signature's."""
 
+_MEANS_TF32 = "One of the back ends switches TF32 on in torch, so f32 means TF32 for all of them."
 _BASELINES = ("cublas", "pytorch", "torch")
 
 
@@ -62,7 +64,11 @@ def load_project_kernel(
     for name in entry.backends:
         if name not in impls:
             raise UsageError(f"{where}.backends: it has no '{name}'. {suggest(name, impls)}")
-    listed = {name: impls[name] for name in entry.backends or impls}
+    # Among classes, a flag or a section chooses alone, as in GPU Kernel Lab.
+    is_free = backends and config.has_classes(kernel)
+    listed = {name: impls[name] for name in impls if is_free} or {
+        name: impls[name] for name in entry.backends or impls
+    }
     kept = {name: impl for name, impl in listed.items() if name in (backends or listed)}
 
     baseline = problem.baseline
@@ -75,7 +81,14 @@ def load_project_kernel(
     problem = dataclasses.replace(
         problem, name=kernel, impls=kept, baseline=baseline, precision=precision
     )
-    work = _work(config, kernel, importer)
+    counted = _work(config, kernel, importer)
+    is_inferred = config.has_classes(kernel) and not entry.precision and precision
+    notes = [_MEANS_TF32] if is_inferred else []
+
+    def work(task: Task) -> dict[str, Any]:
+        is_f32 = task.inputs[0].dtype.name == "f32"
+        return {**(counted(task) if counted else {}), "notes": notes if is_f32 else []}
+
     return ProjectKernel(problem, work, imports, bool(entry.backends or backends))
 
 
@@ -87,8 +100,11 @@ def with_sizes(options: Options, problem: Problem) -> Options:
 
 
 def _work(config: ProjectConfig, kernel: str, importer: Importer) -> Work | None:
-    path, name = config.root / metrics.FILE, f"get_{kernel}_metrics"
-    if not path.is_file() or name.encode() not in path.read_bytes():
+    """The function is get_NAME_metrics, or else such as get_vector_NAME_metrics."""
+    path, pattern = config.root / metrics.FILE, rf"\bget_(?:\w+_)?{re.escape(kernel)}_metrics\b"
+    names = set(re.findall(pattern, path.read_text(errors="replace"))) if path.is_file() else set()
+    names -= {f"get_{other}_metrics" for other in config.kernels if other != kernel}
+    if not (name := min(names, key=len, default=None)):
         return None
     formula = getattr(importer.module(str(path)), name, None)
     return functools.partial(metrics.work_of, formula) if callable(formula) else None

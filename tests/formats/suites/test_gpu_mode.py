@@ -117,7 +117,7 @@ def test_an_argument_that_the_lab_cannot_pass_is_named(task, write):
     ("old", "new", "said"),
     [
         ("../shared.py", "../gone.py", "task.yml:5: files.source: there is no file"),
-        ("tests:", "multi_gpu: true\ntests:", "task.yml:7: multi_gpu: the lab runs on one card"),
+        ("tests:", "multi_gpu: some\ntests:", "task.yml:7: multi_gpu: write true or false"),
         ('"sign": "plus"', '"sign": {}', "task.yml:8: tests.sign: expected a number"),
     ],
 )
@@ -133,3 +133,100 @@ def test_a_bad_task_is_named_with_its_line(task, write, cli, old, new, said):
 def test_a_task_with_no_submission_is_not_taken_for_a_project(write, text):
     with pytest.raises(kl.UsageError, match="must list the source @SUBMISSION@"):
         kl.check(str(write("task.yml", text)))
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "said"),
+    [
+        ("task.yml", "tests:", "multi_gpu: true\ntests:", "several GPUs"),
+        ("reference.py", "import torch", "import torch, their_library", "imports their_library"),
+        ("reference.py", "def ref_kernel", "def forward", "has no ref_kernel"),
+    ],
+)
+def test_what_a_task_needs_and_the_lab_lacks_is_named(task, write, name, old, new, said):
+    solutions = task(idle="pass")
+    write(f"tasks/scan_py/{name}", (TASK if name == "task.yml" else REFERENCE).replace(old, new))
+    result = kl.check("tasks/scan_py", solutions)
+    assert (result.status, result.runs[0].verdict) == (3, "unsupported")
+    assert said in result.runs[0].reason
+
+
+@pytest.fixture
+def own_task(write):
+    """The verdicts of submissions that return these, on one case of n=24."""
+
+    def own_task(reference, *returned, rows='  - {"n": 24}'):
+        files = "\n".join(line for line in TASK.splitlines()[:6] if "task.py" not in line)
+        write("own/task.yml", f"{files}\nmulti_gpu: false\ntests:\n{rows}\n")
+        write("shared.py", "")
+        write("own/reference.py", reference)
+        names = [
+            str(write(f"s{at}.py", f"import torch\ndef custom_kernel(data):\n    {body}\n"))
+            for at, body in enumerate(returned)
+        ]
+        return [run.verdict for run in kl.check("own", names).runs]
+
+    return own_task
+
+
+EIGH = """
+import torch
+
+def generate_input(n, shift=0.0):
+    x = torch.randn(n, n, device="cuda")
+    return x + x.T + shift
+
+def ref_kernel(data):
+    return tuple(torch.linalg.eigh(data))
+
+def check_implementation(data, output):
+    values, vectors = output
+    close = lambda a, b: (a - b).norm() <= 1e-4 * b.norm()
+    good = close(vectors * values @ vectors.T, data)
+    return good and close(vectors.T @ vectors, torch.eye(len(data), device=data.device)), ""
+"""
+
+
+def test_a_tasks_own_check_decides_among_several_right_answers(own_task):
+    solve = "w, v = torch.linalg.eigh(data); return "
+    answers = [solve + "w, -v", solve + "w.flip(0), v.flip(1)", solve + "w, v.flip(1)"]
+    assert own_task(EIGH, *answers) == ["right", "right", "wrong"]
+
+
+def test_a_row_may_leave_out_what_the_generator_has_a_default_for(own_task):
+    rows = '  - {"n": 24}\n  - {"n": 8, "shift": 2.0}'
+    assert own_task(EIGH, "return tuple(torch.linalg.eigh(data))", rows=rows) == ["right"] * 2
+
+
+def test_a_check_that_is_merely_loose_decides_nothing(own_task):
+    reference = """
+        import torch
+        generate_input = lambda n: torch.randn(n, 4096, device="cuda")
+        ref_kernel = lambda data: data.softmax(1)
+        check_implementation = lambda data, got: (got.allclose(ref_kernel(data), atol=1.1), "")
+        """
+    assert own_task(reference, "return torch.zeros_like(data)") == ["wrong"]
+
+
+def test_an_object_that_holds_tensors_is_passed_afresh_to_each_call(own_task):
+    reference = """
+        import torch
+
+        class Cache(torch.nn.Module):
+            def __init__(self, n):
+                super().__init__()
+                self.register_buffer("rows", torch.randn(4, n, device="cuda"))
+                self.used = 2
+
+            def forward(self, row):
+                self.rows[self.used] = row
+                self.used += 1
+                return self.rows[: self.used]
+
+        generate_input = lambda n: (torch.randn(n, device="cuda"), Cache(n))
+        ref_kernel = lambda data: data[1](data[0]).sum(0)
+        check_implementation = lambda data, got: (got.allclose(ref_kernel(data)), "")
+        """
+    right = "return data[1].rows[: data[1].used].sum(0) + data[0]"
+    answers = [right, "return data[1](data[0]).sum(0)", "return data[1].rows.sum(0) + data[0]"]
+    assert own_task(reference, *answers) == ["right", "right", "wrong"]

@@ -272,3 +272,21 @@ def test_a_bad_problem_or_call_is_named(pose, cli, inputs, arguments, said):
     done = cli("check", "p.py", *arguments)
     assert done.returncode == 2
     assert said in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("second", "result", "dtype", "expected"),
+    [
+        ("torch.rand(32, width) > 0.5", "x * y", "f32", "float32"),
+        ("torch.randint(0, 3, (32, width))", "x * y", "f16", "float16"),
+        ("torch.randint(3000, 9000, (32, width))", "x * (y % 2)", "f16", "int64"),
+        ("torch.randint(0, 32, (5,))", "x[y]", "f32", "int64"),
+    ],
+    ids=["mask", "small", "would round", "indices"],
+)
+def test_other_inputs_are_cast_as_the_harness_casts_them_while_they_stay_exact(
+    pose, second, result, dtype, expected
+):
+    typed = f"{result} if y.dtype == torch.{expected} else x * 0"
+    solutions = pose(result, f"torch.rand(32, width), {second}", names="x, y", typed=typed)
+    assert kl.check("p.py", solutions, dtype=dtype).ok

@@ -47,7 +47,7 @@ class SuiteExaminer(Examiner):
         except Unsupported as why:
             raise Refused(str(why), why.cause) from None
         announce(Step("running the reference"))
-        task = replace(task, tolerance=posed.tolerance(), scratch=posed.scratch)
+        task = replace(task, tolerance=posed.tolerance(), scratch=posed.scratch, exact=posed.exact)
         super().__init__(task, runtime, seed, announce)
         self._suite, self._strict, self._announce = suite, strict, announce
         self._oracle_for = partial(SuiteOracle, task=task, runtime=runtime, announce=announce)

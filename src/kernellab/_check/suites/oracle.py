@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from kernellab._check.allowance import ExpectedInPieces
+from kernellab._check.allowance import Expected, ExpectedInPieces
 from kernellab._check.inputs import Family, derived_seed
 from kernellab._check.oracle import Oracle
 from kernellab._check.reference import Reference, Shake
@@ -87,9 +87,12 @@ class SuiteOracle(Oracle):
         try:
             inputs = self._posed.draw(seed, family)
             # Indices that were worked out from other draws could point anywhere.
-            if family is not OWN and not all(t.is_floating_point() for t in inputs.values()):
+            kept = [
+                n for n, t in inputs.items() if not t.is_floating_point() or n in self.task.exact
+            ]
+            if family is not OWN and kept:
                 own = self._posed.draw(seed)
-                inputs = {n: t if t.is_floating_point() else own[n] for n, t in inputs.items()}
+                inputs |= {name: own[name] for name in kept}
         except (UsageError, torch.OutOfMemoryError):
             raise
         except Exception as error:
@@ -102,9 +105,19 @@ class SuiteOracle(Oracle):
         trial = super()._attempt(family, seed)
         if self.truth.in_pieces and any(type_.dtype.is_float for type_ in self.task.drawn):
             trial.refinements = [self._shake_in_pieces]
+        trial.is_another_answer = partial(self._is_another_answer, trial.inputs, trial.expected)
         if self._posed.is_random:
             return ChanceTrial(**vars(trial), redraw=partial(self._redraw, trial.inputs, seed))
         return trial
+
+    def _is_another_answer(
+        self, inputs: Tensors, expected: list[Expected], got: list[torch.Tensor]
+    ) -> bool:
+        self._announce(Step("running the suite's own check"))
+        want = [each.truth.to(result.dtype) for each, result in zip(expected, got, strict=True)]
+        with suppress(Exception):  # Then the lab's own rule decides.
+            return self._posed.is_another_answer(inputs, got, want)
+        return False
 
     def _redraw(self, inputs: Tensors, seed: int, turn: int) -> list[torch.Tensor]:
         self._announce(Step("running the reference"))
@@ -117,7 +130,10 @@ class SuiteOracle(Oracle):
         with suppress(Exception):  # There is no room, or the shake broke what the inputs promise.
             for shake in (Shake(size, turn) for turn in range(_SHAKES_IN_PIECES)):
                 self._announce(Step("running the reference"))
-                inputs = {name: _shaken(t, shake, name) for name, t in trial.inputs.items()}
+                inputs = {
+                    name: tensor if name in self.task.exact else _shaken(tensor, shake, name)
+                    for name, tensor in trial.inputs.items()
+                }
                 results = self._reference(inputs, trial.seed, None, shake)
                 for each, result in zip(expected, results, strict=True):
                     each.add_shaken(result)

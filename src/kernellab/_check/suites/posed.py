@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_unflat
 from kernellab._check.inputs import Family, default_generators, seed_torch
 from kernellab._check.settings import TorchSettings
 from kernellab._check.suites.drawing import OWN, UNWRITTEN, Drawing, with_cuda_as
+from kernellab._check.suites.objects import with_objects_opened
 from kernellab._check.tally import Tally
 from kernellab._check.tensors import Tensors, bits, pattern
 from kernellab._frontends.triton.pretence import cpu_as_cuda
@@ -48,6 +49,7 @@ class Posed(ABC):
     Attributes:
         signature: Of the tensors among the arguments and the results.
         scratch: Output buffers among the arguments, and what else the reference overwrites.
+        exact: Floating-point arguments that hold masks or indices.
         is_random: Whether the results depend on torch's seed.
     """
 
@@ -59,7 +61,7 @@ class Posed(ABC):
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.tally = device, Tally()
-        self.signature, self.scratch = "", tuple[str, ...]()
+        self.signature, self.scratch, self.exact = "", tuple[str, ...](), tuple[str, ...]()
         self.is_random = self.needs_pretence = False
         self._slots: list[_Slot] = []
 
@@ -81,6 +83,12 @@ class Posed(ABC):
     def weights(self) -> list[torch.Tensor]:
         """What the reference computes with beside its arguments."""
         return []
+
+    def is_another_answer(
+        self, inputs: Tensors, got: list[torch.Tensor], want: list[torch.Tensor]
+    ) -> bool:
+        """Whether the problem has several right answers, and the suite says that this is one."""
+        return False
 
     def other_weights(self) -> AbstractContextManager[bool]:
         """Whether, inside, the reference and what is loaded anew have weights that are drawn."""
@@ -130,7 +138,7 @@ class Posed(ABC):
     def _generated(self, seed: int, family: Family) -> dict[str, Any]:
         seed_torch(seed, self.device)
         with with_cuda_as(self.device), Drawing(family), torch.no_grad():
-            return self.generate(seed, family is OWN)
+            return with_objects_opened(self.generate(seed, family is OWN))
 
     def probe(self, tally: Tally) -> None:
         self.tally = tally
@@ -195,7 +203,7 @@ class Posed(ABC):
             elif not isinstance(leaf, _PLAIN):
                 raise Unsupported(
                     f"The argument '{name}' is of type {type(leaf).__name__}. The lab can pass "
-                    "tensors, numbers and strings, and tuples, lists and dicts of those."
+                    "tensors, numbers and strings, and containers and plain objects of those."
                 )
         if not inputs:
             raise Unsupported("The problem has no tensor among its arguments.")

@@ -10,10 +10,10 @@ from kernellab._check.settings import TorchSettings
 from kernellab._check.suites.posed import Posed
 from kernellab._check.tally import Tally
 from kernellab._model.cases import Case, Point
-from kernellab._model.errors import DeviceLimit, Unsupported, UsageError
+from kernellab._model.errors import DeviceLimit, NotInstalled, Unsupported, UsageError
 from kernellab._model.formula import Value
 from kernellab._model.imports import ImportScope
-from kernellab._model.places import describe_error
+from kernellab._model.places import describe_error, is_missing_package
 from kernellab._model.problem import Problem
 from kernellab._model.signature import TYPE_VARIABLE, ScalarParameter, Signature, TensorParameter
 from kernellab._model.task import Task
@@ -139,6 +139,10 @@ class SuiteProblem(Problem):
         except torch.OutOfMemoryError:
             return self._refused(DeviceLimit("The reference does not fit in memory at this case."))
         except (Exception, SystemExit) as error:
+            if isinstance(error, ImportError) and is_missing_package(error):
+                return self._refused(
+                    NotInstalled(f"It imports {error.name}, which is not installed.")
+                )
             where = f" at {case}" if case.values else ""
             raise UsageError(f"{self.name} fails{where}. {describe_error(error)}") from None
         problem = PosedProblem(posed.answer, posed.signature, inputs=posed.draw, name=self.name)

@@ -11,7 +11,8 @@ from typing import Any
 
 from kernellab._formats.lab_project.document import Node, read_document
 from kernellab._model.binary import target_named
-from kernellab._model.cases import MAX_CASES, expand_cases
+from kernellab._model.cases import MAX_CASES, Point, expand_cases
+from kernellab._model.dtypes import dtype_name
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.options import MAX_ROUNDS
 from kernellab._model.problem import PRECISIONS
@@ -28,23 +29,39 @@ class Hardware:
     hardware_mode: str = "native"
     target_sm: str | None = None
     """As a target's name, such as "sm_100"."""
+    ptxas_path: str | None = None
+    cuobjdump_path: str | None = None
+    nvdisasm_path: str | None = None
 
 
 @dataclass(frozen=True)
 class Section:
-    """`tests` or `benchmarks`. With no `backends`, all take part."""
+    """`tests`, `benchmarks`, or one kernel's `tests_NAME`. With no `backends`, all take part."""
 
     enabled: bool = True
     backends: list[str] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
     warmup_iterations: int | None = None
     benchmark_iterations: int | None = None
+    dtypes: list[str] = field(default_factory=list)
+    name_filter: str | None = None
+    metrics: list[str] = field(default_factory=list)
+    m: list[int] = field(default_factory=list)
+    n: list[int] = field(default_factory=list)
+    k: list[int] = field(default_factory=list)
+
+    @property
+    def cases(self) -> list[Point]:
+        """Every combination of M, N and K."""
+        axes = {axis: sizes for axis in "mnk" if (sizes := getattr(self, axis))}
+        return expand_cases(axes or None)
 
 
 @dataclass(frozen=True)
 class SassAnalysis:
     enabled: bool = True
     compare_pairs: list[tuple[str, str]] = field(default_factory=lambda: [("triton", "cutile")])
+    save_artifacts: bool = True
 
 
 @dataclass(frozen=True)
@@ -54,6 +71,7 @@ class KernelEntry:
     sizes: list[int] = field(default_factory=list)
     problem: str | None = None
     precision: str | None = None
+    compile_dims: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -64,9 +82,21 @@ class ProjectConfig:
     raw: dict[str, Any]
     kernels: dict[str, KernelEntry]
     hardware: Hardware
-    tests: Section
-    benchmarks: Section
+    sections: dict[str, Section]
     sass_analysis: SassAnalysis
+    idle_keys: list[str]
+    """Those that neither the lab nor the project's own code reads."""
+
+    def key_of(self, kind: str, kernel: str = "") -> str:
+        """`kind` is "tests" or "benchmarks"."""
+        return own if (own := f"{kind}_{kernel}") in self.sections else kind
+
+    def section(self, kind: str, kernel: str = "") -> Section:
+        return self.sections[self.key_of(kind, kernel)]
+
+    @property
+    def outputs(self) -> Path:
+        return self.root / Path(self.raw.get("output_dir", "outputs")).expanduser()
 
     @property
     def root(self) -> Path:
@@ -95,6 +125,8 @@ def read_config(path: Path, *, needs_kernels: bool = True) -> ProjectConfig:
         document.fail("as a GPU MODE task, it must list the source @SUBMISSION@ under `files`.")
     own_keys = functools.cache(lambda: _strings_in_sources(path.parent))
 
+    idle_keys: list[str] = []
+
     def section(node: Node, readers: Mapping[str, Reader], is_open: bool = False) -> dict[str, Any]:
         """Keys of the project's own are kept: in a kernel, and where its code reads them."""
         values: dict[str, Any] = {}
@@ -109,6 +141,7 @@ def read_config(path: Path, *, needs_kernels: bool = True) -> ProjectConfig:
             if (is_near or not is_open) and written not in own_keys():
                 item.fail(f"there is no such key. {suggest(key, readers)}")
             values[written] = item.plain()
+            idle_keys.extend([] if written in own_keys() else [item.path])
         return values
 
     def kernels(node: Node) -> dict[str, Any]:
@@ -116,8 +149,19 @@ def read_config(path: Path, *, needs_kernels: bool = True) -> ProjectConfig:
             return {item.text(): {} for item in node.items()}
         return {name: section(item, _KERNEL, True) for name, item in node.entries().items()}
 
-    readers = {name: functools.partial(section, readers=own) for name, own in _SECTIONS.items()}
-    raw = section(document, {**readers, "kernels": kernels})
+    names = [*_folders(path.parent), *_kernel_names(document)]
+    keys = {f"{kind}{own}": kind for kind in _KINDS for own in ("", *(f"_{n}" for n in names))}
+    known = _SECTIONS | {key.lower(): _SECTIONS[kind] for key, kind in keys.items()}
+    readers = {name: functools.partial(section, readers=own) for name, own in known.items()}
+    raw = section(document, {**readers, "kernels": kernels, "output_dir": Node.text})
+    sections = {
+        key: Section(**_known(raw.get(key.lower(), {}), _SECTIONS[kind]))
+        for key, kind in keys.items()
+        if key == kind or key.lower() in raw
+    }
+    for key in sections:  # The project's own code looks them up in capitals.
+        own = raw.get(key.lower(), {})
+        own |= {axis.upper(): own.pop(axis) for axis in "mnk" if axis in own}
     listed = raw.get("kernels") or {name: {} for name in _folders(path.parent)}
     if needs_kernels and not listed:
         document.fail("it names no kernel, and kernels/ has none. Add `kernels: {add: {}}`.")
@@ -129,10 +173,17 @@ def read_config(path: Path, *, needs_kernels: bool = True) -> ProjectConfig:
         raw,
         {name: KernelEntry(**_known(entry, _KERNEL)) for name, entry in listed.items()},
         Hardware(**hardware),
-        Section(**_known(raw.get("tests", {}), _SECTIONS["tests"])),
-        Section(**_known(raw.get("benchmarks", {}), _SECTIONS["benchmarks"])),
+        sections,
         SassAnalysis(**_known(raw.get("sass_analysis", {}), _SECTIONS["sass_analysis"])),
+        idle_keys,
     )
+
+
+def _kernel_names(document: Node) -> list[str]:
+    listed = next((n for key, n in document.entries().items() if key.lower() == "kernels"), None)
+    if listed and isinstance(listed.value, list):
+        return [item.text() for item in listed.items()]
+    return list(listed.entries()) if listed else []
 
 
 def _known(values: dict[str, Any], readers: Mapping[str, Reader]) -> dict[str, Any]:
@@ -156,13 +207,6 @@ def _choice(choices: tuple[str, ...]) -> Reader:
         return word
 
     return read
-
-
-def _switch(node: Node) -> bool:
-    word = node.text().lower()
-    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        node.fail(f"write true or false, not '{node.value}'.")
-    return word in ("true", "yes", "on", "1")
 
 
 def _count(least: int) -> Reader:
@@ -208,14 +252,44 @@ def _pairs(node: Node) -> list[tuple[str, str]]:
     return [(pair[0], pair[1]) for pair in pairs if pair]
 
 
-_TESTS: dict[str, Reader] = {"enabled": _switch, "backends": _names, "sizes": _sizes}
-_KERNEL: dict[str, Reader] = {**_TESTS, "problem": Node.text, "precision": _choice(PRECISIONS)}
+def _dtypes(node: Node) -> list[str]:
+    """They stay as written, since the project's classes read them too."""
+    for item in node.items():
+        item.read(dtype_name)
+    return [item.text() for item in node.items()]
+
+
+def _three_sizes(node: Node) -> list[int]:
+    if len(sizes := _sizes(node)) != 3:
+        node.fail("write M, N and K, such as [4096, 4096, 128].")
+    return sizes
+
+
+_KINDS = ("tests", "benchmarks")
+_CHOICES: dict[str, Reader] = {"enabled": Node.switch, "backends": _names, "sizes": _sizes}
+_CASES: dict[str, Reader] = {**_CHOICES, "dtypes": _dtypes, **dict.fromkeys("mnk", _sizes)}
+_KERNEL: dict[str, Reader] = {
+    **_CHOICES,
+    "problem": Node.text,
+    "precision": _choice(PRECISIONS),
+    "compile_dims": _three_sizes,
+}
 _SECTIONS: dict[str, dict[str, Reader]] = {
     "hardware": {
         "hardware_mode": _choice(MODES),
         "target_sm": lambda node: node.read(target_named).name,
+        **dict.fromkeys(("ptxas_path", "cuobjdump_path", "nvdisasm_path"), Node.text),
     },
-    "tests": _TESTS,
-    "benchmarks": {**_TESTS, "warmup_iterations": _count(0), "benchmark_iterations": _count(1)},
-    "sass_analysis": {"enabled": _switch, "compare_pairs": _pairs},
+    "tests": {**_CASES, "name_filter": Node.text},
+    "benchmarks": {
+        **_CASES,
+        "warmup_iterations": _count(0),
+        "benchmark_iterations": _count(1),
+        "metrics": _names,
+    },
+    "sass_analysis": {
+        "enabled": Node.switch,
+        "compare_pairs": _pairs,
+        "save_artifacts": Node.switch,
+    },
 }

@@ -57,6 +57,12 @@ class Node:
             self.fail("expected one word or number here.")
         return str(self.value).strip()
 
+    def switch(self) -> bool:
+        word = self.text().lower()
+        if word not in ("true", "yes", "on", "1", "false", "no", "off", "0", "none"):
+            self.fail(f"write true or false, not '{self.value}'.")
+        return word in ("true", "yes", "on", "1")
+
     def read(self, reader: Callable[[str], T]) -> T:
         """Gives the reader's complaint this place."""
         text = self.text()

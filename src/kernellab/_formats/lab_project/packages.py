@@ -12,6 +12,10 @@ from kernellab._model.errors import NotInstalled
 from kernellab._model.places import is_missing_package
 
 
+class MissingCuPy(NotInstalled):
+    pass
+
+
 class _Absent(ModuleType):
     """Stands for a module that did not import. Each of its classes refuses to be made."""
 
@@ -42,7 +46,7 @@ def import_kernel(root: Path, kernel: str) -> ModuleType:
             if name is None or name in sys.modules:
                 raise
             sys.modules[name] = absent = _Absent(name)
-            absent.__file__, absent.error = str(root / name), _explained(error)
+            absent.__file__, absent.error = str(root / name), explained(error)
 
 
 def _back_end_module(error: ImportError, root: Path) -> str | None:
@@ -56,12 +60,12 @@ def _back_end_module(error: ImportError, root: Path) -> str | None:
     return None
 
 
-def _explained(error: ImportError) -> Exception:
+def explained(error: ImportError) -> Exception:
     """A slip in the name of something within an installed library is the back end's own fault."""
     if error.name == "cuda.tile":
         return NotInstalled(MISSING_CUTILE)
     if error.name == "cupy":
-        return NotInstalled("It needs CuPy: pip install cupy-cuda13x")
+        return MissingCuPy("It needs CuPy: pip install cupy-cuda13x")
     if is_missing_package(error):
         return NotInstalled(f"It imports {error.name}, which is not installed. Install it.")
     return error

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,7 +52,9 @@ def _named(text: str, names: Iterable[str]) -> str | None:
     return max(found, key=len, default=None)
 
 
-def run_suite(root: Path, suite: Suite, target: str | None, timeout_s: float) -> list[Outcome]:
+def run_suite(
+    root: Path, suite: Suite, target: str | None, timeout_s: float, flags: Sequence[str]
+) -> list[Outcome]:
     """In a process of its own, since a fault on the card would fail every test after it."""
     with tempfile.TemporaryDirectory(prefix="kernellab-") as folder:
         log, output = Path(folder) / "log", Path(folder) / "output"
@@ -60,7 +62,7 @@ def run_suite(root: Path, suite: Suite, target: str | None, timeout_s: float) ->
         with (
             output.open("wb") as sink,
             subprocess.Popen(
-                [sys.executable, "-m", _PLUGIN, log, target or "", *suite.files],
+                [sys.executable, "-m", _PLUGIN, log, target or "", *suite.files, *flags],
                 cwd=root,
                 stdin=subprocess.DEVNULL,
                 stdout=sink,

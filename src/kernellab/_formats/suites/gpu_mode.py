@@ -1,6 +1,7 @@
 """A GPU MODE task: `task.yml` and its `reference.py`. A submission has `custom_kernel`."""
 
 import inspect
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 from types import ModuleType
@@ -19,7 +20,7 @@ from kernellab._formats.suites.sources import SolutionModule, members_of
 from kernellab._formats.suites.suite import Suite, case_name
 from kernellab._frontends.triton.pretence import cpu_as_cuda
 from kernellab._model.cases import Case, Point
-from kernellab._model.errors import UsageError
+from kernellab._model.errors import DeviceLimit, Unsupported, UsageError
 from kernellab._model.formula import Value
 from kernellab._model.options import Options
 from kernellab._model.problem import Impl
@@ -27,6 +28,7 @@ from kernellab._model.problem import Impl
 _SEEDS = 100_000
 """Tasks compute with their seed, so it stays as small as their own."""
 
+_PROTOCOL = ("generate_input", "ref_kernel")
 _TOLERANCES = (2e-2, 1e-2, 1e-3, 1e-4)
 
 
@@ -55,6 +57,26 @@ class _Posed(Posed):
             answer = self._module.check_implementation(data, tree_unflatten(got, self._nesting))
         return not answer if isinstance(answer, str | None) else bool(tree_flatten(answer)[0][0])
 
+    def is_another_answer(
+        self, inputs: Tensors, got: list[torch.Tensor], want: list[torch.Tensor]
+    ) -> bool:
+        """A check that measures the distance from one answer accepts all that lies between.
+
+        One that tests properties refuses the midpoint of two answers, as for an eigenvector's
+        signs. Or it never asks the reference, and refuses the same errors in another order.
+        """
+        code, calls = getattr(self._module.ref_kernel, "__code__", None), []
+        sys.setprofile(lambda frame, *_: calls.append(0) if frame.f_code is code else None)
+        try:
+            is_accepted = self.accepts(inputs, got)
+        finally:
+            sys.setprofile(None)
+        if not is_accepted:
+            return False
+        if not self.accepts(inputs, list(map(_midpoint, got, want))):
+            return True
+        return not calls and not self.accepts(inputs, list(map(_reordered, got, want)))
+
     def tolerance(self) -> float:
         """It is inside the task's code, so the check is asked about results that are a bit off."""
         inputs = self.draw(0)
@@ -71,6 +93,15 @@ class _Posed(Posed):
         return 0.0
 
 
+def _midpoint(got: torch.Tensor, want: torch.Tensor) -> torch.Tensor:
+    return got.float().lerp(want.float(), 0.5).to(got.dtype) if got.is_floating_point() else got
+
+
+def _reordered(got: torch.Tensor, want: torch.Tensor) -> torch.Tensor:
+    errors = (got.double() - want.double()).reshape(-1)
+    return (want.double() + errors.roll(len(errors) // 3 | 1).view(got.shape)).to(got.dtype)
+
+
 def _scaled(tensor: torch.Tensor, factor: float) -> torch.Tensor:
     return tensor * factor if tensor.is_floating_point() and tensor.itemsize > 1 else tensor
 
@@ -82,8 +113,6 @@ class GpuMode(Suite):
         super().__init__(kind, path, options)
         document = read_document(path)
         entries = document.entries()
-        if "multi_gpu" in entries and entries["multi_gpu"].value:
-            entries["multi_gpu"].fail("the lab runs on one card. Take a task for one.")
         files = _files(entries.get("files", document), path.parent)
         self._written: dict[str, tuple[str, dict[Value, Any]]] = {}
         self._tests, self._benchmarks = (
@@ -99,26 +128,50 @@ class GpuMode(Suite):
             n.removesuffix(".py"): f.resolve() for n, f in files.items() if n.endswith(".py")
         }
         self.imports.files |= modules
-        with cpu_as_cuda() if self.device.type == "cpu" else nullcontext():
-            self._module = members_of(files["reference.py"], ["generate_input", "ref_kernel"])
+        self._module: ModuleType | Unsupported
+        try:
+            if "multi_gpu" in entries and entries["multi_gpu"].switch():
+                raise DeviceLimit("The task needs several GPUs, and the lab runs a case on one.")
+            with cpu_as_cuda() if self.device.type == "cpu" else nullcontext():
+                self._module = members_of(files["reference.py"], [])
+            if lacking := [name for name in _PROTOCOL if not hasattr(self._module, name)]:
+                raise Unsupported(
+                    f"Its reference.py has no {' or '.join(lacking)}, so only the task's own "
+                    "eval.py can run it."
+                )
+        except Unsupported as why:
+            self._module = why
+            return
+        # A row may leave out what the generator has a default for.
+        for key, parameter in inspect.signature(self._module.generate_input).parameters.items():
+            if case_name(key) in self._written and parameter.default is not parameter.empty:
+                value = self._remember(key, parameter.default)
+                for point in (*self._tests, *self._benchmarks):
+                    point.setdefault(case_name(key), value)
 
     def _point(self, case: Node) -> Point:
-        """A list becomes one word, such as _64x128, so that `--case` can name it."""
         point: Point = {}
         for key, node in case.entries().items():
             if key != "seed":
-                given = node.plain()
-                value = "_" + "x".join(map(str, given)) if isinstance(given, list) else given
-                if not isinstance(value, Value):
+                if not isinstance(given := node.plain(), Value | list):
                     node.fail("expected a number, a word or a list here.")
-                point[case_name(key)] = value
-                self._written.setdefault(case_name(key), (key, {}))[1][value] = given
+                point[case_name(key)] = self._remember(key, given)
         return point
+
+    def _remember(self, key: str, given: object) -> Value:
+        """A list becomes one word, such as _64x128, so that `--case` can name it."""
+        value = given if isinstance(given, Value) else str(given)
+        value = "_" + "x".join(map(str, given)) if isinstance(given, list | tuple) else value
+        as_written = self._written.setdefault(case_name(key), (key, {}))[1]
+        as_written[value] = as_written[str(value)] = given
+        return value
 
     def cases(self) -> tuple[list[Point], list[Point]]:
         return [*self._tests, *self._benchmarks], self._benchmarks or self._tests
 
     def pose(self, case: Case) -> Posed:
+        if isinstance(self._module, Unsupported):
+            raise self._module
         values = {}
         for name, value in case.values.items():
             key, as_written = self._written[name]

@@ -39,6 +39,7 @@ class _Posed(Posed):
         self._module, self._seed, self._closeness = module, seed, _TOLERANCES[dtype]
         self._dtype = torch_dtype(DTYPES["f32" if dtype == TF32 else dtype])
         self._draws_weights = False
+        self._cast: tuple[str, ...] | None = None
         self._model = self.built(module.Model, device)
 
     def built(self, class_: Any, device: torch.device) -> Any:
@@ -83,7 +84,34 @@ class _Posed(Posed):
         parameters = inspect.signature(self._model.forward).parameters.values()
         names = [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
         names += [f"input{place}" for place in range(len(names), len(values))]
-        return dict(zip(names, values, strict=False))
+        arguments = dict(zip(names, values, strict=False))
+        if self._cast is None:
+            self._cast = self.exact = self._castable(arguments)
+        return arguments | {name: arguments[name].to(self._dtype) for name in self._cast}
+
+    def _castable(self, arguments: dict[str, Any]) -> tuple[str, ...]:
+        """The harness casts masks and integers too, so solutions are written for that.
+
+        They stay as they are where that would round one, or the model would not take it.
+        """
+        tensors = {n: t for n, t in arguments.items() if torch.is_tensor(t)}
+        whole = {n: t.to(self.device) for n, t in tensors.items() if not t.is_floating_point()}
+        exact_below = 2 / torch.finfo(self._dtype).eps
+        cast = {
+            name: tensor.to(self._dtype)
+            for name, tensor in whole.items()
+            if tensor.dtype == torch.bool or not tensor.numel() or tensor.abs().max() < exact_below
+        }
+        if not cast:
+            return ()
+        moved = {name: tensor.to(self.device, copy=True) for name, tensor in tensors.items()}
+        try:
+            self._model(*(arguments | moved | cast).values())
+        except (RuntimeError, IndexError, TypeError, ValueError, AssertionError) as error:
+            if isinstance(error, torch.OutOfMemoryError):
+                raise
+            return ()
+        return tuple(cast)
 
     def _typed(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self._dtype) if tensor.is_floating_point() else tensor

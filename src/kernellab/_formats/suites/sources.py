@@ -46,6 +46,10 @@ def members_of(path: Path, names: list[str], shown: object = None) -> ModuleType
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
+        if isinstance(error, ImportError) and is_missing_package(error):
+            raise NotInstalled(
+                f"{shown or path} imports {error.name}, which is not installed."
+            ) from None
         raise UsageError(f"Cannot import {shown or path}. {describe_error(error)}") from None
     for name in names:
         if not callable(getattr(module, name, None)):

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from kernellab._model.errors import Unsupported
@@ -39,6 +40,8 @@ def _constraint(value: object, annotation: Any) -> Any:
             getattr(annotation, "each", annotation)
         )
         return compilation.TupleConstraint(list(map(_constraint, value, items)))
+    if not isinstance(value, torch.Tensor) and hasattr(value, "__cuda_array_interface__"):
+        value = _as_meta_tensor(value.__cuda_array_interface__)
     if isinstance(value, torch.Tensor):
         return _array([value], annotation.array)
     if isinstance(value, list) and value and all(isinstance(v, torch.Tensor) for v in value):
@@ -48,11 +51,19 @@ def _constraint(value: object, annotation: Any) -> Any:
         integer = annotation.scalar.dtype if annotation.scalar else ct.int32
         dtype = ct.bool_ if isinstance(value, bool) else integer
         return compilation.ScalarConstraint(ct.float32 if isinstance(value, float) else dtype)
-    if dataclasses.is_dataclass(value) or hasattr(value, "__cuda_array_interface__"):
+    if dataclasses.is_dataclass(value):
         raise Unsupported(f"It passes cuTile a {type(value).__name__}. Compile it on the card.")
     return compilation.ConstantConstraint(
         _dtype(value) if isinstance(value, torch.dtype) else value
     )
+
+
+def _as_meta_tensor(array: dict[str, Any]) -> torch.Tensor:
+    """It has the array's shape, strides and alignment."""
+    dtype = getattr(torch, np.dtype(array["typestr"]).name)
+    dense = torch.empty(array["shape"], dtype=dtype, device="meta")
+    strides = [step // dense.itemsize for step in array.get("strides") or ()] or dense.stride()
+    return dense.as_strided(dense.shape, strides, array["data"][0] % _ALIGNMENT // dense.itemsize)
 
 
 def _dtype(dtype: torch.dtype) -> Any:

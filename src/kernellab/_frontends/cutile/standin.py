@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -16,7 +17,7 @@ from kernellab._model import recording
 from kernellab._model.binary import Binary, Launch, Target
 from kernellab._model.errors import NotInstalled, Unsupported
 from kernellab._model.places import short_path
-from kernellab._model.recording import CompileError
+from kernellab._model.recording import CompileError, NeedsGpu
 from kernellab._toolchains import cuobjdump
 from kernellab._toolchains.cache import Products, cached, digest
 from kernellab._toolchains.programs import call, identity
@@ -36,7 +37,7 @@ def standing_in(target: Target) -> Iterator[None]:
         return
     with ExitStack() as stack:
         for module in (ct, _cext):  # A function that was pickled looks for it in the latter.
-            stack.enter_context(mock.patch.object(module, "launch", _launch))
+            stack.enter_context(mock.patch.object(module, "launch", partial(_launch, target)))
         stack.enter_context(mock.patch.object(tune, "exhaustive_search", _search))
         stack.enter_context(mock.patch.object(_compile, "get_sm_arch", return_value=_gpu(target)))
         yield
@@ -48,10 +49,19 @@ def _gpu(target: Target) -> str:
 
 
 def _launch(
-    stream: object, grid: Sequence[int], kernel: Any, arguments: Sequence[object], /, **_: object
+    target: Target,
+    stream: object,
+    grid: Sequence[int],
+    kernel: Any,
+    arguments: Sequence[object],
+    /,
+    **_: object,
 ) -> None:
-    if into := recording.current():
-        into.add(_binary(kernel, grid, arguments, into.target, {}))
+    """With nobody recording, it compiles and then fails, as on a GPU of another generation."""
+    binary = _binary(kernel, grid, arguments, target, {})
+    if not (into := recording.current()):
+        raise NeedsGpu
+    into.add(binary)
 
 
 def _search(

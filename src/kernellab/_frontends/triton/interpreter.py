@@ -90,6 +90,8 @@ def _refuse(what: str) -> Callable[..., Any]:
 
 
 def _launch(inner: Callable[..., Any], executor: Any, *args: Any, **kwargs: Any) -> Any:
+    if torch.compiler.is_dynamo_compiling():  # It would trace the interpreter itself.
+        return torch.compiler.disable(_launch)(inner, executor, *args, **kwargs)
     launches.count += 1
     if not launches.allowed:
         raise TooLargeToInterpret("Too large for Triton's interpreter. It needs a GPU.")
