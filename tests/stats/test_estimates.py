@@ -5,7 +5,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from kernellab import Interval
-from kernellab._stats.estimates import ALPHA, alpha_at, central, ratio_interval, time_interval
+from kernellab._stats.estimates import (
+    ALPHA,
+    alpha_at,
+    central,
+    critical_t,
+    ratio_interval,
+    time_interval,
+)
 from kernellab._stats.ratios import quotient, read
 
 times = st.lists(st.floats(0.01, 1e6), min_size=2, max_size=40)
@@ -34,6 +41,13 @@ def test_they_agree_with_scipy(samples, look):
     low, high = stats.mstats.trimmed_mean_ci(np.log(samples), (0.25, 0.25), alpha=alpha_at(look))
     found = time_interval(samples, look=look)
     assert np.log(found.high / found.low) == pytest.approx(high - low, abs=1e-9)
+
+
+@pytest.mark.parametrize("degrees", [1, 2, 3, 4, 5, 30, 31, 49_999])
+@pytest.mark.parametrize("look", [None, 1, 30])
+def test_students_t_agrees_with_scipy(degrees, look):
+    alpha = alpha_at(look)
+    assert critical_t(degrees, alpha) == pytest.approx(stats.t.isf(alpha / 2, degrees), rel=1e-7)
 
 
 def test_samples_on_one_tick_are_not_exact():

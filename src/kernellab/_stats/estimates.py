@@ -1,14 +1,14 @@
 """Interquartile means, with intervals that stay valid however often they were looked at.
 
-scipy.stats has both, and the tests hold these to it. Importing it would add
-a second to every command.
+scipy.stats has both, and the tests hold these to it. Each release of scipy takes only a few
+releases of numpy, so installing it could replace the user's.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
 
 from kernellab._model.run import Interval
 
@@ -65,6 +65,24 @@ def _log_half_width(logs: np.ndarray, look: int | None, tick: float) -> float:
     kept, ordered = count - 2 * cut, np.sort(logs)
     winsorised = ordered.clip(ordered[cut], ordered[-1 - cut])
     error = winsorised.std(ddof=1) / ((1 - 2 * _TRIM if cut else 1) * math.sqrt(count))
-    width = float(special.stdtrit(kept - 1, 1 - alpha_at(look) / 2) * error)
+    width = float(critical_t(kept - 1, alpha_at(look)) * error)
     # Samples that all fall on one tick of the timer have no spread, yet are not exact.
     return min(max(width, TICK_SHARE * tick), _WIDEST_LOG)
+
+
+@functools.cache
+def critical_t(degrees: int, alpha: float) -> float:
+    """What Student's |t| exceeds with probability `alpha`.
+
+    It bisects the finite series of Abramowitz and Stegun, 26.7.3 and 26.7.4.
+    """
+    steps = np.arange(2 + degrees % 2, degrees - 1, 2)
+    low, high = 0.0, math.pi / 2
+    for _ in range(52):
+        angle = (low + high) / 2
+        sine, cosine = math.sin(angle), math.cos(angle)
+        within = sine * (1 + float(np.cumprod((steps - 1) / steps * cosine**2).sum()))
+        if degrees % 2:
+            within = (angle + (degrees > 1) * cosine * within) * 2 / math.pi
+        low, high = (angle, high) if within < 1 - alpha else (low, angle)
+    return math.sqrt(degrees) * math.tan(high)
