@@ -62,7 +62,7 @@ def test_without_the_extra_it_says_how_to_install_it(write):
         + "from kernellab.kernels.add import PROBLEM",
     )
     [run] = kl.compile("bare.py:PROBLEM", "cutile", target="sm_80").runs
-    assert (run.verdict, "kernellab[cutile]" in run.reason) == ("unsupported", True)
+    assert (run.verdict, "pip install 'cuda-tile" in run.reason) == ("unsupported", True)
 
 
 def test_a_launch_without_cutiles_compiler_is_unsupported_and_no_crash():

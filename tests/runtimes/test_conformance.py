@@ -6,10 +6,13 @@ import torch
 import kernellab as kl
 from kernellab._runtimes import RUNTIMES, open_runtime
 
+_MARKS = {
+    "cuda": pytest.mark.gpu,
+    "xpu": pytest.mark.skipif(not torch.xpu.is_available(), reason="needs an Intel GPU"),
+}
 
-@pytest.fixture(
-    params=[pytest.param(kind, marks=[pytest.mark.gpu] * (kind == "cuda")) for kind in RUNTIMES]
-)
+
+@pytest.fixture(params=[pytest.param(kind, marks=_MARKS.get(kind, ())) for kind in RUNTIMES])
 def runtime(request, require):
     try:
         return open_runtime(request.param)

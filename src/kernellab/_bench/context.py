@@ -37,7 +37,7 @@ def matrix_dtype(task: Task) -> str:
 def with_context(run: Run, task: Task, gauges: Gauges | None) -> Run:
     assert run.time_us
     notes, warnings, limit = list(run.notes), list(run.warnings), None
-    on_cuda = run.timer in ("cupti", "events")
+    on_cuda = run.timer in ("cupti", "events", "torch-events")
     if run.host_us and run.host_us > run.time_us.value + _NOTABLE_HOST_US and on_cuda:
         notes.append(
             f"The host is the limit: the call takes {run.host_us:,.0f} µs to return, and keeps "

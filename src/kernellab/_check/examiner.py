@@ -14,6 +14,7 @@ from kernellab._check.oracle import Oracle
 from kernellab._check.rig import Call, Rig
 from kernellab._check.trial import Trial
 from kernellab._frontends.triton import interpreter
+from kernellab._model.errors import Unsupported
 from kernellab._model.run import SuiteVerdict
 from kernellab._model.steps import Announce
 from kernellab._model.task import Task
@@ -190,6 +191,8 @@ class Examiner:
                         fault = f"It {verb} {side} of '{name}'. Mask the access."
                         with suppress(Refused):
                             trial.judge(self._run(call, nullcontext(), fault))
+            except Unsupported as lacking:  # The runtime has no guard pages.
+                return [str(lacking)]
             except torch.OutOfMemoryError:
                 notes.append(f"There was no room to look for reads beyond '{name}'.")
             finally:

@@ -3,7 +3,7 @@
 import re
 from typing import ClassVar
 
-from kernellab._frontends.cutile import MISSING_COMPILER, MISSING_CUTILE
+from kernellab._frontends.cutile import MISSING_COMPILER
 from kernellab._model.build import DOES_NOT_COMPILE
 from kernellab._model.cases import Case
 from kernellab._model.errors import Unsupported
@@ -11,6 +11,7 @@ from kernellab._model.places import describe_error, users_frame
 from kernellab._model.recording import CompileError
 from kernellab._model.run import REFUSES, ErrorMap, Verdict
 from kernellab._runtimes.queues import Trespass
+from kernellab._toolchains.packages import missing_package
 
 _REFUSAL = re.compile(
     r"divisible|multiple of|power of (2|two)|not support|unsupported|only support"
@@ -65,8 +66,8 @@ def failure_of(error: BaseException, case: Case) -> Failure:
         return Refused(str(error))
     if isinstance(error, CompileError):
         return Crashed(f"{DOES_NOT_COMPILE} {error}")
-    if isinstance(error, ModuleNotFoundError) and error.name == "cuda.tile":
-        return Refused(MISSING_CUTILE)
+    if needed := missing_package(error):
+        return Refused(needed)
     if isinstance(error, FileNotFoundError) and "'tileiras' compiler not found" in str(error):
         return Refused(MISSING_COMPILER)
     text = describe_error(error)

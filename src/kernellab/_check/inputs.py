@@ -82,7 +82,8 @@ def seed_torch(seed: int, device: torch.device) -> None:
 
 
 def default_generators(device: torch.device) -> list[torch.Generator]:
-    on_card = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
+    on_gpus = getattr(torch.get_device_module(device), "default_generators", ())
+    on_card = [on_gpus[device.index]] if on_gpus else []
     return [torch.default_generator, *on_card]
 
 

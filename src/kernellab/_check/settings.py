@@ -17,16 +17,18 @@ class TorchSettings:
 
     @classmethod
     def current(cls) -> "TorchSettings":
-        # torch has an old and a new way to set these. Only the new can always be read, and
-        # only the old sets both.
         backends: Any = torch.backends
-        matmul = "high" if backends.cuda.matmul.fp32_precision == "tf32" else "highest"
-        return cls(
-            "medium" if backends.mkldnn.matmul.fp32_precision == "bf16" else matmul,
-            backends.cudnn.conv.fp32_precision == "tf32",
-            backends.cuda.matmul.allow_fp16_accumulation,
-            torch.get_default_dtype(),
-        )
+        # From 2.9 on, torch has an old and a new way to set these. Only the new can always be
+        # read, and only the old sets both.
+        if hasattr(backends, "fp32_precision"):
+            matmul = "high" if backends.cuda.matmul.fp32_precision == "tf32" else "highest"
+            matmul = "medium" if backends.mkldnn.matmul.fp32_precision == "bf16" else matmul
+            convolution_tf32 = backends.cudnn.conv.fp32_precision == "tf32"
+        else:
+            matmul = torch.get_float32_matmul_precision()
+            convolution_tf32 = backends.cudnn.allow_tf32
+        f16_accumulation = backends.cuda.matmul.allow_fp16_accumulation
+        return cls(matmul, convolution_tf32, f16_accumulation, torch.get_default_dtype())
 
     def apply(self) -> None:
         if self != self.current():

@@ -28,7 +28,7 @@ def _words() -> dict[str, list[str]]:
         **dict.fromkeys(("impl", "impls", "baseline"), impls),
         "given": [*problems, *impls],
         "cache": ["cold", "warm"],
-        "device": ["all", "cpu", "cuda", "opencl", "vulkan"],
+        "device": ["all", "cpu", "cuda", "opencl", "vulkan", "xpu"],
         "dtype": sorted({*DTYPES, TF32}),
         "layout": list(get_args(Layout)),
         "timer": ["auto", "events"],

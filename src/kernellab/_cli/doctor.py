@@ -9,7 +9,7 @@ def _run(parsed: argparse.Namespace) -> int:
     from kernellab._api.doctor import examine_machine
     from kernellab._report.terminal import table_of
 
-    rows = [[f.part, "works" if f.works else "missing", f.detail] for f in examine_machine()]
+    rows = [[f.part, f.state, f.detail] for f in examine_machine()]
     show(table_of(["part", "state", "detail"], rows))
     return 0
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -16,7 +17,6 @@ from kernellab._replay.bundle.manifest import Buffer, Manifest
 from kernellab._replay.bundle.pointers import relocated
 from kernellab._replay.bundle.rebuilt import Candidate, candidates
 from kernellab._replay.recording import Captured, Recording, memory_of
-from kernellab._runtimes.cuda.launching import LoadedKernel
 
 
 @dataclass
@@ -24,7 +24,9 @@ class _Kernel:
     candidate: Candidate
 
     @cached_property
-    def _loaded(self) -> LoadedKernel:
+    def _loaded(self) -> Any:
+        from kernellab._runtimes.cuda.launching import LoadedKernel  # It needs cuda-bindings.
+
         manifest = self.candidate.manifest
         try:
             loaded = LoadedKernel(self.candidate.cubin, manifest.kernel)

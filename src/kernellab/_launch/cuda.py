@@ -38,6 +38,8 @@ def launch(kernel: Kernel, values: Mapping[str, Any]) -> None:
         devices or torch.cuda.is_available()
     ):
         raise NeedsGpu
+    if torch.version.hip:  # It calls AMD's GPUs cuda too.
+        raise NeedsGpu
     index = next(iter(devices)).index if devices else torch.cuda.current_device()
     with torch.cuda.device(index):
         version = (kernel._modified_ns, flag_variables())

@@ -130,7 +130,7 @@ def _built(source: Path, version: int) -> Library:
 
 
 def _require_card(library: Library, device: torch.device) -> None:
-    if device.type != "cuda":
+    if device.type != "cuda" or torch.version.hip:
         raise NeedsGpu
     major, minor = torch.cuda.get_device_capability(device)
     if library.architecture and not library.architecture.runs_on(10 * major + minor):

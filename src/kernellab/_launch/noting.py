@@ -14,5 +14,9 @@ from kernellab._model.recording import Recording, recording
 def noting_binaries(target: Target) -> Iterator[Recording]:
     """Only Triton's kernels still run, so the call's results mean nothing."""
     with_cutile = cutile.standing_in(target) if "cuda.tile" in sys.modules else nullcontext()
-    with recording(target) as recorded, with_cutile, noting_launches(recorded):
+    with (
+        recording(target) as recorded,
+        with_cutile,
+        noting_launches(recorded) if "triton" in sys.modules else nullcontext(),
+    ):
         yield recorded

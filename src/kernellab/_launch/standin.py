@@ -7,6 +7,7 @@ from kernellab._frontends.cutile import standin as cutile
 from kernellab._frontends.triton import standin as triton
 from kernellab._model.binary import Target
 from kernellab._runtimes.standin import hollow_card
+from kernellab._toolchains.packages import is_installed
 
 
 @contextmanager
@@ -16,9 +17,11 @@ def standing_in(target: Target, ahead_of_a_launch: bool = False) -> Iterator[Non
     Ahead of a launch, binaries go where that will look for them. cuTile's cannot, so it fails.
     """
     with ExitStack() as stack:
-        stack.enter_context(triton.standing_in(target))
+        if is_installed("triton"):
+            stack.enter_context(triton.standing_in(target))
+            if not ahead_of_a_launch:
+                stack.enter_context(triton.in_the_labs_cache())
         if not ahead_of_a_launch:
-            stack.enter_context(triton.in_the_labs_cache())
             stack.enter_context(cutile.standing_in(target))
         stack.enter_context(hollow_card(target))
         yield

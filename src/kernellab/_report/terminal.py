@@ -26,6 +26,7 @@ _STYLES = {"right": "green", "unsupported": "yellow", "faster": "green", "slower
 _STYLES |= dict.fromkeys((*FAILURES, "regressed", "lost"), "bold red") | {"improved": "green"}
 _TIMERS = {"cupti": "device time by CUPTI", "events": "CUDA events", "wall": "wall clock"}
 _TIMERS |= {"opencl": "kernel time by OpenCL events", "vulkan": "dispatch time by timestamps"}
+_TIMERS |= {"torch-events": "torch's events"}
 _CACHES = {"cold": "cold cache", "warm": "warm cache", "sustained": "sustained load"}
 
 

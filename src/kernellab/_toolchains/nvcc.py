@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernellab._model.errors import Unsupported
 from kernellab._model.recording import CompileError
-from kernellab._toolchains import programs
+from kernellab._toolchains import packages, programs
 
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 VARIABLES = (*FLAG_VARIABLES, "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH", "CUDA_HOME", "CUDA_PATH")
@@ -23,8 +23,7 @@ def compile_source(text: str, path: Path, architecture: str, library: bool) -> d
     nvcc = programs.find_cuda_program("nvcc")
     if nvcc is None or not shutil.which("g++"):
         raise Unsupported(
-            f"{path.name} needs nvcc and g++. Install g++, and the CUDA toolkit or: "
-            "pip install nvidia-cuda-nvcc"
+            f"{path.name} needs nvcc and g++. Install g++, and {packages.install_nvcc()}"
         )
     code = f"-gencode=arch={architecture.replace('sm', 'compute')},code={architecture}"
     # The wheels keep in lib what the toolkit keeps in lib64.

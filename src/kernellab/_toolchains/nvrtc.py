@@ -4,11 +4,13 @@ import functools
 from pathlib import Path
 
 from kernellab._model.recording import CompileError
-from kernellab._toolchains import programs
+from kernellab._toolchains import packages, programs
 
 
 @functools.cache
 def _library() -> Path | None:
+    if not (packages.is_installed("cuda.bindings") and packages.is_installed("cuda.pathfinder")):
+        return None
     from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
     try:
@@ -26,7 +28,12 @@ def _include_folders() -> list[Path]:
     """NVRTC brings no headers. Those beside it come first, as they are of its version."""
     library = _library()
     assert library
-    homes = [*library.resolve().parents[1:2], *programs.wheel_folders()]
+    own = library.resolve().parents[1:2]
+    # CUDA 12's wheels have a folder each, side by side.
+    beside = [
+        each for home in own if home.name == "cuda_nvrtc" for each in home.parent.glob("cuda_*")
+    ]
+    homes = [*own, *sorted(beside), *programs.wheel_folders()]
     homes += [*programs.toolkit_folders(), *programs.triton_folders()]
     folders = [home / folder for home in homes for folder in ("include", "include/cccl")]
     return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]

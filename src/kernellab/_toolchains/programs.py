@@ -15,9 +15,16 @@ def _package_folders(name: str) -> list[Path]:
 
 
 def wheel_folders() -> list[Path]:
-    """Where NVIDIA's wheels put `bin`, `lib` and `include`, the newest first."""
-    homes = _package_folders("nvidia")
-    return [folder for home in homes for folder in sorted(home.glob("cu[0-9]*"), reverse=True)]
+    """Where NVIDIA's wheels put `bin`, `lib` and `include`, the newest first.
+
+    From CUDA 13 on they share a folder, such as `cu13`. Those of CUDA 12 have one each.
+    """
+    return [
+        folder
+        for pattern in ("cu[0-9]*", "cuda_*")
+        for home in _package_folders("nvidia")
+        for folder in sorted(home.glob(pattern), reverse=True)
+    ]
 
 
 def toolkit_folders() -> list[Path]:
@@ -44,11 +51,17 @@ def find_cuda_program(name: str, *, wheels_first: bool = False) -> Path | None:
 
 
 def has_cuda_driver() -> bool:
+    return driver_cuda_release() is not None
+
+
+def driver_cuda_release() -> tuple[int, int] | None:
+    """The newest CUDA that NVIDIA's driver runs, or None without one. It does not start it."""
+    number = ctypes.c_int()
     try:
-        ctypes.CDLL("libcuda.so.1")
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(number))
     except OSError:
-        return False
-    return True
+        return None
+    return number.value // 1000, number.value % 1000 // 10
 
 
 def identity(program: Path) -> str:

@@ -1,18 +1,19 @@
 """Which compilers are installed."""
 
-import importlib.metadata
-
+from kernellab._toolchains.packages import version_of
 from kernellab._toolchains.programs import find_cuda_program
 
-_PACKAGES = ("cuda-tile", "nvidia-cuda-tileiras", "nvidia-cuda-nvrtc", "nvidia-cuda-nvcc")
+_PACKAGES = (
+    "cuda-tile",
+    "nvidia-cuda-tileiras",
+    "nvidia-cuda-nvrtc",
+    "nvidia-cuda-nvrtc-cu12",
+    "nvidia-cuda-nvcc",
+)
 
 
 def compiler_versions() -> dict[str, str]:
-    return {
-        package: found.version
-        for package in _PACKAGES
-        if (found := next(iter(importlib.metadata.distributions(name=package)), None))
-    }
+    return {package: version for package in _PACKAGES if (version := version_of(package))}
 
 
 def cutile() -> str:

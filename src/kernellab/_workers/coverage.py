@@ -28,7 +28,7 @@ def stated_cases(problem: Problem, options: Options, card: Card) -> list[Case]:
     else:
         cases = own
     cases = _varied(cases, options)
-    if card.kind != "cuda" and not options.cases:
+    if card.kind == "cpu" and not options.cases:
         cases = [small_case(problem, case, None, card) or case for case in cases]
     too_large = [
         case for case in cases if is_meant_for_a_card(Task.of(problem, case), options, card)

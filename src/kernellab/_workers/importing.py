@@ -11,6 +11,7 @@ from kernellab._model.errors import UsageError, suggest
 from kernellab._model.places import describe_error
 from kernellab._model.reading import compile_python
 from kernellab._model.steps import Announce, Step
+from kernellab._toolchains.packages import missing_package
 
 
 class Importer:
@@ -62,7 +63,8 @@ class Importer:
                     place = describe_error(error).rpartition("\nat ")[2].partition(": ")[0]
                     raise UsageError(f"{place or filename}: {error}") from None
                 except (Exception, SystemExit) as error:
-                    raise UsageError(f"Cannot import {filename}. {describe_error(error)}") from None
+                    why = missing_package(error) or describe_error(error)
+                    raise UsageError(f"Cannot import {filename}. {why}") from None
         return self._files[path]
 
 

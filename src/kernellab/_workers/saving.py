@@ -6,19 +6,21 @@ from kernellab._check.failures import Failure, Wrong
 from kernellab._check.trial import Trial
 from kernellab._model.capture import Request
 from kernellab._model.errors import Unsupported
+from kernellab._toolchains import packages
 
 _MOST_LAUNCHES = 16
 
 
 def save_call(examiner: Examiner, contestant: Contestant, failure: Failure, out: str) -> list[str]:
     """Makes the call once more, under a capture. Returns notes on what became of it."""
-    from kernellab._replay.capture.capturer import Capturer
-    from kernellab._runtimes.cuda.intercepting import interceptor
-
     if examiner.rig.runtime.card.kind != "cuda" or contestant.queue:
         return ["The call was not saved: a bundle holds a launch on a CUDA card."]
     remark = f"{contestant.impl.name} at {contestant.task.case}: {failure.verdict}. {failure}"
     try:
+        packages.require("cuda.bindings", "cupti")
+        from kernellab._replay.capture.capturer import Capturer
+        from kernellab._runtimes.cuda.intercepting import interceptor
+
         capturer = Capturer(Request(out=out, count=_MOST_LAUNCHES, remark=remark))
         call = examiner.rig.load(contestant, _failing_trial(examiner, contestant), margins=True)
         with examiner.rig.blaming(contestant, "being saved"):

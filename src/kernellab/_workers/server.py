@@ -18,7 +18,7 @@ import msgspec
 
 from kernellab._frontends.triton import interpreter
 from kernellab._model.steps import Step
-from kernellab._runtimes import RUNTIMES, default_device
+from kernellab._runtimes import GPU_DEVICES, RUNTIMES, default_device_before_a_fork
 from kernellab._workers.entry import Executor
 from kernellab._workers.jobs import STANDIN, Job
 from kernellab._workers.nursery import IN_WORKER, Surroundings
@@ -31,7 +31,7 @@ def serve(descriptor: int, kind: str) -> NoReturn:
     """Answers "fork", which comes with three descriptors, and "reap PID"."""
     control = socket.socket(fileno=descriptor)
     control.set_inheritable(False)
-    _preload(default_device() if kind == "auto" else kind)
+    _preload(default_device_before_a_fork() if kind == "auto" else kind)
     workers: set[int] = set()
     with contextlib.suppress(ConnectionError):
         while (request := socket.recv_fds(control, 64, 3))[0]:
@@ -58,7 +58,7 @@ def serve(descriptor: int, kind: str) -> NoReturn:
 def _preload(kind: str) -> None:
     if kind == STANDIN:
         os.environ.pop("TRITON_INTERPRET", None)
-    elif kind != "cuda" or os.environ.get("TRITON_INTERPRET") == "1":
+    elif kind not in GPU_DEVICES or os.environ.get("TRITON_INTERPRET") == "1":
         interpreter.switch_on()
     runtime = f"{RUNTIMES[kind]}.device" if kind == "cuda" else RUNTIMES.get(kind, "torch")
     for module in (runtime, "triton"):

@@ -16,7 +16,7 @@ from kernellab._model.errors import Unsupported
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 from kernellab._runtimes import open_runtime
-from kernellab._toolchains import cuobjdump
+from kernellab._toolchains import cuobjdump, packages
 from kernellab._workers.expecting import with_code_judged
 from kernellab._workers.jobs import CaseJob, Update
 from kernellab._workers.lineup import Lineup
@@ -51,6 +51,7 @@ def watch(job: CaseJob, load: Callable[[], Lineup], announce: Announce) -> Updat
 
 
 def _sightings(job: CaseJob, load: Callable[[], Lineup], announce: Announce) -> list[Sighting]:
+    packages.require("cuda.bindings", "cupti")
     from kernellab._runtimes.cuda.watching import Watcher
 
     announce(Step("opening the device"))

@@ -263,7 +263,7 @@ def test_without_a_runtime_the_remedy_is_given(scale, monkeypatch, tmp_path):
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
     result = kl.replay(scale())
     assert result.status == 3
-    assert "pip install 'kernellab[opencl]'" in result.runs[0].reason
+    assert "pip install 'pyopencl" in result.runs[0].reason
 
 
 def test_the_manuals_example_runs(scale, modules):

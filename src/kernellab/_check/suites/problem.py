@@ -62,7 +62,8 @@ class Solution(Deferred):
         if self._settings:  # Its file is imported only once, and may have set some.
             self._settings.apply()
         # Making weights must not use up the random numbers that its first call is due.
-        with torch.random.fork_rng([posed.device] if posed.device.type == "cuda" else []):
+        kind = posed.device.type
+        with torch.random.fork_rng([] if kind == "cpu" else [posed.device], device_type=kind):
             call = posed.on_tensors(self._make(posed, device))
         self._settings = TorchSettings.current()
         return call

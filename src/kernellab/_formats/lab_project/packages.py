@@ -7,8 +7,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from kernellab._frontends.cutile import MISSING_CUTILE
 from kernellab._model.errors import Unsupported
+from kernellab._toolchains.packages import missing_package
 
 
 class _Absent(ModuleType):
@@ -57,8 +57,6 @@ def _back_end_module(error: ImportError, root: Path) -> str | None:
 
 
 def _reason(error: ImportError) -> str:
-    if error.name == "cuda.tile":
-        return MISSING_CUTILE
-    if error.name == "cupy":
-        return "It needs CuPy: pip install cupy-cuda13x"
+    if needed := missing_package(error):
+        return needed
     return f"A library that it imports does not load: {str(error).strip()[:300]}. Install it."

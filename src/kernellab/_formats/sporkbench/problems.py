@@ -58,7 +58,11 @@ def exo_problem(reference: str, device: str | None) -> Problem | None:
 
 
 def _capability(device: str | None) -> int:
-    if not (device or "cuda").startswith("cuda") or not torch.cuda.is_available():
+    if (
+        not (device or "cuda").startswith("cuda")
+        or torch.version.hip
+        or not torch.cuda.is_available()
+    ):
         return 0
     major, minor = torch.cuda.get_device_capability(device)
     return 10 * major + minor

@@ -99,6 +99,8 @@ def case_name(name: str) -> str:
 
 def _device(options: Options) -> torch.device:
     """The worker has opened its card by now. One that only compiles has hidden it."""
+    if torch.xpu.is_initialized() and (options.device or "xpu").startswith("xpu"):
+        return torch.device("xpu", torch.xpu.current_device())
     is_open = torch.cuda.is_initialized() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
     if is_open and (options.device or "cuda").startswith("cuda"):
         return torch.device("cuda", torch.cuda.current_device())

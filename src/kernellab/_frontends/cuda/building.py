@@ -12,7 +12,7 @@ from kernellab._model.binary import Target
 from kernellab._model.errors import Unsupported, UsageError, suggest
 from kernellab._model.places import short_path
 from kernellab._model.recording import CompileError
-from kernellab._toolchains import nvcc, nvrtc
+from kernellab._toolchains import nvcc, nvrtc, packages
 from kernellab._toolchains.cache import Products, cached, digest
 from kernellab._toolchains.portable import portable
 
@@ -92,7 +92,10 @@ def flag_variables() -> tuple[str, ...]:
 
 def _compiled(source: Source, text: str, architecture: str, as_kernel: bool) -> Products:
     asks_for_nvcc = any(os.environ.get(name) for name in nvcc.FLAG_VARIABLES)
-    if as_kernel and not asks_for_nvcc and "<<<" not in source.code and nvrtc.identity():
+    suits_nvrtc = as_kernel and not asks_for_nvcc and "<<<" not in source.code
+    if suits_nvrtc and not nvrtc.identity() and not nvcc.identity():
+        raise Unsupported(f"It needs NVRTC. Install it: {packages.install_nvrtc()}")
+    if suits_nvrtc and nvrtc.identity():
         try:
             return nvrtc.compile_source(text, source.path, architecture)
         except CompileError as error:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from kernellab._frontends.cutile import INSTALL, MISSING_COMPILER
+from kernellab._frontends.cutile import MISSING_COMPILER, UPGRADE
 from kernellab._frontends.cutile.signatures import signature_of
 from kernellab._model import recording
 from kernellab._model.binary import Binary, Launch, Target
@@ -172,7 +172,7 @@ def _verdict(error: Any, kernel: Any) -> Exception:
     place = f"{short_path(filename)}:{line}: {linecache.getline(filename, line).strip()}"
     text = f"{error.message.strip()[-1500:]}\nat {place}"
     if "Cannot find option named 'sm_" in text:
-        return Unsupported(f"This tileiras does not know the target. Upgrade it: {INSTALL}")
+        return Unsupported(f"This tileiras does not know the target. Upgrade it: {UPGRADE}")
     refuses = type(error).__name__ in ("UnsupportedFeatureError", "StaticAssertionError")
     return Unsupported(text) if refuses else CompileError(text)
 

@@ -8,6 +8,7 @@ from typing import Any
 from unittest import mock
 
 from kernellab._toolchains.cache import digest
+from kernellab._toolchains.packages import is_installed
 
 _READ_AT_IMPORT = ("TRITON_DEBUG", "TRITON_INSTRUMENTATION_MODE")
 
@@ -19,6 +20,9 @@ def builds_of_its_own(variables: Mapping[str, str]) -> Iterator[None]:
     A kernel's cache in memory ignores the environment, as does an autotuner's, and the one on
     disk heeds only the variables that Triton knows. So each set of variables gets its own.
     """
+    if not is_installed("triton"):
+        yield
+        return
     from triton import knobs
     from triton.runtime.autotuner import Autotuner
     from triton.runtime.jit import JITFunction
@@ -37,7 +41,8 @@ def builds_of_its_own(variables: Mapping[str, str]) -> Iterator[None]:
         stack.enter_context(mock.patch.object(Autotuner, "cache", winners, create=True))
         if "PTXAS_OPTIONS" in variables:  # Triton made it a default as it was imported.
             stack.enter_context(mock.patch.object(JITFunction, "run", run_with_options))
-        if any(name in variables for name in _READ_AT_IMPORT):
+        # Triton 3.4 reads them anew each time.
+        if hasattr(knobs, "refresh_knobs") and any(name in variables for name in _READ_AT_IMPORT):
             for group in (knobs.runtime, knobs.compilation):
                 stack.enter_context(mock.patch.dict(vars(group)))
             knobs.refresh_knobs()

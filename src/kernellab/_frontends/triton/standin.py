@@ -79,10 +79,13 @@ class _Driver:
 @contextmanager
 def standing_in(target: Target) -> Iterator[None]:
     """Kernels keep what they learn of the card, so a process can stand in for only one target."""
-    from triton.compiler import CompiledKernel
+    from triton import compiler
     from triton.runtime import driver, jit
 
-    compile_kernel = jit.JITFunction._do_compile
+    # Triton 3.4 has no such method. Its kernels call the compiler themselves, with their source.
+    is_method = hasattr(jit.JITFunction, "_do_compile")
+    owner, name = (jit.JITFunction, "_do_compile") if is_method else (compiler, "compile")
+    compile_kernel = getattr(owner, name)
 
     def compile_or_explain(kernel: Any, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -90,12 +93,13 @@ def standing_in(target: Target) -> Iterator[None]:
         except Exception as error:
             if type(error).__name__ == "CompileTimeAssertionFailure":
                 raise
-            raise CompileError(_explained(error, kernel)) from None
+            raise CompileError(_explained(error, kernel if is_method else kernel.fn)) from None
 
     driver.set_active(_Driver(target))
+    run = property(_recorder, lambda kernel, launcher: None)  # Triton 3.4 assigns it.
     with (
-        mock.patch.object(CompiledKernel, "run", property(_recorder)),
-        mock.patch.object(jit.JITFunction, "_do_compile", compile_or_explain),
+        mock.patch.object(compiler.CompiledKernel, "run", run, create=True),
+        mock.patch.object(owner, name, compile_or_explain),
     ):
         yield
 

@@ -10,6 +10,7 @@ import msgspec
 from kernellab._model.capture import Request, Tally
 from kernellab._model.errors import Unsupported
 from kernellab._model.files import write_atomically
+from kernellab._toolchains.packages import missing_package
 
 VARIABLE = "KERNELLAB_CAPTURE"
 """It names a folder that holds the request, and takes a tally from each process."""
@@ -44,5 +45,5 @@ def start() -> None:
             tally = capturer.tally
             interceptor().listen(capturer)
     except (Unsupported, ImportError) as error:
-        tally.refused.append(f"Launches could not be watched. {error}")
+        tally.refused.append(f"Launches could not be watched. {missing_package(error) or error}")
     report()

@@ -11,12 +11,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from kernellab._model.errors import Unsupported
-from kernellab._toolchains import programs
+from kernellab._toolchains import packages, programs
 
 DRIVER, RESOURCE = 1, 3
 MODULE_LOADED, MODULE_PROFILED = 6, 8
 
-_LIBRARY = "libcupti.so.13"
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_uint32, ctypes.c_void_p)
 
 
@@ -64,12 +63,15 @@ def load_cupti() -> ctypes.CDLL:
     """The one that is loaded, else the wheel's, which torch will want, else the system's."""
     if not programs.has_cuda_driver():  # CUPTI 13.2 would crash for want of one.
         raise refusal("there is no driver")
-    ways = [(_LIBRARY, os.RTLD_NOLOAD)]
-    ways += [(str(folder / "lib" / _LIBRARY), 0) for folder in programs.wheel_folders()]
-    for path, mode in [*ways, (_LIBRARY, 0)]:
+    # It must be the library that cupti-python loads. torch may not be imported yet, to ask it.
+    release = packages.release_of("cupti-python")
+    names = [f"libcupti.so.{major}" for major in (release[:1] if release else (13, 12))]
+    ways = [(name, os.RTLD_NOLOAD) for name in names]
+    ways += [(str(home / "lib" / name), 0) for name in names for home in programs.wheel_folders()]
+    for path, mode in [*ways, *((name, 0) for name in names)]:
         with suppress(OSError):
             return ctypes.CDLL(path, mode)
-    raise Unsupported(f"There is no {_LIBRARY}: pip install nvidia-cuda-cupti")
+    raise Unsupported(f"There is no {names[0]}. Install: {packages.install_cupti()}")
 
 
 def refusal(why: object) -> Unsupported:

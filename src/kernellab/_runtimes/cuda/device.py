@@ -1,5 +1,6 @@
 """One NVIDIA card as a runtime."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
@@ -8,12 +9,11 @@ import torch
 from cuda.bindings import driver as cu
 
 from kernellab._model.card import Card
-from kernellab._model.errors import UsageError
 from kernellab._runtimes.cuda import driver, memory
 from kernellab._runtimes.cuda.activity import ActivityTimer
 from kernellab._runtimes.cuda.events import EventTimer
-from kernellab._runtimes.cuda.gauges import CudaGauges, driver_version
 from kernellab._runtimes.protocols import Gauges, Timer
+from kernellab._toolchains import packages
 
 _BALLAST_CACHES = 2.5
 
@@ -28,11 +28,15 @@ class Cuda:
         sm = 10 * properties.major + properties.minor
         self.card = Card("cuda", properties.name, sm, properties.multi_processor_count)
         self.device = torch.device("cuda", index)
-        self.gauges: Gauges | None = CudaGauges(index, sm, self.card.sms)
-        self._index = index
+        self.gauges: Gauges | None = None
+        self._index, self._driver = index, "unknown"
+        if packages.is_installed("pynvml"):
+            from kernellab._runtimes.cuda.gauges import CudaGauges, driver_version
+
+            self.gauges, self._driver = CudaGauges(index, sm, self.card.sms), driver_version()
 
     def versions(self) -> dict[str, str]:
-        return {"driver": driver_version(), "sm": str(self.card.sm)}
+        return {"driver": self._driver, "sm": str(self.card.sm)}
 
     def synchronize(self) -> None:
         driver.synchronize()
@@ -65,22 +69,20 @@ class Cuda:
 
     @cached_property
     def _activity_timer(self) -> Timer:
+        why = "cupti-python is missing"
         try:
-            return ActivityTimer()
-        except ImportError:
-            return EventTimer("cupti-python is missing (pip install cupti-python)")
+            if packages.is_installed("cupti"):
+                with warnings.catch_warnings():  # That of CUDA 12 imports a deprecated module.
+                    warnings.simplefilter("ignore", FutureWarning)
+                    return ActivityTimer()
         except Exception as error:  # cupti-python's errors share no class.
-            return EventTimer(f"CUPTI is unavailable ({error})")
+            if not (mismatch := packages.cupti_mismatch()):
+                remedy = f"Run it under no other profiler. Else install: {packages.install_cupti()}"
+                return EventTimer(f"CUPTI is unavailable ({error})", remedy)
+            why = mismatch
+        return EventTimer(why, f"Install: {packages.install_cupti()}")
 
     @cached_property
     def _ballast(self) -> torch.Tensor:
         nbytes = _BALLAST_CACHES * driver.attribute("L2_CACHE_SIZE", self._index)
         return torch.ones(int(nbytes) // 4, dtype=torch.float32, device=self.device)
-
-
-def open_device(index: int) -> Cuda:
-    if not (torch.version.cuda and torch.cuda.is_available()):
-        raise UsageError("torch sees no CUDA card. Use --device cpu, or run `kernellab doctor`.")
-    if index >= (count := torch.cuda.device_count()):
-        raise UsageError(f"There is no cuda:{index}. The last card here is cuda:{count - 1}.")
-    return Cuda(index)

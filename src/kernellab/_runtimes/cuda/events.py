@@ -1,23 +1,16 @@
 """The timer on CUDA events, for where CUPTI is unavailable."""
 
-import math
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import torch
 from cuda.bindings import driver as cu
 
 from kernellab._runtimes.cuda.driver import ok, private_stream, synchronize
 from kernellab._runtimes.protocols import Sample
+from kernellab._runtimes.ticks import tick_us
 
 _GATE_CYCLES = 2_000_000
-_FINEST_TICK_NS, _COARSEST_TICK_NS = 32, 1024
-
-
-def tick_us(times_us: Iterable[float]) -> float:
-    """The step in which these times come. It differs from card to card, and none states it."""
-    step_ns = math.gcd(*(round(time_us * 1e3) for time_us in times_us))
-    return min(max(step_ns, _FINEST_TICK_NS), _COARSEST_TICK_NS) / 1e3
 
 
 class EventTimer:
@@ -29,7 +22,7 @@ class EventTimer:
 
     name = "events"
 
-    def __init__(self, why: str) -> None:
+    def __init__(self, why: str, remedy: str = "") -> None:
         self._stream = private_stream()
         self._start, self._end = (ok(cu.cuEventCreate(0)) for _ in range(2))
         self._context = ok(cu.cuCtxGetCurrent())
@@ -38,8 +31,8 @@ class EventTimer:
         floor_us, self.resolution_us = statistics.median(times_us), tick_us(times_us)
         self.warning: str | None = (
             f"Timed with CUDA events, since {why}. Their floor is {floor_us:.1f} µs: the "
-            "smallest kernel reads that long, and gaps between launches count."
-        )
+            f"smallest kernel reads that long, and gaps between launches count. {remedy}"
+        ).strip()
 
     def sample(self, call: Callable[[], object], inspect: Callable[[object], None]) -> Sample:
         synchronize()

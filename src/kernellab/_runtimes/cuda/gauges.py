@@ -143,9 +143,11 @@ def _matrix_rate(dtype: str) -> float | None:
         return None
     shape = (3, _MATRIX_SIDE, _MATRIX_SIDE)
     a, b, c = torch.randn(shape, dtype=getattr(torch, element.torch_name), device="cuda")
-    before = torch.backends.cuda.matmul.fp32_precision
-    torch.backends.cuda.matmul.fp32_precision = "tf32" if dtype == TF32 else "ieee"
+    is_new = hasattr(torch.backends, "fp32_precision")  # From torch 2.9 on.
+    switch, on, off = ("fp32_precision", "tf32", "ieee") if is_new else ("allow_tf32", True, False)
+    before = getattr(torch.backends.cuda.matmul, switch)
+    setattr(torch.backends.cuda.matmul, switch, on if dtype == TF32 else off)
     try:
         return 2 * _MATRIX_SIDE**3 / _best_seconds(lambda: torch.matmul(a, b, out=c))
     finally:
-        torch.backends.cuda.matmul.fp32_precision = before
+        setattr(torch.backends.cuda.matmul, switch, before)

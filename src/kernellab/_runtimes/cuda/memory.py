@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import torch
 from cuda.bindings import driver as cu
 
+from kernellab._runtimes.allocator import free_blocks
 from kernellab._runtimes.cuda.driver import ok, synchronize
 
 _FENCE_PAGES = 32
@@ -59,14 +60,7 @@ def _mapped(nbytes: int, index: int) -> Iterator[torch.Tensor]:
 
 def poison_free_blocks(byte: int, index: int) -> None:
     """Fills all that torch's caching allocator could hand out next."""
-    if torch.cuda.get_allocator_backend() != "native":
-        return
     synchronize()
-    for segment in torch.cuda.memory_snapshot():
-        # Pools other than the default belong to CUDA graphs, which still use their free blocks.
-        if segment["device"] != index or any(segment["segment_pool_id"]):
-            continue
-        for block in segment["blocks"]:
-            if block["state"] == "inactive":
-                ok(cu.cuMemsetD8(block["address"], byte, block["size"]))
+    for address, nbytes in free_blocks(torch.cuda, index):
+        ok(cu.cuMemsetD8(address, byte, nbytes))
     synchronize()

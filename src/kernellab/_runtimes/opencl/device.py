@@ -13,7 +13,7 @@ from unittest import mock
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._runtimes.queues import Queue
 
-INSTALL = "pip install 'kernellab[opencl]'"
+INSTALL = "pip install 'pyopencl>=2026.1.4' 'intel-opencl-rt>=2025.1' 'intel-cmplr-lib-rt>=2025.1'"
 _INTEL = 0x8086
 _BALLAST_BYTES = 512 << 20
 _PIECE_BYTES = 4 << 20

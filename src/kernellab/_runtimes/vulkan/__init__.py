@@ -11,7 +11,7 @@ from kernellab._runtimes.cpu import Cpu
 if TYPE_CHECKING:
     from kernellab._runtimes.vulkan.device import Device
 
-INSTALL = "pip install 'kernellab[vulkan]'"
+INSTALL = "pip install 'vulkan>=1.3.275.1'"
 INSTALL_DRIVER = "apt-get install libvulkan1 mesa-vulkan-drivers"
 _index = 0
 

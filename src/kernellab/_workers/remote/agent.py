@@ -39,7 +39,7 @@ def python_release() -> str:
 def count_cards() -> int:
     import torch
 
-    return torch.cuda.device_count() if torch.version.cuda else 0
+    return torch.cuda.device_count()
 
 
 class Agent:

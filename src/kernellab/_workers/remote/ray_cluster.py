@@ -33,7 +33,7 @@ def _ray() -> Any:
         import ray
     except ImportError:
         raise UsageError(
-            "--on ray needs Ray: pip install 'kernellab[ray]' (Python 3.11 or later)"
+            "--on ray needs Ray: pip install 'ray[client]>=2.61,<3' (Python 3.11 or later)"
         ) from None
     return ray
 

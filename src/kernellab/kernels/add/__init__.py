@@ -3,7 +3,8 @@
 import torch
 
 import kernellab as kl
-from kernellab.kernels.add import with_cublas, with_cuda, with_triton
+from kernellab.kernels.add import with_cublas, with_cuda
+from kernellab.kernels.optional import triton_impl
 
 _FLOATS = "dtype in ('f16', 'bf16', 'tf32', 'f32', 'f64')"
 
@@ -27,7 +28,7 @@ PROBLEM = kl.Problem(
     impls={
         "torch": kl.Impl(torch.add),
         "cublas": kl.Impl(with_cublas.add, requires="device == 'cuda' and dtype in ('f32', 'f64')"),
-        "triton": kl.Impl(with_triton.add, tune=with_triton.SPACE, expect=_WIDE_LOADS),
+        "triton": triton_impl("add", "add", expect=_WIDE_LOADS),
         "cutile": kl.Impl(
             _with_cutile, requires="sm >= 80", tune={"tile": [512, 1024, 2048, 4096]}
         ),

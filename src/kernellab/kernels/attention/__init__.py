@@ -7,7 +7,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 import kernellab as kl
-from kernellab.kernels.attention import with_cuda, with_triton
+from kernellab.kernels.attention import with_cuda
+from kernellab.kernels.optional import triton_impl
 
 _MOST_SCORES = 2**27
 _FUSED = "dtype in ('f16', 'bf16') and layout == 'contiguous' and d % 8 == 0"
@@ -46,10 +47,10 @@ PROBLEM = kl.Problem(
             functools.partial(_by, SDPBackend.CUDNN_ATTENTION),
             requires=f"sm >= 80 and {_FUSED} and d <= 128 and s > 1",
         ),
-        "triton": kl.Impl(
-            with_triton.attention,
+        "triton": triton_impl(
+            "attention",
+            "attention",
             requires=f"{_FUSED} and d <= 128",
-            tune=with_triton.SPACE,
             expect=[_ON_TENSOR_CORES, kl.has("block_loads", when="sm >= 90")],
         ),
         "cuda": kl.Impl(

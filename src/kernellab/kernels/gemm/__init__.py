@@ -3,7 +3,8 @@
 import torch
 
 import kernellab as kl
-from kernellab.kernels.gemm import with_cublas, with_cuda, with_triton
+from kernellab.kernels.gemm import with_cublas, with_cuda
+from kernellab.kernels.optional import triton_impl
 
 _FLOATS = "dtype in ('f16', 'bf16', 'tf32', 'f32', 'f64')"
 _SUITS_TMA = "sm == 90 and layout == 'contiguous' and n % 4 + k % 4 == 0"
@@ -27,10 +28,10 @@ _BY_TMA = kl.has(
 IMPLS = {
     "torch": kl.Impl(torch.matmul),
     "cublas": kl.Impl(with_cublas.matmul, requires=f"device == 'cuda' and {_FLOATS}"),
-    "triton": kl.Impl(
-        with_triton.matmul,
+    "triton": triton_impl(
+        "gemm",
+        "matmul",
         requires="dtype in ('f16', 'bf16', 'tf32', 'f32')",
-        tune=with_triton.SPACE,
         expect=[_ON_TENSOR_CORES, _BY_TMA],
     ),
     "cutile": kl.Impl(

@@ -27,7 +27,11 @@ def suits_tma(x: torch.Tensor) -> bool:
 
 
 def is_tf32(x: torch.Tensor) -> bool:
-    return x.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    matmul = torch.backends.cuda.matmul
+    is_new = hasattr(torch.backends, "fp32_precision")  # From torch 2.9 on.
+    return x.dtype == torch.float32 and (
+        matmul.fp32_precision == "tf32" if is_new else matmul.allow_tf32
+    )
 
 
 def tiles(shape: tuple[int, ...], rows: int, columns: int) -> int:

@@ -3,7 +3,8 @@
 import torch
 
 import kernellab as kl
-from kernellab.kernels.gemv import with_cublas, with_cuda, with_triton
+from kernellab.kernels.gemv import with_cublas, with_cuda
+from kernellab.kernels.optional import triton_impl
 
 _FLOATS = "dtype in ('f16', 'bf16', 'tf32', 'f32')"
 _WIDE_LOADS = kl.has(
@@ -21,9 +22,7 @@ PROBLEM = kl.Problem(
     impls={
         "torch": kl.Impl(torch.mv),
         "cublas": kl.Impl(with_cublas.gemv, requires="device == 'cuda' and dtype == 'f32'"),
-        "triton": kl.Impl(
-            with_triton.gemv, requires=_FLOATS, tune=with_triton.SPACE, expect=_WIDE_LOADS
-        ),
+        "triton": triton_impl("gemv", "gemv", requires=_FLOATS, expect=_WIDE_LOADS),
         "cuda": kl.Impl(with_cuda.gemv, requires=f"sm > 0 and {_FLOATS}", expect=_WIDE_LOADS),
     },
     baseline="cublas",

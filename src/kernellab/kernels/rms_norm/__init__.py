@@ -3,7 +3,8 @@
 import torch
 
 import kernellab as kl
-from kernellab.kernels.rms_norm import with_cuda, with_triton
+from kernellab.kernels.optional import triton_impl
+from kernellab.kernels.rms_norm import with_cuda
 
 _FLOATS = "dtype in ('f16', 'bf16', 'tf32', 'f32')"
 _ALIGNED = "sm > 0 and layout == 'contiguous' and n % 16 == 0"
@@ -19,8 +20,9 @@ PROBLEM = kl.Problem(
     cases={"m": 8192, "n": [1024, 4096, 8192, 32768], "dtype": "f16"},
     impls={
         "torch": kl.Impl(rms_norm),
-        "triton": kl.Impl(
-            with_triton.rms_norm,
+        "triton": triton_impl(
+            "rms_norm",
+            "rms_norm",
             requires=_FLOATS,
             expect=[
                 kl.has(r"LDG\.E.*\.128", stage="sass", when=_ALIGNED),

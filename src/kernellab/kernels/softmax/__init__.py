@@ -3,7 +3,8 @@
 import torch
 
 import kernellab as kl
-from kernellab.kernels.softmax import with_cuda, with_triton
+from kernellab.kernels.optional import triton_impl
+from kernellab.kernels.softmax import with_cuda
 
 _FLOATS = "dtype in ('f16', 'bf16', 'tf32', 'f32')"
 _ALIGNED = "sm > 0 and layout == 'contiguous' and n % 16 == 0"
@@ -25,10 +26,10 @@ PROBLEM = kl.Problem(
     cases={"m": 8192, "n": [1024, 4096, 8192, 32768], "dtype": "f16"},
     impls={
         "torch": kl.Impl(softmax),
-        "triton": kl.Impl(
-            with_triton.softmax,
+        "triton": triton_impl(
+            "softmax",
+            "softmax",
             requires=_FLOATS,
-            tune=with_triton.SPACE,
             expect=[
                 kl.has(r"LDG\.E.*\.128", stage="sass", when=_ALIGNED),
                 kl.lacks("spills", when=_ALIGNED),
