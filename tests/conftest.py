@@ -81,3 +81,16 @@ def python():
         return subprocess.run(command, capture_output=True, text=True, **options)
 
     return python
+
+
+@pytest.fixture
+def cli_after(write, python, tmp_path):
+    """Runs the command line in new processes, each of which first runs `prelude`: workers too."""
+
+    def cli_after(prelude, *arguments):
+        write("prelude/sitecustomize.py", prelude)
+        paths = [str(tmp_path / "prelude"), *filter(None, sys.path)]
+        variables = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "COLUMNS": "1000"}
+        return python("-m", "kernellab", *arguments, env=variables)
+
+    return cli_after

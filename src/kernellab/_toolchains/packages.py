@@ -22,7 +22,8 @@ NVRTC = {
 }
 INSTALL_CUTILE = (
     "pip install 'cuda-tile>=1.9,<2' 'nvidia-cuda-tileiras>=13.3' 'nvidia-cuda-nvcc>=13.3' "
-    "'nvidia-nvvm>=13.3'  # on Python 3.11 or later"
+    "'nvidia-nvvm>=13.3' 'nvidia-cuda-cuobjdump>=13.3' 'nvidia-cuda-nvdisasm>=13.3'"
+    "  # on Python 3.11 or later"
 )
 
 
@@ -106,8 +107,8 @@ def missing_package(error: BaseException) -> str | None:
     """What to install, if the error is that one of these packages is not there."""
     module = error.name if isinstance(error, ModuleNotFoundError) else None
     if module == "cuda":  # Both have that parent. The import statement shows which was meant.
-        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        is_cutile = any(name.startswith("cuda.tile") for name in frames[-1].f_code.co_names)
+        frames = traceback.walk_tb(error.__traceback__)
+        is_cutile = any("cuda.tile" in frame.f_code.co_names for frame, _ in frames)
         module = "cuda.tile" if is_cutile else "cuda.bindings"
     return _needs(module) if module in _PACKAGES else None
 

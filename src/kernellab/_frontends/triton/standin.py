@@ -11,6 +11,7 @@ import torch
 
 from kernellab._model import recording
 from kernellab._model.binary import Binary, Launch, Resources, Target
+from kernellab._model.errors import Unsupported
 from kernellab._model.places import short_path
 from kernellab._model.recording import CompileError, Recording
 from kernellab._toolchains import cuobjdump
@@ -88,6 +89,8 @@ def standing_in(target: Target) -> Iterator[None]:
     compile_kernel = getattr(owner, name)
 
     def compile_or_explain(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        if not is_method and not target.sm:
+            _require_rocms_linker()
         try:
             return compile_kernel(kernel, *args, **kwargs)
         except Exception as error:
@@ -102,6 +105,17 @@ def standing_in(target: Target) -> Iterator[None]:
         mock.patch.object(owner, name, compile_or_explain),
     ):
         yield
+
+
+def _require_rocms_linker() -> None:
+    from triton.backends.amd.compiler import HIPBackend
+
+    try:
+        HIPBackend.path_to_rocm_lld()
+    except Exception:  # It raises no class of its own.
+        raise Unsupported(
+            "Compiling for AMD GPUs needs Triton 3.5 or later, or ld.lld in TRITON_HIP_LLD_PATH."
+        ) from None
 
 
 @contextmanager
