@@ -46,6 +46,19 @@ def require():
     return require
 
 
+@pytest.fixture(scope="session")
+def require_triton():
+    """`require_triton((3, 5), "compiling for AMD")` skips on an earlier Triton."""
+
+    def require_triton(release, feature):
+        import triton
+
+        if tuple(map(int, triton.__version__.split(".")[:2])) < release:
+            pytest.skip("{} needs Triton {}.{} or later".format(feature, *release))
+
+    return require_triton
+
+
 @pytest.fixture
 def write(tmp_path, monkeypatch):
     """Writes a file into a fresh current folder."""

@@ -8,6 +8,7 @@ _LONGEST_ROW_BYTES = 65_536
 """In a block's registers. A longer one is read twice, a piece at a time."""
 
 _PIECE = 4096
+_MOST_THREADS = 1024
 _FEWEST_ELEMENTS = 2048
 _LONG_ROW = 16_384
 _AHEAD_BYTES = 8 << 20
@@ -18,7 +19,8 @@ def tiling(x: torch.Tensor, longest: int | None = None) -> tuple[int, int, int]:
     n, longest = x.shape[1], longest or _LONGEST_ROW_BYTES // x.itemsize
     columns = triton.next_power_of_2(max(n, 1)) if n <= longest else _PIECE
     rows = max(1, _FEWEST_ELEMENTS // columns)
-    return rows, columns, max(4, rows * columns // 1024)
+    warp_size = triton.runtime.driver.active.get_current_target().warp_size  # 64 on most of AMD's.
+    return rows, columns, min(max(4, rows * columns // 1024), _MOST_THREADS // warp_size)
 
 
 def rows_ahead(x: torch.Tensor, columns: int) -> int:

@@ -50,7 +50,7 @@ PROBLEM = kl.Problem(
         "triton": triton_impl(
             "attention",
             "attention",
-            requires=f"{_FUSED} and d <= 128",
+            requires=f"(sm == 0 or sm >= 80) and {_FUSED} and d <= 128",  # It spills on sm_75.
             expect=[_ON_TENSOR_CORES, kl.has("block_loads", when="sm >= 90")],
         ),
         "cuda": kl.Impl(

@@ -11,8 +11,9 @@
 constexpr int TILE = 64;
 
 // D is 64 or 128. A narrower head of d, a multiple of 8, is padded with zeros.
+// Unless told that two blocks are enough, the compiler spills on sm_120 to fit a third.
 template <class T, int D, bool CAUSAL>
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, 2)
     attention(const T* q, const T* k, const T* v, T* out, int s, int d, float scale) {
   __shared__ __align__(128) T keys[TILE * D], values[TILE * D];
   // Causal blocks differ in length. The longest start first, so that the short ones fill the end.

@@ -31,7 +31,8 @@ IMPLS = {
     "triton": triton_impl(
         "gemm",
         "matmul",
-        requires="dtype in ('f16', 'bf16', 'tf32', 'f32')",
+        # Triton does not use the tensor cores of sm_75, and these tiles spill 11 KB there.
+        requires="dtype == 'f32' or dtype in ('f16', 'bf16', 'tf32') and (sm == 0 or sm >= 80)",
         expect=[_ON_TENSOR_CORES, _BY_TMA],
     ),
     "cutile": kl.Impl(

@@ -44,7 +44,9 @@ def matmul(
     c = a.new_empty(m, n)
     is_aligned = suits_tma(a) and (suits_tma(b) or suits_tma(b.mT))
     # Without wide loads each element needs an address of its own, and a large tile spills.
-    bm, bn, bk = tile or ((128, 128, 64) if is_aligned and a.itemsize == 2 else (64, 64, 32))
+    # Exact f32 does without the tensor cores, and holds its operands in registers too.
+    small = (64, 64, 16 if a.itemsize == 4 and not is_tf32(a) else 32)
+    bm, bn, bk = tile or ((128, 128, 64) if is_aligned and a.itemsize == 2 else small)
     if c.numel():
         grid = (ct.cdiv(m, bm) * ct.cdiv(n, bn),)
         arguments = (a, b, c, bm, bn, bk, is_tf32(a))

@@ -156,7 +156,7 @@ def matmul(
     else:
         pointer_kernel[(parts * count,)](
             *(a, b, layers, batches, m, n, k, steps, *a.stride(), *b.stride()),
-            PRECISION="ieee" if is_exact else "tf32",
+            PRECISION="ieee" if is_exact else None,  # TF32, on the GPUs that have it.
             **options,
         )
     if parts > 1:

@@ -43,8 +43,8 @@ __device__ void softmax_row(const T* x, T* y, auto... layout) {
 }
 
 // Left alone, registers and not shared memory could limit the blocks that fit. Blackwell's code
-// would spill with 40.
-constexpr int REGISTERS = __CUDA_ARCH__ > 900 ? 48 : 40;
+// would spill with 40, and that of its consumer GPUs with 48.
+constexpr int REGISTERS = __CUDA_ARCH__ >= 1200 ? 56 : __CUDA_ARCH__ > 900 ? 48 : 40;
 
 template <class T, bool WIDE>
 __global__ void __maxnreg__(REGISTERS)
