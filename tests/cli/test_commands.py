@@ -62,7 +62,7 @@ def test_a_named_implementation_that_ran_nothing_gives_3(cli):
         ("bench add --case n=-1", "a whole number"),
         ("bench add --dtype f17", "Unknown type 'f17'"),
         ("bench add --device gpu", "There is no device 'gpu'"),
-        ("bench add --device cuda:99", "card"),
+        ("bench add --device cuda:99", "GPU"),
         ("bench add --precision tf32", "a share such as 2%"),
         ("bench add --timeout 0", "above 0"),
         ("bench add --json mine.py/r.json", "Cannot write"),

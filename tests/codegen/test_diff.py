@@ -30,7 +30,9 @@ def test_triton_and_cutile_are_compared_with_no_gpu(cli):
     assert "with_triton.py" in rows["innermost loop 1"]
 
 
-def test_a_stored_folder_is_a_baseline(cli, write):
+def test_a_stored_folder_is_a_baseline(cli, write, require_triton):
+    require_triton((3, 5), "compiling for AMD GPUs")
+
     def compiled(folder, decoration, target="sm_90,gfx942"):
         write("mine.py", KERNEL.format(decoration))
         options = ["--case", "n=4096", "--target", target, "--out", folder]

@@ -24,7 +24,7 @@ HOLD = [
     *(("aligned", kl.lacks("specimens", stage=s)) for s in ("ttir", "llir", "ptx", "sass")),
 ]
 MISS = [
-    ("scalar", kl.has("tensor_cores"), r"It has none(.|\n)*> \w+ +FFMA .* specimens.py:\d+"),
+    ("scalar", kl.has("tensor_cores"), r"It has none(.|\n)*> \w+ +[FH]FMA.* specimens.py:\d+"),
     ("sound", kl.has("block_loads"), r"> \w+ .*LDGSTS"),
     ("spilling", kl.lacks("spills"), r"> \w+ +LDL"),
     ("unaligned", kl.has(r"LDG\.E\.128", stage="sass"), r"> \w+ .*LDG\.E\.U16"),
@@ -83,7 +83,8 @@ def test_a_bad_expectation_is_refused_where_it_is_written(state, message):
         state()
 
 
-def test_compile_judges_each_target_and_exits_with_1(cli, write):
+def test_compile_judges_each_target_and_exits_with_1(cli, write, require_triton):
+    require_triton((3, 5), "compiling for AMD GPUs")
     write(
         "mine.py",
         """\

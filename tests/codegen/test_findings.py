@@ -6,6 +6,11 @@ import kernellab as kl
 from kernellab._codegen.code import Code, read_cubin
 from kernellab._codegen.findings import Context, findings_of
 from kernellab._model.expectation import Expecting
+from kernellab._toolchains.packages import release_of
+
+# The IR of Triton 3.4 only numbers the arguments.
+HAS_NAMES = (release_of("triton") or (3, 5)) >= (3, 5)
+TENSORS, LENGTH = ("a, b, out", "n") if HAS_NAMES else ("arg0, arg1, arg2", "arg3")
 
 
 def findings(cubin, **context):
@@ -22,8 +27,12 @@ def test_a_sound_kernel_has_no_findings(built, name):
     ("good", "bad", "finding"),
     [
         ("sound", "spilling", r"spills [\d,]+ bytes a thread, with \d+ accesses in innermost"),
-        ("aligned", "unaligned", r"loads are 2 bytes wide .*not known to be aligned \(a, b, out\)"),
-        ("aligned", "any length", r"loads are 2 bytes wide .*multiple of 16: n\)"),
+        (
+            "aligned",
+            "unaligned",
+            rf"loads are 2 bytes wide .*not known to be aligned \({TENSORS}\)",
+        ),
+        ("aligned", "any length", rf"loads are 2 bytes wide .*multiple of 16: {LENGTH}\)"),
         ("sound", "scalar", "has no tensor-core instruction"),
     ],
 )

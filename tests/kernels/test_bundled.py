@@ -77,7 +77,9 @@ def test_triton_kernels_take_every_layout(problem, case, device):
         ("attention", "b=1 h=2 s=150 d=24 causal=False,True"),
     ],
 )
-def test_the_other_paths_of_triton_kernels_are_right(problem, case, device):
+def test_the_other_paths_of_triton_kernels_are_right(problem, case, device, require_triton):
+    if (problem, device) == ("attention", "cpu"):
+        require_triton((3, 6), "interpreting descriptors with such strides")
     require_right(kl.check(problem, "triton", cases=case, device=device))
 
 

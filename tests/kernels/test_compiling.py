@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import kernellab as kl
+from kernellab._toolchains.versions import nvrtc_library
 
 LANGUAGES = ("triton", "cutile", "cuda")
 STAGES = {
@@ -56,6 +57,8 @@ def test_the_others_meet_their_expectations_on_ampere_and_hopper(problem, impls)
 
 
 def test_the_cuda_gemm_of_hopper_fetches_multiplies_and_stores_asynchronously():
+    if (release := nvrtc_library()).startswith("12."):
+        pytest.skip(f"NVRTC {release} waits for each wgmma; overlapping them needs NVRTC 13")
     [binary] = kl.compile("gemm", "cuda", target="sm_90").binaries
     assert binary.launch.cluster == (2, 1, 1)
     kl.assert_code(
@@ -81,13 +84,19 @@ def test_a_long_row_is_shared_where_there_are_clusters(problem, n, blocks):
     assert [binary.launch.cluster[0] for binary in result.binaries] == blocks
 
 
-def test_triton_compiles_for_amd():
+def test_triton_compiles_for_amd(require_triton):
+    require_triton((3, 5), "compiling for AMD GPUs")
     [binary] = kl.compile("gemm", "triton", target="gfx942").binaries
     assert "v_mfma" in binary.text("amdgcn")
     assert binary.stages["hsaco"].startswith(b"\x7fELF")
     assert binary.launch.block == (4 * 64, 1, 1)
     assert binary.resources.registers > 64
     assert 0 < binary.resources.occupancy < 1
+
+
+def test_a_target_that_triton_does_not_know_is_not_the_kernels_fault():
+    [run] = kl.compile("add", "triton", target="sm_110").runs
+    assert run.verdict == "compiled" or "does not know sm_110" in run.reason, run
 
 
 LOADED = """

@@ -11,7 +11,7 @@ from kernellab._model.binary import Binary
 from kernellab._toolchains.spirv_dis import disassemble_spirv
 
 # Debug information repeats the names of files, functions and variables, and is no code.
-_MLIR_DEBUG = re.compile(r'^#loc.*|\s*loc\((?:#loc\d*|unknown|"[^"]*"\(#loc\d*\))\)')
+_MLIR_DEBUG = re.compile(r'^#loc.*|\s*loc\((?:#loc\d*|unknown|"[^"]*"(?:\(#loc\d*\)|(?::\d+)+))\)')
 _DEBUG = {
     "ttir": _MLIR_DEBUG,
     "ttgir": _MLIR_DEBUG,

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -17,6 +16,7 @@ from kernellab._replay.bundle.manifest import Buffer, Manifest
 from kernellab._replay.bundle.pointers import relocated
 from kernellab._replay.bundle.rebuilt import Candidate, candidates
 from kernellab._replay.recording import Captured, Recording, memory_of
+from kernellab._runtimes.cuda.launching import LoadedKernel
 
 
 @dataclass
@@ -24,9 +24,7 @@ class _Kernel:
     candidate: Candidate
 
     @cached_property
-    def _loaded(self) -> Any:
-        from kernellab._runtimes.cuda.launching import LoadedKernel  # It needs cuda-bindings.
-
+    def _loaded(self) -> LoadedKernel:
         manifest = self.candidate.manifest
         try:
             loaded = LoadedKernel(self.candidate.cubin, manifest.kernel)

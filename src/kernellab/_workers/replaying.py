@@ -7,12 +7,19 @@ from kernellab._check.captured import CapturedExaminer
 from kernellab._check.recorded import RecordingExaminer, as_impls, as_problem
 from kernellab._check.settings import FULL_PRECISION
 from kernellab._formats.saved import format_of
+from kernellab._model.errors import UsageError
 from kernellab._model.replay import Replay
+from kernellab._toolchains.packages import missing_package
 from kernellab._workers.lineup import Entry, Lineup
 
 
 def replay_lineup(replay: Replay) -> Lineup:
-    recording = importlib.import_module(format_of(replay.folder).reader).read_recording(replay)
+    try:
+        reader = importlib.import_module(format_of(replay.folder).reader)
+    except ModuleNotFoundError as error:
+        why = missing_package(error) or error
+        raise UsageError(f"Cannot replay {replay.folder}. {why}") from None
+    recording = reader.read_recording(replay)
     entries = [
         Entry(impl, FULL_PRECISION, named=True, competes=True) for impl in as_impls(recording)
     ]

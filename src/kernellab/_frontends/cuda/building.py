@@ -114,7 +114,9 @@ def _explained(log: str, source: Source, name: str) -> Exception:
             f"as in space::{stem(name)}<float>."
         )
     if _OTHER_TARGET.search(log):
-        return Unsupported(log.strip().splitlines()[0].rpartition(": ")[2])
+        said = log.strip().splitlines()[0].rpartition(": ")[2]
+        is_unknown = ".target" not in log
+        return Unsupported(said + ". This target needs a later NVRTC or nvcc." * is_unknown)
     told = []
     for file, line, message in own[:_SHOWN_ERRORS]:
         lines = source.contents.get(str(Path(file).resolve()), "").splitlines()

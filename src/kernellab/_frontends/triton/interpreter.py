@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from kernellab._frontends.triton.descriptors import require_interpretable
 from kernellab._model.errors import Unsupported
 
 LARGEST_NUMEL = 2**19 + 2**16
@@ -68,6 +69,7 @@ def switch_on() -> None:
     _wrap(interpreter, "_patch_lang_tensor", _patch_tensor)
     _wrap(interpreter.InterpreterBuilder, "create_extern_elementwise", _refuse("libdevice"))
     _wrap(interpreter.InterpreterBuilder, "create_inline_asm", _refuse("inline assembly"))
+    _wrap(interpreter.TensorDescHandle, "validate", require_interpretable)
     # Nothing can be timed, so an autotuner takes its first configuration.
     autotuner.Autotuner._bench = lambda *_, **__: [1.0, 1.0, 1.0]
 

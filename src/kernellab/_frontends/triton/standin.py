@@ -1,5 +1,6 @@
 """A driver for Triton with no card behind it: kernels compile, and their launches are recorded."""
 
+import inspect
 import linecache
 import re
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from kernellab._model.places import short_path
 from kernellab._model.recording import CompileError, Recording
 from kernellab._toolchains import cuobjdump
 from kernellab._toolchains.cache import builds_folder
+from kernellab._toolchains.programs import call
 
 _STAGES = ("ttir", "ttgir", "llir", "ptx", "cubin", "amdgcn", "hsaco")
 
@@ -96,6 +98,8 @@ def standing_in(target: Target) -> Iterator[None]:
         except Exception as error:
             if type(error).__name__ == "CompileTimeAssertionFailure":
                 raise
+            if type(error).__name__ == "PTXASError":
+                _require_an_assembler_for(target)
             raise CompileError(_explained(error, kernel if is_method else kernel.fn)) from None
 
     driver.set_active(_Driver(target))
@@ -105,6 +109,15 @@ def standing_in(target: Target) -> Iterator[None]:
         mock.patch.object(owner, name, compile_or_explain),
     ):
         yield
+
+
+def _require_an_assembler_for(target: Target) -> None:
+    from triton import __version__, knobs
+
+    tool = "ptxas_blackwell" if target.sm >= 100 else "ptxas"
+    ptxas = getattr(knobs.nvidia, tool, knobs.nvidia.ptxas).path
+    if f"sm_{target.sm}" not in call([ptxas, "--help"]).stdout:
+        raise Unsupported(f"Triton {__version__} does not know {target}. It needs a later one.")
 
 
 def _require_rocms_linker() -> None:
@@ -201,7 +214,8 @@ def _place(error: Any, kernel: Any) -> str | None:
     for function in (kernel, *kernel.fn.__globals__.values()):
         if isinstance(function, JITFunction) and function.src == error.src:
             code = function.fn.__code__
-            decorators = len(function.raw_src) - len(function.src.splitlines())
+            lines = getattr(function, "raw_src", None) or inspect.getsourcelines(function.fn)[0]
+            decorators = len(lines) - len(function.src.splitlines())
             line = code.co_firstlineno + decorators + error.node.lineno - 1
             text = linecache.getline(code.co_filename, line).strip()
             return f"{short_path(code.co_filename)}:{line}: {text}"
