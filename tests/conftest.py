@@ -46,6 +46,19 @@ def require():
     return require
 
 
+@pytest.fixture(scope="session")
+def require_triton():
+    """`require_triton((3, 5), "compiling for AMD")` skips on an earlier Triton."""
+
+    def require_triton(release, feature):
+        import triton
+
+        if tuple(map(int, triton.__version__.split(".")[:2])) < release:
+            pytest.skip("{} needs Triton {}.{} or later".format(feature, *release))
+
+    return require_triton
+
+
 @pytest.fixture
 def write(tmp_path, monkeypatch):
     """Writes a file into a fresh current folder."""
@@ -81,3 +94,16 @@ def python():
         return subprocess.run(command, capture_output=True, text=True, **options)
 
     return python
+
+
+@pytest.fixture
+def cli_after(write, python, tmp_path):
+    """Runs the command line in new processes, each of which first runs `prelude`: workers too."""
+
+    def cli_after(prelude, *arguments):
+        write("prelude/sitecustomize.py", prelude)
+        paths = [str(tmp_path / "prelude"), *filter(None, sys.path)]
+        variables = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "COLUMNS": "1000"}
+        return python("-m", "kernellab", *arguments, env=variables)
+
+    return cli_after

@@ -18,7 +18,7 @@ from kernellab._check.rig import Call, Rig
 from kernellab._check.trial import Trial
 from kernellab._frontends.triton import interpreter
 from kernellab._frontends.triton.autotune import distinct_when_interpreted, list_configs
-from kernellab._model.errors import Cause
+from kernellab._model.errors import Cause, Unsupported
 from kernellab._model.problem import Config
 from kernellab._model.run import SuiteVerdict, config_text
 from kernellab._model.steps import Announce
@@ -268,6 +268,8 @@ class Examiner:
                         fault = f"It {verb} {side} of '{name}'. Mask the access."
                         with suppress(Refused), self._refusing(contestant, trial):
                             trial.judge(self._run(call, nullcontext(), fault))
+            except Unsupported as lacking:  # The runtime has no guard pages.
+                return [str(lacking)]
             except torch.OutOfMemoryError:
                 notes.append(f"There was no room to look for reads beyond '{name}'.")
             finally:

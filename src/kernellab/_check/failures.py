@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
-from kernellab._frontends.cutile import MISSING_COMPILER, MISSING_CUTILE
+from kernellab._frontends.cutile import MISSING_COMPILER
 from kernellab._frontends.triton.errors import kernel_error
 from kernellab._model.errors import Cause, Unsupported
 from kernellab._model.files import require_room
@@ -11,6 +11,7 @@ from kernellab._model.places import describe_error, frames_of
 from kernellab._model.recording import CompileError
 from kernellab._model.run import ErrorMap, Verdict
 from kernellab._runtimes.queues import Trespass
+from kernellab._toolchains.packages import missing_package
 
 _NO_BINARY_FOR_GPU = 209
 _F = TypeVar("_F", bound="Failure")
@@ -93,8 +94,8 @@ def failure_of(error: BaseException) -> Failure:
         return Refused(str(error), error.cause)
     if isinstance(error, CompileError):
         return does_not_compile(error)
-    if isinstance(error, ModuleNotFoundError) and error.name == "cuda.tile":
-        return Refused(MISSING_CUTILE, "not-installed")
+    if needed := missing_package(error):
+        return Refused(needed, "not-installed")
     if isinstance(error, FileNotFoundError) and origin.is_in("cuda.tile"):
         return Refused(MISSING_COMPILER, "not-installed")
     if kernel_error(error) == "limit" or getattr(error, "error_code", 0) == _NO_BINARY_FOR_GPU:

@@ -34,7 +34,7 @@ def stated_cases(
     cases = _varied(cases, options)
     if options.cases or has_users_cases:
         cases = [replace(case, named=True) for case in cases]
-    elif card.kind != "cuda":
+    elif card.kind == "cpu":
         cases = [small_case(problem, case, None, card) or case for case in cases]
     too_large = [
         case for case in cases if is_meant_for_a_card(Task.of(problem, case), options, card)

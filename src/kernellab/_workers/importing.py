@@ -11,6 +11,7 @@ from kernellab._model.files import require_room
 from kernellab._model.imports import ImportScope, import_file, scope_of
 from kernellab._model.places import describe_error
 from kernellab._model.steps import Announce, Step
+from kernellab._toolchains.packages import missing_package
 
 _ABSENT = object()
 
@@ -75,5 +76,6 @@ class Importer:
                     raise UsageError(f"{place or filename}: {error}") from None
                 except (Exception, SystemExit) as error:
                     require_room(error)
-                    raise UsageError(f"Cannot import {filename}. {describe_error(error)}") from None
+                    why = missing_package(error) or describe_error(error)
+                    raise UsageError(f"Cannot import {filename}. {why}") from None
         return self._files[path]

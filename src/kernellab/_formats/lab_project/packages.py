@@ -7,9 +7,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from kernellab._frontends.cutile import MISSING_CUTILE
 from kernellab._model.errors import NotInstalled
 from kernellab._model.places import is_missing_package
+from kernellab._toolchains.packages import missing_package
 
 
 class MissingCuPy(NotInstalled):
@@ -62,10 +62,8 @@ def _back_end_module(error: ImportError, root: Path) -> str | None:
 
 def explained(error: ImportError) -> Exception:
     """A slip in the name of something within an installed library is the back end's own fault."""
-    if error.name == "cuda.tile":
-        return NotInstalled(MISSING_CUTILE)
-    if error.name == "cupy":
-        return MissingCuPy("It needs CuPy: pip install cupy-cuda13x")
+    if needed := missing_package(error):
+        return (MissingCuPy if error.name == "cupy" else NotInstalled)(needed)
     if is_missing_package(error):
         return NotInstalled(f"It imports {error.name}, which is not installed. Install it.")
     return error

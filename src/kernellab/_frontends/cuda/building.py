@@ -9,10 +9,10 @@ from platform import machine
 from kernellab._frontends.cuda import abi
 from kernellab._frontends.cuda.source import Source, stem
 from kernellab._model.binary import Target
-from kernellab._model.errors import Unsupported, UsageError, suggest
+from kernellab._model.errors import NotInstalled, Unsupported, UsageError, suggest
 from kernellab._model.places import short_path
 from kernellab._model.recording import CompileError
-from kernellab._toolchains import nvcc, nvrtc
+from kernellab._toolchains import nvcc, nvrtc, packages
 from kernellab._toolchains.cache import Built, Products, cached, digest
 from kernellab._toolchains.portable import portable
 
@@ -93,7 +93,10 @@ def flag_variables() -> tuple[str, ...]:
 
 def _compiled(source: Source, text: str, architecture: str, as_kernel: bool) -> Built:
     asks_for_nvcc = any(os.environ.get(name) for name in nvcc.FLAG_VARIABLES)
-    if as_kernel and not asks_for_nvcc and "<<<" not in source.code and nvrtc.identity():
+    suits_nvrtc = as_kernel and not asks_for_nvcc and "<<<" not in source.code
+    if suits_nvrtc and not nvrtc.identity() and not nvcc.identity():
+        raise NotInstalled(f"It needs NVRTC. Install it: {packages.install_nvrtc()}")
+    if suits_nvrtc and nvrtc.identity():
         try:
             return nvrtc.compile_source(text, source.path, architecture)
         except CompileError as error:
@@ -112,7 +115,9 @@ def _explained(log: str, source: Source, name: str) -> Exception:
             f"as in space::{stem(name)}<float>."
         )
     if _OTHER_TARGET.search(log):
-        return Unsupported(log.strip().splitlines()[0].rpartition(": ")[2])
+        said = log.strip().splitlines()[0].rpartition(": ")[2]
+        is_unknown = ".target" not in log
+        return Unsupported(said + ". This target needs a later NVRTC or nvcc." * is_unknown)
     told = []
     for file, line, message in own[:_SHOWN_ERRORS]:
         lines = source.contents.get(str(Path(file).resolve()), "").splitlines()

@@ -72,6 +72,7 @@ def switch_on() -> None:
     _wrap(interpreter, "_patch_lang_tensor", _patch_tensor)
     _wrap(interpreter.InterpreterBuilder, "create_extern_elementwise", _refuse("libdevice"))
     _wrap(interpreter.InterpreterBuilder, "create_inline_asm", _refuse("inline assembly"))
+    _wrap(interpreter.TensorDescHandle, "validate", _validate_descriptor)
     # Nothing can be timed, so an autotuner takes its first configuration unless it is forced.
     autotuner.Autotuner._bench = lambda *_, **__: [1.0, 1.0, 1.0]
 
@@ -122,6 +123,19 @@ def _dot(inner: Callable[..., Any], builder: Any, a: Any, b: Any, *rest: Any) ->
         keep = np.uint32(0xFFFFE000)
         a, b = (type(x)((x.data.view(np.uint32) & keep).view(np.float32), x.dtype) for x in (a, b))
     return inner(builder, a, b, *rest)
+
+
+def _validate_descriptor(validate: Callable[[Any], None], descriptor: Any) -> None:
+    """Triton 3.4 and 3.5 take strides for bytes, though they count elements."""
+    if sys.modules["triton"].__version__.startswith(("3.4.", "3.5.")):
+        itemsize = descriptor.base.dtype.element_ty.primitive_bitwidth // 8
+        strides = [stride.data.item() for stride in descriptor.strides[:-1]]
+        if any(s % 16 for s in strides) and not any(s * itemsize % 16 for s in strides):
+            raise NotInterpretable(
+                "Interpreting a descriptor whose strides are no multiples of 16 elements needs "
+                "Triton 3.6 or later. Check it on a GPU, or at another size."
+            )
+    validate(descriptor)
 
 
 def _patch_tensor(inner: Callable[..., Any], tensor: Any, *rest: Any) -> None:

@@ -1,5 +1,6 @@
 """A driver for Triton with no card behind it: kernels compile, and their launches are recorded."""
 
+import inspect
 import linecache
 import re
 from collections.abc import Callable, Iterator
@@ -11,10 +12,12 @@ import torch
 
 from kernellab._model import recording
 from kernellab._model.binary import Binary, Launch, Resources, Target
+from kernellab._model.errors import NotInstalled, Unsupported
 from kernellab._model.places import short_path
 from kernellab._model.recording import CompileError, Recording
 from kernellab._toolchains import cuobjdump
 from kernellab._toolchains.cache import builds_folder
+from kernellab._toolchains.programs import call
 
 _STAGES = ("ttir", "ttgir", "llir", "ptx", "cubin", "amdgcn", "hsaco")
 
@@ -79,25 +82,53 @@ class _Driver:
 @contextmanager
 def standing_in(target: Target) -> Iterator[None]:
     """Kernels keep what they learn of the card, so a process can stand in for only one target."""
-    from triton.compiler import CompiledKernel
+    from triton import compiler
     from triton.runtime import driver, jit
 
-    compile_kernel = jit.JITFunction._do_compile
+    # Triton 3.4 has no such method. Its kernels call the compiler themselves, with their source.
+    is_method = hasattr(jit.JITFunction, "_do_compile")
+    owner, name = (jit.JITFunction, "_do_compile") if is_method else (compiler, "compile")
+    compile_kernel = getattr(owner, name)
 
     def compile_or_explain(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        if not is_method and not target.sm:
+            _require_rocms_linker()
         try:
             return compile_kernel(kernel, *args, **kwargs)
         except Exception as error:
             if type(error).__name__ == "CompileTimeAssertionFailure":
                 raise
-            raise CompileError(_explained(error, kernel)) from None
+            if type(error).__name__ == "PTXASError":
+                _require_an_assembler_for(target)
+            raise CompileError(_explained(error, kernel if is_method else kernel.fn)) from None
 
     driver.set_active(_Driver(target))
+    run = property(_recorder, lambda kernel, launcher: None)  # Triton 3.4 assigns it.
     with (
-        mock.patch.object(CompiledKernel, "run", property(_recorder)),
-        mock.patch.object(jit.JITFunction, "_do_compile", compile_or_explain),
+        mock.patch.object(compiler.CompiledKernel, "run", run, create=True),
+        mock.patch.object(owner, name, compile_or_explain),
     ):
         yield
+
+
+def _require_an_assembler_for(target: Target) -> None:
+    from triton import __version__, knobs
+
+    tool = "ptxas_blackwell" if target.sm >= 100 else "ptxas"
+    ptxas = getattr(knobs.nvidia, tool, knobs.nvidia.ptxas).path
+    if f"sm_{target.sm}" not in call([ptxas, "--help"]).stdout:
+        raise NotInstalled(f"Triton {__version__} does not know {target}. It needs a later one.")
+
+
+def _require_rocms_linker() -> None:
+    from triton.backends.amd.compiler import HIPBackend
+
+    try:
+        HIPBackend.path_to_rocm_lld()
+    except Exception:  # It raises no class of its own.
+        raise Unsupported(
+            "Compiling for AMD GPUs needs Triton 3.5 or later, or ld.lld in TRITON_HIP_LLD_PATH."
+        ) from None
 
 
 @contextmanager
@@ -183,7 +214,8 @@ def _place(error: Any, kernel: Any) -> str | None:
     for function in (kernel, *kernel.fn.__globals__.values()):
         if isinstance(function, JITFunction) and function.src == error.src:
             code = function.fn.__code__
-            decorators = len(function.raw_src) - len(function.src.splitlines())
+            lines = getattr(function, "raw_src", None) or inspect.getsourcelines(function.fn)[0]
+            decorators = len(lines) - len(function.src.splitlines())
             line = code.co_firstlineno + decorators + error.node.lineno - 1
             text = linecache.getline(code.co_filename, line).strip()
             return f"{short_path(code.co_filename)}:{line}: {text}"
