@@ -12,7 +12,7 @@ import torch
 
 from kernellab._model import recording
 from kernellab._model.binary import Binary, Launch, Resources, Target
-from kernellab._model.errors import NotInstalled, Unsupported
+from kernellab._model.errors import NotInstalled
 from kernellab._model.places import short_path
 from kernellab._model.recording import CompileError, Recording
 from kernellab._toolchains import cuobjdump
@@ -126,7 +126,7 @@ def _require_rocms_linker() -> None:
     try:
         HIPBackend.path_to_rocm_lld()
     except Exception:  # It raises no class of its own.
-        raise Unsupported(
+        raise NotInstalled(
             "Compiling for AMD GPUs needs Triton 3.5 or later, or ld.lld in TRITON_HIP_LLD_PATH."
         ) from None
 

@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from kernellab._model.errors import NotInstalled
+from kernellab._model.errors import NotInstalled, Unsupported
 from kernellab._toolchains import packages, programs
 
 DRIVER, RESOURCE = 1, 3
@@ -74,8 +74,8 @@ def load_cupti() -> ctypes.CDLL:
     raise NotInstalled(f"There is no {names[0]}. Install: {packages.install_cupti()}")
 
 
-def refusal(why: object) -> NotInstalled:
-    return NotInstalled(
+def refusal(why: object) -> Unsupported:
+    return Unsupported(
         f"CUPTI refuses ({why}). It needs an NVIDIA card with its driver, and no other profiler."
     )
 
