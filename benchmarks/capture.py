@@ -1,4 +1,4 @@
-"""What a capture costs, and how true a replay's time is. It needs an NVIDIA card.
+"""What a capture costs, and how true a replay's time is. It needs an NVIDIA GPU.
 
 python benchmarks/capture.py [waiting] [launch] [size] [time]
 """

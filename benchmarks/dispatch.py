@@ -1,4 +1,4 @@
-"""What it costs to hand a job to a card, and whether that grows with the number of jobs.
+"""What it costs to hand a job to a GPU, and whether that grows with the number of jobs.
 
 The jobs hold a kernel that declines every case, so all that is timed is planning, sending, the
 reply and the journal. ssh and Ray run on loopback, as in the tests: a network adds two round trips.
@@ -19,8 +19,8 @@ from unittest import mock
 
 import kernellab as kl
 from kernellab._api.call import calling
-from kernellab._api.journal import journal_for
-from kernellab._workers.remote import places
+from kernellab._remote import hosts
+from kernellab._session.journal import journal_for
 
 SERVERS = runpy.run_path(str(Path(__file__).parents[1] / "tests/remote/servers.py"))
 KERNELS = """
@@ -65,7 +65,7 @@ def main():
     row("Here", each_ms, check_ms)
     row("Here, `--json`", lambda count: each_ms(count, json="out.json"), check_ms)
     row("`--resume`, all finished", resumed_ms, check_ms)
-    with mock.patch.object(places, "local_devices", return_value=["cpu:0", "cpu:1"]):
+    with mock.patch.object(hosts, "local_devices", return_value=["cpu:0", "cpu:1"]):
         row("`--device all`, two workers", lambda count: each_ms(count, device="all"), check_ms)
     if SERVERS["SSHD"]:
         (folder := Path("sshd").absolute()).mkdir()

@@ -2,7 +2,7 @@
 
 python benchmarks/kernels.py [WORD ...]
 
-Words choose the rows whose titles hold them. Needs a Hopper card for the targets to mean anything.
+Words choose the rows whose titles hold them. Needs a Hopper GPU for the targets to mean anything.
 """
 
 import importlib.util

@@ -37,7 +37,7 @@ def made_up(shape, count):
     for at in range(count):
         problem, size, impl = SHAPES[shape](at, count)
         n = 64 * (size + 1)
-        run = {"problem": f"p{problem}", "case": {"n": n}, "impl": f"k{impl}", "device": "a card"}
+        run = {"problem": f"p{problem}", "case": {"n": n}, "impl": f"k{impl}", "device": "a GPU"}
         if impl and at % 97 == 1:
             where = ErrorMap("output", [n, n], (n // 32, n // 32), ["09" * 16] * 32)
             runs.append(kl.Run(**run, verdict="wrong", reason="It is off.", error_map=where))

@@ -23,9 +23,9 @@ import triton.language as tl
 from triton.testing import do_bench
 
 import kernellab as kl
-from kernellab._bench.contest import Contest
-from kernellab._check.contestant import Contestant, Loaded
-from kernellab._check.examiner import Examiner
+from kernellab._bench.benchmark import Benchmark
+from kernellab._check.bound_impl import BoundImpl, Loaded
+from kernellab._check.checker import Checker
 from kernellab._check.settings import TorchSettings
 from kernellab._model.cases import complete_case
 from kernellab._model.options import Options
@@ -70,13 +70,12 @@ class Bench:
     def __init__(self, runtime, problem, n, fns, **options):
         case = n if isinstance(n, dict) else {"n": n}
         task = Task.of(problem, complete_case(case, problem._parsed, {}))
-        examiner = Examiner(task, runtime, 0, lambda step: None)
-        self.contest = Contest(examiner, runtime.timer("auto"), Options(**options))
-        self.rounds = self.contest.rounds
+        examiner = Checker(task, runtime, 0, lambda step: None)
+        self.benchmark = Benchmark(examiner, runtime.timer("auto"), Options(**options))
+        self.rounds = self.benchmark.rounds
         self.rounds.shuffler = random.Random()
         self.keys = [
-            Contestant(i, Loaded(kl.Impl(fn), TorchSettings()), {}, task)
-            for i, fn in enumerate(fns)
+            BoundImpl(i, Loaded(kl.Impl(fn), TorchSettings()), {}, task) for i, fn in enumerate(fns)
         ]
         self.rounds.warm_up(self.keys, 2)
 
@@ -102,7 +101,7 @@ def run_profiler():
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             for _ in range(200):
                 if cache == "cold":
-                    runtime.chill()
+                    runtime.flush_l2()
                 torch.cuda.synchronize()
                 torch.add(a, b, out=out)
             torch.cuda.synchronize()
@@ -197,7 +196,7 @@ def with_itself(runtime, trials):
         print(f"{name} with itself: {dict(readings)}; do_bench differs by 1% in {apart} of 5")
         del bench
 
-        # A spin after the kernel adds a known 2%. Both contestants spin, and for the same base.
+        # A spin after the kernel adds a known 2%. Both implementations spin, and for the same base.
         (time_us,) = Bench(runtime, problem, n, [filling(problem)]).times_us()
         padded = partial(followed_by_spin, filling(problem), operands(ADD, 1))
         (whole_us,) = Bench(runtime, problem, n, [padded(1.024)]).times_us()
@@ -215,7 +214,7 @@ def winner(runtime, trials):
     blank = kl.Run(problem="add", case={}, impl="add", verdict="right")
     baseline, count, held, naive = bench.keys[0], trials // 8, 0, 0
     for _ in range(count):
-        runs = bench.contest.bench(dict.fromkeys(bench.keys, blank), baseline).values()
+        runs = bench.benchmark.bench(dict.fromkeys(bench.keys, blank), baseline).values()
         best = next(run.speedup for run in runs if run.best)
         top = max((run.speedup for run in runs), key=lambda speedup: speedup.value)
         held += best.low <= 1 <= best.high
@@ -236,7 +235,7 @@ def main():
         if part in options.parts:
             peer(run)
     runtime = open_runtime("cuda")
-    print(f"{runtime.card.name}, torch {torch.__version__}, Triton {triton.__version__}")
+    print(f"{runtime.info.name}, torch {torch.__version__}, Triton {triton.__version__}")
     for part in options.parts:
         PARTS[part](runtime, options.trials)
 

@@ -94,7 +94,7 @@ def main():
         case = {"m": SIDE, "n": SIDE, "k": SIDE, "dtype": "f16"}
         times_us = Bench(runtime, PROBLEM, case, fns, rounds=30).times_us()
     our_pick = next(i for i, c in enumerate(CONFIGS) if pick.items() <= c.all_kwargs().items())
-    print(f"{runtime.card.name}, {os.cpu_count()} cores, {len(CONFIGS)} configurations, {CASE}")
+    print(f"{runtime.info.name}, {os.cpu_count()} cores, {len(CONFIGS)} configurations, {CASE}")
     for name, wall_s, index in (("kernellab", our_s, our_pick), ("autotune", their_s, their_pick)):
         behind = times_us[int(index)] / min(times_us) - 1
         print(f"{name:10}{wall_s:6.1f} s; its pick is {behind:.2%} behind the best")

@@ -19,7 +19,7 @@ HAS_GPU = torch.cuda.is_available()
 def pytest_collection_modifyitems(items):
     for item in items:
         if not HAS_GPU and item.get_closest_marker("gpu"):
-            item.add_marker(pytest.mark.skip(reason="needs a CUDA card"))
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

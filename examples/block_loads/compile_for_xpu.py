@@ -1,4 +1,4 @@
-"""Compiles a kernel of matmuls.py for Intel's Data Center GPU Max, with no such card.
+"""Compiles a kernel of matmuls.py for Intel's Data Center GPU Max, with no such GPU.
 
     python compile_for_xpu.py KERNEL OUT SIZE...
 
@@ -37,7 +37,7 @@ def build(kernel, size):
 
 
 def main(name, out, *sizes):
-    # The back end would build a C++ module with oneAPI, only to learn the card's name.
+    # The back end would build a C++ module with oneAPI, only to learn the GPU's name.
     nameless = SimpleNamespace(parse_device_arch=lambda number: "")
     backends["intel"].compiler.__init__.__globals__["compile_module_from_src"] = lambda *_: nameless
     for size in sizes:

@@ -1,4 +1,4 @@
-"""Which way of addressing tiles gives TMA loads on an NVIDIA card, and what is that worth?
+"""Which way of addressing tiles gives TMA loads on an NVIDIA GPU, and what is that worth?
 
     python on_nvidia.py OUT
 

@@ -49,8 +49,6 @@ if TYPE_CHECKING:
     from kernellab._api.asserting import assert_code as assert_code
     from kernellab._api.capturing import Capture as Capture
     from kernellab._api.capturing import capture as capture
-    from kernellab._api.comparing import Comparison as Comparison
-    from kernellab._api.comparing import compare as compare
     from kernellab._api.compiling import Compilation as Compilation
     from kernellab._api.diffing import Diff as Diff
     from kernellab._api.diffing import diff as diff
@@ -62,9 +60,6 @@ if TYPE_CHECKING:
     from kernellab._api.profiling import Profile as Profile
     from kernellab._api.profiling import profile as profile
     from kernellab._api.replaying import replay as replay
-    from kernellab._api.result import Interrupted as Interrupted
-    from kernellab._api.result import Result as Result
-    from kernellab._api.result import load as load
     from kernellab._check.comparisons import close as close
     from kernellab._check.comparisons import same_choice as same_choice
     from kernellab._launch.kernel import Kernel as Kernel
@@ -81,6 +76,11 @@ if TYPE_CHECKING:
     from kernellab._model.problem import Problem as Problem
     from kernellab._model.run import Interval as Interval
     from kernellab._model.run import Run as Run
+    from kernellab._results.comparison import Comparison as Comparison
+    from kernellab._results.comparison import compare as compare
+    from kernellab._results.result import Interrupted as Interrupted
+    from kernellab._results.result import Result as Result
+    from kernellab._results.result import load as load
 else:
 
     def __getattr__(name: str) -> object:

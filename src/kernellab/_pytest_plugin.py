@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from kernellab._api.layers import Layer
-    from kernellab._api.result import Result
+    from kernellab._api.pytest_layers import Layer
     from kernellab._model.expectation import Expectation
+    from kernellab._results.result import Result
 
 
 class Lab:
@@ -34,7 +34,7 @@ class Lab:
         The `expectations` are added to those of `Impl(expect=...)`.
         """
         __tracebackhide__ = True
-        from kernellab._api.layers import Untestable
+        from kernellab._api.pytest_layers import Untestable
 
         try:
             result = self._layer.run(problem, impl, expectations)
@@ -56,7 +56,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if not (mark := metafunc.definition.get_closest_marker("kernellab")):
         return
-    from kernellab._api.layers import layers_of
+    from kernellab._api.pytest_layers import layers_of
     from kernellab._model.errors import UsageError
 
     try:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import kernellab as kl
-from kernellab._api.build_folder import read_folder
+from kernellab._results.build_folder import read_folder
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "compile-1"
 

@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab._api.journal import Journal
-from kernellab._workers.station import Station
+from kernellab._session.journal import Journal
+from kernellab._workers.executor import Station
 
 KERNELS = """
     import importlib, os, pathlib, signal, time
@@ -200,4 +200,4 @@ def test_the_first_schema_is_still_read(tmp_path):
     journal.close()
     case, subject = journal.earlier.values()
     assert subject.cases == [case.key]
-    assert [entrant.run.verdict for entrant in case.outcome.entrants] == ["right"]
+    assert [entrant.run.verdict for entrant in case.outcome.states] == ["right"]

@@ -1,4 +1,4 @@
-"""The statistics, on a simulated card whose speed drifts and whose noise has heavy tails."""
+"""The statistics, on a simulated GPU whose speed drifts and whose noise has heavy tails."""
 
 import math
 import random
@@ -14,7 +14,7 @@ from kernellab._stats.ratios import read
 TRIALS = 200
 
 
-class Card:
+class SimulatedGpu:
     def __init__(self, seed, truths, noise):
         self.rng, self.truths, self.noise = random.Random(seed), truths, noise
         self.now, self.order = 0.0, []
@@ -28,17 +28,17 @@ class Card:
         return Rounds(self.sample, 1e-6, rule or UntilPrecise(), self.rng, clock=lambda: self.now)
 
 
-def drifts(card):
-    heating = 1 + 0.2 * (1 - math.exp(-card.now * 10)) + 0.05 * math.sin(card.now * 40)
-    return heating * card.rng.lognormvariate(0, 0.005)
+def drifts(gpu):
+    heating = 1 + 0.2 * (1 - math.exp(-gpu.now * 10)) + 0.05 * math.sin(gpu.now * 40)
+    return heating * gpu.rng.lognormvariate(0, 0.005)
 
 
-def has_heavy_tails(card):
-    return 1 + 0.003 * card.rng.paretovariate(1.1) + (card.rng.random() < 0.05) * 3
+def has_heavy_tails(gpu):
+    return 1 + 0.003 * gpu.rng.paretovariate(1.1) + (gpu.rng.random() < 0.05) * 3
 
 
-def throttles(card):
-    return (1.17 if int(card.now * 50) % 2 else 1) * card.rng.lognormvariate(0, 0.01)
+def throttles(gpu):
+    return (1.17 if int(gpu.now * 50) % 2 else 1) * gpu.rng.lognormvariate(0, 0.01)
 
 
 NOISES = [drifts, has_heavy_tails, throttles]
@@ -46,8 +46,8 @@ NOISES = [drifts, has_heavy_tails, throttles]
 
 def speedups(truth, noise):
     for seed in range(TRIALS):
-        card = Card(seed, {"a": 100 / truth, "base": 100}, noise)
-        yield card.rounds().measure(["a", "base"], "base").speedup("a", "base")
+        gpu = SimulatedGpu(seed, {"a": 100 / truth, "base": 100}, noise)
+        yield gpu.rounds().measure(["a", "base"], "base").speedup("a", "base")
 
 
 @pytest.mark.parametrize("noise", NOISES)
@@ -67,30 +67,30 @@ def test_two_percent_are_found(noise):
 
 
 def test_the_budget_ends_hopeless_sampling():
-    card = Card(0, {"a": 1, "b": 1}, lambda card: card.rng.lognormvariate(0, 1))
-    series = card.rounds(UntilPrecise(budget_s=0.05)).measure(["a", "b"], "b")
+    gpu = SimulatedGpu(0, {"a": 1, "b": 1}, lambda gpu: gpu.rng.lognormvariate(0, 1))
+    series = gpu.rounds(UntilPrecise(budget_s=0.05)).measure(["a", "b"], "b")
     assert len(series.samples["a"]) in (50, 51)
     assert read(series.speedup("a", "b"), 0.01) == "unclear"
 
 
 def test_fixed_rounds_are_counted_and_shuffled():
-    card = Card(0, dict.fromkeys("abc", 1), drifts)
-    card.rounds(FixedRounds(60)).measure("abc", "a")
-    assert Counter(card.order) == dict.fromkeys("abc", 60)
-    assert len({tuple(card.order[i : i + 3]) for i in range(0, 180, 3)}) == 6
+    gpu = SimulatedGpu(0, dict.fromkeys("abc", 1), drifts)
+    gpu.rounds(FixedRounds(60)).measure("abc", "a")
+    assert Counter(gpu.order) == dict.fromkeys("abc", 60)
+    assert len({tuple(gpu.order[i : i + 3]) for i in range(0, 180, 3)}) == 6
 
 
 def test_a_race_drops_slow_ones_early_and_picks_within_a_percent():
     truths = {index: 100 * 1.004 ** (index * index) for index in range(20)}
     for seed in range(10):
-        best, series = Card(seed, truths, has_heavy_tails).rounds().race(list(truths))
+        best, series = SimulatedGpu(seed, truths, has_heavy_tails).rounds().race(list(truths))
         assert truths[best] <= 101
         assert len(series.samples[19]) == 3
 
 
 def test_sampling_stops_where_only_the_timers_tick_limits_the_interval():
-    card = Card(0, {"a": 1.2, "b": 1.21}, lambda card: card.rng.lognormvariate(0, 0.001))
-    rounds = card.rounds()
+    gpu = SimulatedGpu(0, {"a": 1.2, "b": 1.21}, lambda gpu: gpu.rng.lognormvariate(0, 0.001))
+    rounds = gpu.rounds()
     rounds.resolution_us = 0.032
     series = rounds.measure(["a", "b"], "b")
     assert (len(series.samples["a"]), read(series.speedup("a", "b"), 0.01)) == (10, "unclear")

@@ -187,7 +187,7 @@ def test_loads_that_ask_to_stay_in_l2_do_not_beat_the_cold_cache(write):
 
 
 @gpu
-def test_more_than_the_card_can_do_is_remarked_on():
+def test_more_than_the_gpu_can_do_is_remarked_on():
     problem = kl.Problem(lambda x: x[:8].clone(), "x:f32[n] -> f32[8]", flops="1e6*n")
     (run,) = kl.bench(problem, cases={"n": 2**24}).runs
     assert sum("above the physical limit" in warning for warning in run.warnings) == 2

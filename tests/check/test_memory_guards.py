@@ -1,4 +1,4 @@
-"""Real Triton kernels: compiled on a card, and interpreted on the CPU."""
+"""Real Triton kernels: compiled on a GPU, and interpreted on the CPU."""
 
 import pytest
 import torch

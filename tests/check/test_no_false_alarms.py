@@ -70,9 +70,9 @@ def test_convolutions(dtype, backward, device):
         lambda x, w: F.conv2d(x, w, padding=w.size(-1) // 2),
         "x:T[b,c,s,s] w:T[o,c,r,r] -> T[b,o,s,s]",
     )
-    on_card = device == "cuda"
-    cases = "b=8 c=o=64 s=28 r=3,7" if on_card else "b=2 c=o=4 s=9 r=3"
-    impls = [convolve, searched] if on_card else [convolve]
+    on_gpu = device == "cuda"
+    cases = "b=8 c=o=64 s=28 r=3,7" if on_gpu else "b=2 c=o=4 s=9 r=3"
+    impls = [convolve, searched] if on_gpu else [convolve]
     options = {"dtype": dtype, "backward": backward, "device": device}
     assert_all_right(kl.check(problem, impls, cases=cases, **options))
 

@@ -1,4 +1,4 @@
-"""The allowance grows with the length of a product's sums, and with nothing that only looks so."""
+"""The tolerance grows with the length of a product's sums, and with nothing that only looks so."""
 
 import pytest
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import kernellab as kl
-from kernellab._api.build_folder import write_folder
-from kernellab._model.build import Build
+from kernellab._model.run import Build
+from kernellab._results.build_folder import write_folder
 
 QUICK = ("add", "torch", "--case", "n=8,16", "--rounds", 2, "--device", "cpu")
 KERNEL = "def f(a, b): return a + b\n"

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import kernellab as kl
+from kernellab._jobs.expectations import judge_speed
 from kernellab._model.run import Interval
-from kernellab._workers.expecting import judge_speed
 
 HOLD = [
     ("sound", kl.has("tensor_cores")),

@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from kernellab._binaries.elf import kernels_in
 from kernellab._codegen.code import Code, read_cubin
 from kernellab._codegen.kinds import kind_of
 from kernellab._codegen.listing import Instruction, read_sass
@@ -9,7 +10,6 @@ from kernellab._codegen.loops import innermost_loops
 from kernellab._codegen.outline import outline
 from kernellab._model.errors import UsageError
 from kernellab._toolchains import nvdisasm
-from kernellab._toolchains.elf import kernels_in
 
 NESTED = """\
     extern "C" __global__ void sums(const float* x, float* out, int rows, int columns) {

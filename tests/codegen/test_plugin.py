@@ -10,7 +10,7 @@ import torch
 
 import kernellab as kl
 import kernellab._api.asserting  # pytester would unload what its runs are the first to import.
-import kernellab._api.layers
+import kernellab._api.pytest_layers
 
 pytest_plugins = ["pytester"]
 
@@ -122,7 +122,7 @@ def test_loading_the_plugin_imports_nothing_heavy(python):
 
 
 def test_the_nvidia_study_holds(study, run):
-    # Triton's interpreter needs seconds for each answer, so without a card one must do.
+    # Triton's interpreter needs seconds for each answer, so without a GPU one must do.
     chosen = "" if torch.cuda.is_available() else "descriptors or code"
     outcomes, failures = run("test_nvidia.py", "-k", chosen)
     assert not failures

@@ -93,8 +93,8 @@ def test_a_missing_ncu_gets_the_command_that_installs_it(cli, write, monkeypatch
     assert "nsight-compute" in done.stderr
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a card")
-def test_the_real_ncu_with_no_card_proves_nothing(cli, write, nsight):
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_the_real_ncu_with_no_gpu_proves_nothing(cli, write, nsight):
     done = cli("profile", "add", "triton")
     assert done.returncode == 3
     assert "There is no CUDA driver" in done.stdout

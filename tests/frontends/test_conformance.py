@@ -1,4 +1,4 @@
-"""What holds for every language: with no card, a kernel becomes a binary that can be stored."""
+"""What holds for every language: with no GPU, a kernel becomes a binary that can be stored."""
 
 import importlib.util
 import shutil
@@ -8,8 +8,8 @@ import pytest
 
 import kernellab as kl
 from kernellab import _frontends
-from kernellab._api.build_folder import read_folder
 from kernellab._frontends.mlir.tools import find_tool
+from kernellab._results.build_folder import read_folder
 from kernellab._toolchains import exo
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

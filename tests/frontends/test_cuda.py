@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import kernellab as kl
+from kernellab._binaries.launch_log import CompileError, recording
 from kernellab._model.binary import TARGETS
-from kernellab._model.recording import CompileError, recording
 from kernellab._toolchains import nvcc
 
 ADD = """
@@ -207,7 +207,7 @@ def test_occupancy_is_the_drivers(write):
         (torch.empty(8, 64).T, (8, 4), 0, kl.Unsupported, "contiguous"),
     ],
 )
-def test_a_tensor_map_that_the_card_would_refuse_is_explained(
+def test_a_tensor_map_that_the_gpu_would_refuse_is_explained(
     tensor, box, swizzle_bytes, error, message
 ):
     with pytest.raises(error, match=message):

@@ -37,7 +37,7 @@ def mine(write, require):
     write("mine.py", MINE)
 
 
-def test_launches_searches_and_errors_are_recorded_with_no_card():
+def test_launches_searches_and_errors_are_recorded_with_no_gpu():
     impls = ["mine.py:good", "mine.py:searching", "mine.py:broken"]
     good, searching, broken = kl.compile("mine.py:double", impls, target="sm_90a").builds
     assert "LDG.E.128" in good.binaries[0].text("sass")
@@ -46,7 +46,7 @@ def test_launches_searches_and_errors_are_recorded_with_no_card():
     assert "at mine.py:9: ct.store(out" in broken.run.reason
 
 
-def test_it_is_checked_on_a_card_and_compiled_without(device, monkeypatch):
+def test_it_is_checked_on_a_gpu_and_compiled_without(device, monkeypatch):
     monkeypatch.syspath_prepend(".")
     spec = importlib.util.spec_from_file_location("tiles_of_mine", "mine.py")
     spec.loader.exec_module(mine := importlib.util.module_from_spec(spec))

@@ -23,7 +23,7 @@ def test_bf16_is_neither_right_nor_wrong_in_the_interpreter():
     assert "bf16" in result.runs[0].reason
 
 
-def test_an_f32_dot_is_tf32_with_or_without_a_card(device):
+def test_an_f32_dot_is_tf32_with_or_without_a_gpu(device):
     plain, stated = kl.check("gemm", MATMUL, cases=SMALL, dtype="f32,tf32", device=device).runs
     assert (plain.verdict, stated.verdict) == ("wrong", "right")
     assert 'TF32. If that is meant, state precision="tf32"' in plain.reason
@@ -35,9 +35,9 @@ def test_a_large_case_is_checked_at_a_small_size_and_says_so():
     assert small.case == {"m": 512, "k": 1, "n": 512}
 
 
-def test_code_that_needs_a_card_is_unsupported_without_one():
+def test_code_that_needs_a_gpu_is_unsupported_without_one():
     if torch.cuda.is_available():
-        pytest.skip("needs a machine with no card")
+        pytest.skip("needs a machine with no GPU")
     (run,) = kl.check("add", lambda a, b: a.cuda() + b.cuda(), cases="n=9").runs
     assert run.verdict == "unsupported"
 
@@ -71,10 +71,10 @@ def test_a_slow_interpreter_is_cut_short_only_at_the_labs_own_sizes(write):
     write(
         "hurried.py",
         """
-        from kernellab._check import examiner
+        from kernellab._check import checker
         from kernellab.kernels.add.with_triton import add
 
-        examiner._INTERPRETER_SECONDS = 0
+        checker._INTERPRETER_SECONDS = 0
         """,
     )
     chosen, named = (

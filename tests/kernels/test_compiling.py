@@ -21,7 +21,7 @@ def cutile(require):
 
 
 @pytest.mark.parametrize("problem", ["add", "gemm"])
-def test_it_compiles_in_three_languages_for_three_cards(problem):
+def test_it_compiles_in_three_languages_for_three_gpus(problem):
     result = kl.compile(problem, LANGUAGES, target="sm_80,sm_90,sm_100")
     assert result.ok
     built = [(binary.target, binary.language) for binary in result.binaries]
@@ -101,7 +101,7 @@ def test_a_target_that_triton_does_not_know_is_not_the_kernels_fault():
 
 LOADED = """
     import sys, torch, kernellab as kl
-    from kernellab._runtimes.cuda.watching import Watcher
+    from kernellab._runtimes.cuda.launch_trace import Watcher
     from kernellab._toolchains import cuobjdump
 
     watcher = Watcher()
@@ -129,7 +129,7 @@ def test_the_sass_is_that_of_a_real_launch(write, python):
 
 
 @pytest.mark.gpu
-def test_a_closed_librarys_kernel_is_seen_on_the_card(tmp_path):
+def test_a_closed_librarys_kernel_is_seen_on_the_gpu(tmp_path):
     result = kl.compile("gemm", "cublas", "torch", cases="m=n=k=2048", out=tmp_path / "out")
     assert [run.verdict for run in result.runs] == ["compiled", "compiled"], result
     assert all("MMA" in binary.text("sass") for binary in result.binaries)

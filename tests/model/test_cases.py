@@ -3,11 +3,11 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab._model.card import Card
+from kernellab._check.sizes import Sizes, is_allowed
 from kernellab._model.cases import Case, expand_cases
-from kernellab._model.sizes import Sizes, is_allowed
+from kernellab._model.device import DeviceInfo
 
-CARD = Card("cuda", "a card", 90, 132)
+GPU = DeviceInfo("cuda", "a GPU", 90, 132)
 GEMM = kl.Problem(torch.matmul, "a:f16[m,k] b:f16[k,n] -> f16[m,n]")
 MODEL = Case({"m": 64, "k": 64, "n": 64})
 
@@ -37,7 +37,7 @@ def test_bad_sweeps_are_refused_at_once(cases):
 
 
 def test_awkward_sizes_have_ones_primes_and_both_sides_of_a_tile():
-    sizes = {n for case in Sizes(GEMM, MODEL, None, CARD).awkward() for n in case.values.values()}
+    sizes = {n for case in Sizes(GEMM, MODEL, None, GPU).awkward() for n in case.values.values()}
     assert {1, 13, 127, 128, 129} <= sizes
 
 
@@ -46,16 +46,16 @@ def test_awkward_sizes_have_ones_primes_and_both_sides_of_a_tile():
     ["k % 64 == 0", "m == n and k <= 16", "m % 128 == n % 256 == k % 32 == 0", "n > 5000"],
 )
 def test_awkward_sizes_stay_within_what_is_required(requires):
-    cases = Sizes(GEMM, MODEL, requires, CARD).awkward()
+    cases = Sizes(GEMM, MODEL, requires, GPU).awkward()
     assert len(cases) >= 4
-    assert all(is_allowed(requires, case, CARD) for case in cases)
+    assert all(is_allowed(requires, case, GPU) for case in cases)
 
 
 def test_an_axis_that_is_halved_stays_even():
     problem = kl.Problem(torch.add, "x:f32[s,d] c:f32[s,d//2] -> f32[s,d]")
-    cases = Sizes(problem, Case({"s": 1, "d": 2}), None, CARD).awkward()
+    cases = Sizes(problem, Case({"s": 1, "d": 2}), None, GPU).awkward()
     assert {case.values["d"] % 2 for case in cases} == {0}
 
 
 def test_the_huge_case_is_just_beyond_32_bits():
-    assert Sizes(GEMM, MODEL, None, CARD).huge().values == {"m": 2**25 + 64, "k": 64, "n": 64}
+    assert Sizes(GEMM, MODEL, None, GPU).huge().values == {"m": 2**25 + 64, "k": 64, "n": 64}

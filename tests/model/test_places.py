@@ -1,4 +1,4 @@
-from kernellab._model.places import is_users_file
+from kernellab._files.tracebacks import is_users_file
 
 
 def test_what_pip_put_into_a_folder_on_the_path_is_a_librarys(write, monkeypatch, tmp_path):

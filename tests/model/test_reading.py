@@ -4,7 +4,7 @@ import random
 import pytest
 
 from kernellab import UsageError
-from kernellab._model.reading import read_json
+from kernellab._files.reading import read_json
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from kernellab import Unsupported, UsageError
-from kernellab._model.spirv.kernel import imported_functions, kernel_interface
-from kernellab._model.spirv.module import parse_module
-from kernellab._model.spirv.numbers import pack_bfloat16
-from kernellab._model.spirv.shader import fields_of, shader_interface
+from kernellab._binaries.spirv.kernel import imported_functions, kernel_interface
+from kernellab._binaries.spirv.module import parse_module
+from kernellab._binaries.spirv.numbers import pack_bfloat16
+from kernellab._binaries.spirv.shader import fields_of, shader_interface
 from kernellab._runtimes.opencl import hints, matrices
 
 SHADER = """#version 450

@@ -128,7 +128,7 @@ def ray_cluster(variables):
 
 
 def _keep_cluster():
-    from kernellab._workers.remote.ray_cluster import keeping_to_loopback
+    from kernellab._remote.ray_cluster import keeping_to_loopback
 
     with keeping_to_loopback():
         from ray.cluster_utils import Cluster

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import kernellab as kl
-from kernellab._workers.remote import ray_cluster
+from kernellab._remote import ray_cluster
 
 
 @pytest.fixture(scope="module")

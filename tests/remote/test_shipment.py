@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernellab as kl
+from kernellab._files.source_files import source_files_of
+from kernellab._files.writing import SHIPPED_ROOT
 from kernellab._frontends.cuda.building import build
+from kernellab._jobs.records import ProblemRef
 from kernellab._model.binary import TARGETS
-from kernellab._model.files import SHIPPED_ROOT
+from kernellab._remote import upload
+from kernellab._remote.upload import under, upload_of
 from kernellab._toolchains import nvcc, programs
-from kernellab._workers.belongings import belongings_of
-from kernellab._workers.jobs import Subject
-from kernellab._workers.remote import shipment
-from kernellab._workers.remote.shipment import shipment_of, under
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def sent(tmp_path, tmp_path_factory):
 
     def sent(problem, *impls, send=()):
         root = tmp_path_factory.mktemp("far")
-        shipment_of(belongings_of(Subject(problem, list(impls)), send)).unpack(root)
+        upload_of(source_files_of(ProblemRef(problem, list(impls)), send)).unpack(root)
         files = (path for path in root.rglob("*") if path.is_file())
         return {os.path.relpath(path, under(root, str(tmp_path))) for path in files}
 
@@ -132,7 +132,7 @@ def test_cuda_that_was_built_here_serves_where_there_is_no_nvcc(
         """,
     )
     here = build(source, "fill", TARGETS["sm_90"], as_kernel=False)
-    shipment_of(belongings_of(Subject("add", ["fill.cu:fill"]))).unpack(root := tmp_path / "far")
+    upload_of(source_files_of(ProblemRef("add", ["fill.cu:fill"]))).unpack(root := tmp_path / "far")
     monkeypatch.setenv(SHIPPED_ROOT, str(root))
     monkeypatch.setattr(programs, "find_cuda_program", lambda name: None)
     assert build(under(root, str(source)), "fill", TARGETS["sm_90"], as_kernel=False) == here
@@ -143,7 +143,7 @@ def test_cuda_that_was_built_here_serves_where_there_is_no_nvcc(
 
 def test_a_home_folder_and_too_much_are_refused(write, sent, monkeypatch, tmp_path):
     write("big.pt", "x" * 100)
-    monkeypatch.setattr(shipment, "MAX_BYTES", 99)
+    monkeypatch.setattr(upload, "MAX_BYTES", 99)
     with pytest.raises(kl.UsageError, match=r"the largest is big\.pt"):
         sent("gemm", send=["."])
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -161,4 +161,4 @@ def test_no_string_in_a_file_upsets_the_search(tmp_path_factory, texts):
     source = tmp_path_factory.mktemp("odd") / "a/b/c/d/k.py"
     source.parent.mkdir(parents=True)
     source.write_text(ascii(texts) + "".join(f"\n__import__({text!a})" for text in texts))
-    assert source in belongings_of(Subject(str(source), [])).files
+    assert source in source_files_of(ProblemRef(str(source), [])).files

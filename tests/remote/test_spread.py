@@ -12,10 +12,10 @@ from msgspec.structs import replace
 import kernellab as kl
 from kernellab._api import call
 from kernellab._model.address import Address, read_address
-from kernellab._workers.remote import places
-from kernellab._workers.remote.agent import Agent
-from kernellab._workers.remote.messages import Hello, Reply
-from kernellab._workers.remote.seats import LocalSeat, Lost, installing
+from kernellab._remote import hosts
+from kernellab._remote.agent import Agent
+from kernellab._remote.executor import LocalSeat, Lost, installing
+from kernellab._remote.messages import Hello, Reply
 
 NEGATE = kl.Problem(torch.neg, "x:f32[n] -> f32[n]")
 IMPLS = {"good": torch.negative, "bad": torch.abs, "other": lambda x: 0 - x}
@@ -49,7 +49,7 @@ def verdicts(result):
 
 
 def test_cases_are_spread_whole_and_come_back_in_order(monkeypatch):
-    monkeypatch.setattr(places, "local_devices", lambda: ["cpu:0", "cpu:1"])
+    monkeypatch.setattr(hosts, "local_devices", lambda: ["cpu:0", "cpu:1"])
     spread = kl.bench(NEGATE, IMPLS, cases="n=30:35", device="all", rounds=2)
     assert verdicts(spread) == verdicts(
         kl.bench(NEGATE, IMPLS, cases="n=30:35", device="cpu", rounds=2)
@@ -58,13 +58,13 @@ def test_cases_are_spread_whole_and_come_back_in_order(monkeypatch):
     assert len({(run.case["n"], run.card) for run in spread.runs}) == 6
 
 
-def test_a_case_is_planned_for_the_card_that_runs_it(spread_over):
+def test_a_case_is_planned_for_the_gpu_that_runs_it(spread_over):
     class Changed(LocalSeat):
-        """The first plan was made on a card of another kind."""
+        """The first plan was made on a GPU of another kind."""
 
         def plan(self, job, shipment):
             planned = super().plan(job, shipment)
-            for entrants in (each.entrants for each in planned.jobs if not job.only):
+            for entrants in (each.states for each in planned.jobs if not job.only):
                 entrants[:] = [
                     replace(e, run=replace(e.run, device="Old"), state="done") for e in entrants
                 ]
@@ -77,7 +77,7 @@ def test_a_case_is_planned_for_the_card_that_runs_it(spread_over):
 
 def test_a_kernel_that_takes_its_machine_along_is_one_verdict(spread_over):
     def loses(job):
-        return any(e.run.impl == "other" and e.state == "waiting" for e in job.entrants)
+        return any(e.run.impl == "other" and e.state == "waiting" for e in job.states)
 
     result = spread_over([Fragile(loses), Fragile(loses)], "n=30")
     assert [v[2:] for v in verdicts(result)] == [
@@ -106,7 +106,7 @@ def test_a_time_on_a_device_that_seats_share_is_warned_of(spread_over, among):
     class WithVulkan(LocalSeat):
         def finish(self, job, shipment):
             outcome = super().finish(job, shipment)
-            first, *others = outcome.entrants
+            first, *others = outcome.states
             first = replace(first, run=replace(first.run, timer="vulkan"))
             return replace(outcome, entrants=[first, *others])
 
@@ -126,14 +126,14 @@ def test_an_agent_that_was_only_out_of_reach_does_not_end_itself(monkeypatch):
     assert greet(Hello(False, first)) == first
 
 
-def test_all_cards_of_none_is_refused(monkeypatch):
-    monkeypatch.setattr(places, "count_cards", lambda: 0)
+def test_all_gpus_of_none_is_refused(monkeypatch):
+    monkeypatch.setattr(hosts, "count_cards", lambda: 0)
     with pytest.raises(kl.UsageError, match="torch sees none here"):
         kl.check("add", device="all")
 
 
 @pytest.mark.gpu
-def test_every_card_takes_part():
+def test_every_gpu_takes_part():
     cards = torch.cuda.device_count()
     result = kl.bench("add", "triton", cases={"n": range(4096, 4096 + 4 * cards)}, device="all")
     assert result.ok

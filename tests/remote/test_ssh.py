@@ -10,7 +10,7 @@ import torch
 
 import kernellab as kl
 from kernellab._api.call import calling
-from kernellab._workers.remote import ssh
+from kernellab._remote import ssh
 
 ROOT = Path(__file__).parents[2]
 

@@ -1,4 +1,4 @@
-"""A card made of the host's memory, so that all but the driver's own calls runs without one.
+"""A GPU made of the host's memory, so that all but the driver's own calls runs without one.
 
 Its cubins are real, and say how the kernels are called. What they compute is done in Python,
 on the raw addresses that a launch passes.
@@ -16,19 +16,19 @@ import torch
 
 from kernellab._api import scrubbing
 from kernellab._api.call import calling
-from kernellab._api.session import Session
 from kernellab._formats import cuda_bundle
+from kernellab._jobs.records import ProblemRef
 from kernellab._model.binary import Launch
-from kernellab._model.capture import Request
-from kernellab._model.card import Card
+from kernellab._model.device import DeviceInfo
 from kernellab._model.errors import Unsupported
 from kernellab._model.options import Options
 from kernellab._model.replay import Replay
 from kernellab._replay.capture import torch_state
 from kernellab._replay.capture.capturer import Capturer
+from kernellab._replay.capture.records import Request
+from kernellab._session.session import Session
 from kernellab._toolchains import nvrtc
-from kernellab._workers.jobs import Subject
-from kernellab._workers.station import Station
+from kernellab._workers.executor import Station
 
 SOURCE = """
 struct Job { int n; const float* x; long long stride; float* y; };
@@ -110,7 +110,7 @@ class HostCard:
             call=SimpleNamespace(launch=launch, attributes={"priority": [-1]}, dropped=[]),
             is_for_graph=lambda: in_graph,
             synchronize=self._synchronize,
-            card=lambda: Card("cuda", "A card on the host", 90, 132),
+            info=lambda: DeviceInfo("cuda", "A GPU on the host", 90, 132),
             arguments=lambda: arguments,
             settings=dict,
             variable=self.variables.get,
@@ -162,7 +162,7 @@ def replayed(card, monkeypatch):
     def run_replay(replay, *_):
         session = Session("check", Options(device="cpu"))
         with calling() as call:
-            session._on_one_card(Subject(None, [], replay=replay), call, Station("cpu", object()))
+            session._on_one_gpu(ProblemRef(None, [], replay=replay), call, Station("cpu", object()))
         return session._result()
 
     def replayed(folder, doing=(), expected=(), **options):

@@ -78,7 +78,7 @@ def test_a_newer_bundle_asks_for_a_newer_lab(sample, cli):
         (lambda d: d["buffers"][0].update(name="../up"), r"buffers\[0\].name"),
         (lambda d: d["buffers"][0].update(changed=[0, 4]), "arg0_8.after"),
         (lambda d: d["buffers"][0].update(dtype="f17"), "cannot hold"),
-        (lambda d: d["launch"].update(grid=[0, 1, 1]), "no card takes"),
+        (lambda d: d["launch"].update(grid=[0, 1, 1]), "no GPU takes"),
         (lambda d: d["attributes"].update(priority=[1] * 99), "99 values"),
         (lambda d: d.update(kernel="absent"), "no kernel that takes"),
         (lambda d: d.pop("files"), "damaged"),

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from kernellab._model.capture import Tally
+from kernellab._replay.capture.records import Tally
 from kernellab._report.captures import listing
 
 
@@ -63,7 +63,7 @@ def test_the_list_begins_with_the_costliest():
     ]
 
 
-def test_a_wrong_call_off_the_card_is_said_not_to_be_saved(write, cli):
+def test_a_wrong_call_off_the_gpu_is_said_not_to_be_saved(write, cli):
     write("mine.py", "def add(a, b): return a - b")
     options = ["--case", "n=8", "--device", "cpu", "--save-failed", "failed"]
     done = cli("check", "add", "mine.py:add", *options)

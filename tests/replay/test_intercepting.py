@@ -11,12 +11,12 @@ from types import SimpleNamespace
 import pytest
 from cuda.bindings import driver as cu
 
+from kernellab._binaries.cubin import Slot, Variable, interface_of, variables_of
 from kernellab._model.binary import Launch
-from kernellab._model.capture import FUNCTION_SETTINGS, LAUNCH_ATTRIBUTES
+from kernellab._replay.capture.records import FUNCTION_SETTINGS, LAUNCH_ATTRIBUTES
 from kernellab._runtimes.cuda import callbacks, intercepting
 from kernellab._runtimes.cuda.launching import configuration
 from kernellab._toolchains import programs
-from kernellab._toolchains.cubin import Slot, Variable, interface_of, variables_of
 
 SLOTS = [Slot(0, 8), Slot(8, 8), Slot(16, 4)]
 
@@ -68,7 +68,7 @@ def test_each_way_to_launch_is_read(caller, listener, way, stream, attributes, d
     assert (listener.ends, listener.errors) == ([(True, b"a\0b")], [])
 
 
-def test_nothing_waits_for_the_card_while_a_graph_is_recorded(caller, listener):
+def test_nothing_waits_for_the_gpu_while_a_graph_is_recorded(caller, listener):
     for step in (caller.begin_graph, caller.launch_listed, caller.end_graph, caller.launch_listed):
         step()
     assert [may_wait for *_, may_wait in listener.calls] == [False, True]

@@ -1,9 +1,9 @@
-"""The page's diffs, of code from the real compiler. With no card, the times are made up."""
+"""The page's diffs, of code from the real compiler. With no GPU, the times are made up."""
 
 import pytest
 
 import kernellab as kl
-from kernellab._api.session import Session
+from kernellab._session.session import Session
 
 KERNELS = """
 import torch, triton, triton.language as tl
@@ -67,7 +67,7 @@ def test_report_takes_the_code_from_a_folder_and_says_how_it_differs(visit, resu
 
 
 @pytest.mark.gpu
-def test_a_bench_on_the_card_has_every_figure(tmp_path):
+def test_a_bench_on_the_gpu_has_every_figure(tmp_path):
     kl.bench("gemm", "triton", "cublas", cases="m=n=k=512,1024", html=tmp_path / "p.html")
     page = (tmp_path / "p.html").read_text()
     assert all(f'id="{name}"' in page for name in ("throughput", "roofline", "samples", "code"))

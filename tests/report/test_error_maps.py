@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab._check.error_map import error_map
+from kernellab._check.diagnosis import error_map
 from kernellab._model.run import ErrorMap
 
 

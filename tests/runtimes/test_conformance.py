@@ -21,8 +21,8 @@ def runtime(request, require):
 
 
 def test_it_describes_itself(runtime):
-    assert runtime.card.name
-    assert runtime.card.kind == runtime.device.type
+    assert runtime.info.name
+    assert runtime.info.kind == runtime.device.type
     assert {type(value) for value in runtime.versions().values()} == {str}
     assert runtime.free_bytes() > 2**20
 
@@ -34,7 +34,7 @@ def test_tensors_have_the_alignment_that_it_states(runtime):
 
 @pytest.mark.parametrize("nbytes", [1, 4097])
 def test_fenced_memory_is_whole_pages_that_can_be_used(runtime, nbytes):
-    with runtime.fenced(nbytes) as raw:
+    with runtime.guard_pages(nbytes) as raw:
         assert (raw.device, raw.dtype) == (runtime.device, torch.uint8)
         assert len(raw) >= nbytes
         assert raw.data_ptr() % 4096 == len(raw) % 4096 == 0
@@ -51,7 +51,7 @@ def test_a_poisoned_allocator_hands_out_no_earlier_result(runtime):
 def test_a_timer_calls_once_and_hands_over_what_was_returned(runtime):
     x, seen = torch.zeros(2**16, device=runtime.device), []
     x.add_(1)  # Loads the kernel.
-    runtime.chill()
+    runtime.flush_l2()
     sample = runtime.timer("events").sample(lambda: x.add_(1), seen.append)
     runtime.synchronize()
     assert [returned is x for returned in seen] == [True]

@@ -118,7 +118,7 @@ def test_it_poisons_only_the_free_blocks_of_the_default_pool():
 
 def test_it_says_so_where_torch_does_not_list_free_blocks():
     with pytest.raises(kl.Unsupported, match="cannot poison free memory"):
-        portable("xpu")[0].fenced(1)
+        portable("xpu")[0].guard_pages(1)
 
 
 @pytest.mark.parametrize(("code", "fault"), [(700, "address"), (710, "other")])

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import kernellab as kl
+from kernellab._binaries.spirv.kernel import kernel_interface
+from kernellab._binaries.spirv.module import read_module
 from kernellab._model.binary import Launch
 from kernellab._model.options import Options
-from kernellab._model.spirv.kernel import kernel_interface
-from kernellab._model.spirv.module import read_module
 from kernellab._runtimes import open_runtime, queues, vulkan
 from kernellab._runtimes.opencl import device as opencl
 from kernellab._runtimes.opencl.launching import ALL_SHARED, Program

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab._model.bundled import bundled_problems
+from kernellab._files.bundled import bundled_problems
 from kernellab._runtimes import vulkan
 from kernellab._runtimes.opencl import device as opencl
 from kernellab._toolchains import packages, programs

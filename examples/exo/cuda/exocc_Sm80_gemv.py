@@ -1,4 +1,4 @@
-"""A gemv for the card, from the Exo on PyPI: an instruction stands for the kernel's launch."""
+"""A gemv for the GPU, from the Exo on PyPI: an instruction stands for the kernel's launch."""
 
 from __future__ import annotations
 

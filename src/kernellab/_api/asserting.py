@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kernellab._api.build_folder import read_code
 from kernellab._codegen.code import read_cubin
 from kernellab._codegen.expectations import judge_code
+from kernellab._files.writing import StrPath
 from kernellab._model.binary import Binary
 from kernellab._model.errors import UsageError
 from kernellab._model.expectation import STAGES, Expectation, Speed, as_expectations
-from kernellab._model.files import StrPath
 from kernellab._report.expectations import describe_miss
+from kernellab._results.build_folder import read_code
 
 _SUFFIXES = [".cubin", *(f".{stage}" for stage in STAGES if stage != "sass")]
 
@@ -30,7 +30,7 @@ def assert_code(
     expected = as_expectations(expectations)
     if not expected or any(isinstance(each, Speed) or each.when for each in expected):
         raise UsageError(
-            "assert_code has only code: no case, card or time. Give it at least one of "
+            "assert_code has only code: no case, GPU or time. Give it at least one of "
             "kl.has, kl.lacks, kl.in_order or kl.at_most, without `when`."
         )
     given = [code] if isinstance(code, Binary | str | os.PathLike) else list(code)

@@ -7,15 +7,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kernellab._api.compiling import Compilation
+from kernellab._binaries.cubin import interface_of
+from kernellab._binaries.symbols import kernel_name
 from kernellab._model.binary import TARGETS, Binary, Target
-from kernellab._model.build import Build
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.options import Options
-from kernellab._model.run import Run
-from kernellab._model.symbols import kernel_name
+from kernellab._model.run import Build, Run
 from kernellab._replay.bundle.manifest import CUBIN, MANIFEST
 from kernellab._toolchains import cuobjdump
-from kernellab._toolchains.cubin import interface_of
 
 
 def bundle_in(given: object) -> Path | None:

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from kernellab._api.journal import Journal
 from kernellab._model.errors import UsageError
 from kernellab._model.options import Options
-from kernellab._workers.remote.places import seats_for
-from kernellab._workers.remote.spread import Spread
+from kernellab._remote.hosts import seats_for
+from kernellab._session.journal import Journal
+from kernellab._workers.pool import Spread
 
 _current: ContextVar["Call | None"] = ContextVar("call", default=None)
 

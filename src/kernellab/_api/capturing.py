@@ -6,10 +6,10 @@ import os
 import warnings
 from pathlib import Path
 
-from kernellab._model.capture import Request, Saved, Tally
+from kernellab._files.writing import StrPath, require_writable
 from kernellab._model.errors import UsageError
-from kernellab._model.files import StrPath, require_writable
 from kernellab._replay.capture.guest import VARIABLE
+from kernellab._replay.capture.records import Request, Saved, Tally
 from kernellab._report.captures import outcome
 
 _DEFAULT_COUNT = 100

@@ -10,17 +10,17 @@ from msgspec.structs import replace
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from kernellab._api.result import Interrupted, Result
+from kernellab._jobs.records import FAKE_GPU, CaseJob, PlanJob, Planned, ProblemRef, Update
 from kernellab._model.binary import Binary
-from kernellab._model.build import Build
-from kernellab._model.card import Card
+from kernellab._model.device import DeviceInfo
 from kernellab._model.options import Options
+from kernellab._model.run import Build
 from kernellab._report import builds as report
 from kernellab._report.progress import progress_bar
+from kernellab._results.result import Interrupted, Result
 from kernellab._workers.build_pool import BuildPool
-from kernellab._workers.jobs import STANDIN, CaseJob, PlanJob, Planned, Subject, Update
-from kernellab._workers.local import LocalWorker
 from kernellab._workers.supervisor import Supervisor
+from kernellab._workers.worker import LocalWorker
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,9 +51,9 @@ class Compilation(Result):
         return table
 
 
-def plan(subject: Subject, options: Options) -> Planned:
-    with Supervisor(partial(LocalWorker, STANDIN)) as supervisor:
-        return supervisor.plan(PlanJob("compile", subject, options))
+def plan(ref: ProblemRef, options: Options) -> Planned:
+    with Supervisor(partial(LocalWorker, FAKE_GPU)) as supervisor:
+        return supervisor.plan(PlanJob("compile", ref, options))
 
 
 def build(planned: Planned) -> Compilation:
@@ -61,38 +61,38 @@ def build(planned: Planned) -> Compilation:
 
 
 def finish(planned: Planned, watch: bool) -> list[CaseJob]:
-    """The jobs and those that follow from them, each with its entrant as it ended."""
+    """The jobs and those that follow from them, each with its implementation as it ended."""
     with progress_bar() as progress:
         bar = progress.add_task("compiling", total=len(planned.jobs))
         pool = BuildPool(
-            partial(LocalWorker, STANDIN),
+            partial(LocalWorker, FAKE_GPU),
             lambda done, total: progress.update(bar, completed=done, total=total),
         )
         try:
             pool.run(planned.jobs)
             jobs = [job for _, job in sorted(pool.finished.items())]
-            return [_watched(job, planned.card) for job in jobs] if watch else jobs
+            return [_watched(job, planned.info) for job in jobs] if watch else jobs
         except KeyboardInterrupt:
             jobs = [job for _, job in sorted(pool.finished.items())]
             raise Interrupted(_compilation(jobs, planned, interrupted=True)) from None
 
 
 def _compilation(jobs: list[CaseJob], planned: Planned, interrupted: bool) -> Compilation:
-    builds = [Build(job.entrants[0].run, job.entrants[0].binaries) for job in jobs]
+    builds = [Build(job.states[0].run, job.states[0].binaries) for job in jobs]
     return Compilation._of(builds, dict(planned.environment), interrupted)
 
 
-def _watched(job: CaseJob, card: Card) -> CaseJob:
-    """What the stand-in could not see is launched for real, if the target is the card here.
+def _watched(job: CaseJob, info: DeviceInfo) -> CaseJob:
+    """What the stand-in could not see is launched for real, if the target is the GPU here.
 
     With `compile_only` nothing may run.
     """
-    [entrant] = job.entrants
-    is_here = job.target and card.sm and card.sm == job.target.sm
-    if not (entrant.has_unseen and is_here) or job.options.compile_only:
+    [state] = job.states
+    is_here = job.target and info.sm and info.sm == job.target.sm
+    if not (state.has_unseen and is_here) or job.options.compile_only:
         return job
-    watch = replace(job, action="watch", entrants=[replace(entrant, state="waiting")])
+    watch = replace(job, action="watch", states=[replace(state, stage="waiting")])
     # A fresh worker, since a cubin shows only as it is loaded.
     with Supervisor(partial(LocalWorker, "cuda")) as supervisor:
         updates = [event for event in supervisor.run(watch) if isinstance(event, Update)]
-    return replace(job, entrants=[updates[-1].entrant])
+    return replace(job, states=[updates[-1].index])

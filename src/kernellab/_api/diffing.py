@@ -12,19 +12,18 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from kernellab._api.build_folder import read_code, read_folder
 from kernellab._api.bundles import binary_of, bundle_in
-from kernellab._api.pairing import Pairing
 from kernellab._codegen.code import Code, read_cubin
+from kernellab._files.outputs import DIFF, MARK
+from kernellab._files.writing import StrPath
 from kernellab._model.binary import Binary
-from kernellab._model.build import Build
 from kernellab._model.errors import UsageError
-from kernellab._model.files import StrPath
-from kernellab._model.outputs import DIFF, MARK
-from kernellab._model.run import FAILURES, Run
+from kernellab._model.run import FAILURES, Build, Run
 from kernellab._report import differences as report
 from kernellab._report.terminal import as_text
 from kernellab._report.words import case_label, printable
+from kernellab._results.build_folder import read_code, read_folder
+from kernellab._results.diff_pairs import Pairing
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

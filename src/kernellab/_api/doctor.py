@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from kernellab._files.writing import cache_folder, require_writable
 from kernellab._frontends.mlir import tools as mlir
 from kernellab._model.errors import Unsupported
-from kernellab._model.files import cache_folder, require_writable
 from kernellab._runtimes import open_runtime, vulkan
 from kernellab._runtimes.opencl import device as opencl
 from kernellab._runtimes.protocols import Runtime
@@ -58,7 +58,7 @@ def _triton() -> str:
 
 def _gpu() -> str:
     found = {k: v for k, v in _runtime().versions().items() if k in ("sm", "driver", "runtime")}
-    return ", ".join([_runtime().card.name, *(f"{name} {value}" for name, value in found.items())])
+    return ", ".join([_runtime().info.name, *(f"{name} {value}" for name, value in found.items())])
 
 
 def _guard_pages() -> str:
@@ -66,7 +66,7 @@ def _guard_pages() -> str:
         runtime = _runtime()
     except Unsupported:
         return "on the CPU"
-    with runtime.fenced(1):
+    with runtime.guard_pages(1):
         return "on the GPU"
 
 
@@ -85,12 +85,12 @@ def _cupti() -> str:
 
 
 def _sensors() -> str:
-    gauges = _nvidia().gauges
+    telemetry = _nvidia().telemetry
     packages.require("pynvml")
-    if not gauges:
+    if not telemetry:
         raise Unsupported(f"It needs cuda-bindings. Install it: {packages.install_bindings()}")
-    gauges.read()
-    if not (conditions := gauges.conditions()):
+    telemetry.read()
+    if not (conditions := telemetry.conditions()):
         raise Unsupported("NVML does not answer. See whether nvidia-smi does.")
     return f"{conditions.clock_mhz[0]} MHz, {conditions.other_processes} other processes"
 

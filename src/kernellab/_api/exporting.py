@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernellab._api import measuring
-from kernellab._api.exo_folders import exo_folder_named
 from kernellab._api.keywords import BenchKeywords, SubjectKeywords, read_options
+from kernellab._files.outputs import SCRIPT
+from kernellab._files.writing import StrPath
 from kernellab._formats.nvbench import script
+from kernellab._formats.sporkbench.command import exo_folder_named
 from kernellab._model.errors import UsageError
-from kernellab._model.files import StrPath
-from kernellab._model.outputs import SCRIPT
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from kernellab._workers.staging import Call
+    from kernellab._jobs.calls import Call
 
 
 def calls(problem: str, *impls: str, **options: Unpack[SubjectKeywords]) -> list[Call]:
@@ -27,7 +27,7 @@ def calls(problem: str, *impls: str, **options: Unpack[SubjectKeywords]) -> list
     Each has a `run` with its verdict. For one that is right, `with call.ready() as launch:`
     gives a function of no arguments that runs it. All is named as on the command line.
     """
-    from kernellab._workers.staging import calls_of
+    from kernellab._jobs.calls import calls_of
 
     if not all(isinstance(given, str) for given in (problem, *impls)):
         raise UsageError("kl.calls takes names, such as 'gemm' and 'file.py:name'.")
@@ -44,7 +44,7 @@ def calls(problem: str, *impls: str, **options: Unpack[SubjectKeywords]) -> list
 def export_nvbench(
     problem: str, impls: Sequence[str], keywords: dict[str, Any], out: StrPath
 ) -> None:
-    """It compiles them first, so that a wrong name is found here and not on the card."""
+    """It compiles them first, so that a wrong name is found here and not on the GPU."""
     keywords = {name: value for name, value in keywords.items() if value not in (None, False)}
     SCRIPT.require(out, [name.rpartition(":")[0] for name in (problem, *impls)])
     measuring.compile(problem, *impls, **keywords)

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict, get_args
 import msgspec
 
 from kernellab._api.capturing import vacant
+from kernellab._files.writing import StrPath
 from kernellab._formats.lab_project.config import read_sizes
 from kernellab._launch.flags import FLAGS
 from kernellab._model.address import read_address
@@ -14,8 +15,7 @@ from kernellab._model.binary import target_named
 from kernellab._model.cases import Cases, Layout, expand_cases
 from kernellab._model.dtypes import dtype_name
 from kernellab._model.errors import UsageError, suggest
-from kernellab._model.files import StrPath
-from kernellab._model.options import ALL_CARDS, Options, share
+from kernellab._model.options import ALL_GPUS, Options, share
 from kernellab._model.problem import Implementation
 from kernellab._runtimes import device_kind
 
@@ -135,6 +135,6 @@ def read_options(keywords: dict[str, Any], known: type) -> Options:
         raise UsageError(str(error).replace("`$.", "`")) from None
     if options.on:
         read_address(options.on)
-    if options.device and options.device != ALL_CARDS:
+    if options.device and options.device != ALL_GPUS:
         device_kind(options.device)
     return options

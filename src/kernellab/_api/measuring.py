@@ -6,20 +6,20 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from kernellab._api.build_folder import require_usable, write_folder
 from kernellab._api.bundles import bundle_in, compilation_of
 from kernellab._api.call import calling
 from kernellab._api.compiling import Compilation
-from kernellab._api.exo_folders import exo_folder_named
-from kernellab._api.journal import journal_for
 from kernellab._api.keywords import BenchKeywords, CheckKeywords, CompileKeywords, read_options
-from kernellab._api.projects import project_named, with_project_flags
-from kernellab._api.result import Interrupted, Result
-from kernellab._api.session import Session
-from kernellab._api.suites import is_a_suites, run_suite
-from kernellab._model.outputs import FILES, require_outputs
+from kernellab._files.outputs import FILES, require_outputs
+from kernellab._formats.lab_project.project import project_named, with_project_flags
+from kernellab._formats.sporkbench.command import exo_folder_named
+from kernellab._formats.suites.command import is_a_suites, run_suite
+from kernellab._jobs.records import Command
 from kernellab._model.problem import Implementation, Problem, as_impl
-from kernellab._workers.jobs import Command
+from kernellab._results.build_folder import require_usable, write_folder
+from kernellab._results.result import Interrupted, Result
+from kernellab._session.journal import journal_for
+from kernellab._session.session import Session
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -47,7 +47,7 @@ def check(
 def bench(
     problem: Problem | str | None = None, *impls: Several, **options: Unpack[BenchKeywords]
 ) -> Result:
-    """Checks, then times what is right against the baseline and the card's limits.
+    """Checks, then times what is right against the baseline and the GPU's limits.
 
     It takes the arguments of `check`, and `baseline`, `cache`, `timer`, `precision`, `band`,
     `budget`, `warmup`, `rounds` and `sustained`.

@@ -14,18 +14,18 @@ from rich.text import Text
 from kernellab._api.keywords import LaunchKeywords, read_options
 from kernellab._api.subjects import require_outside_worker, subject_of
 from kernellab._codegen.counters import Counters, read_counters
+from kernellab._files.outputs import PROFILE
+from kernellab._files.writing import StrPath, require_writable
+from kernellab._jobs.pickling import NotPortable
+from kernellab._jobs.records import PlanJob
 from kernellab._model.cases import Cases
 from kernellab._model.errors import UsageError
-from kernellab._model.files import StrPath, require_writable
-from kernellab._model.outputs import PROFILE
 from kernellab._model.problem import Implementation, Problem
 from kernellab._model.run import FAILURES, Run, config_text
 from kernellab._report import words
 from kernellab._report.counters import describe_launches
 from kernellab._report.terminal import as_text
 from kernellab._toolchains import ncu
-from kernellab._workers.jobs import PlanJob
-from kernellab._workers.parcel import NotPortable
 from kernellab._workers.profiling import record_call
 
 if TYPE_CHECKING:

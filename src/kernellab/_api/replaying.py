@@ -13,14 +13,14 @@ import msgspec
 
 from kernellab._api.bundles import bundle_in
 from kernellab._api.keywords import read_options
-from kernellab._api.result import Result
-from kernellab._api.session import Session
+from kernellab._files.outputs import FILES, require_outputs
+from kernellab._files.writing import StrPath, require_writable
 from kernellab._formats.saved import format_of
 from kernellab._model.dtypes import TF32, dtype_name
 from kernellab._model.errors import UsageError
-from kernellab._model.files import StrPath, require_writable
-from kernellab._model.outputs import FILES, require_outputs
 from kernellab._model.replay import Replay, Tolerance
+from kernellab._results.result import Result
+from kernellab._session.session import Session
 from kernellab._toolchains.programs import has_cuda_driver
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def replay(
         others: Binaries to put in the saved one's place, and to compare in answer and time.
         outputs: The tensors to judge and to write. Left out, all that the kernel may write.
         verify: A file of expected values for each output, in the folder or anywhere else.
-        rtol, atol: A fixed tolerance, in the place of the lab's allowance.
+        rtol, atol: A fixed tolerance, in the place of the lab's tolerance.
         dtype: Of a bundle's outputs that it knows only as bytes.
         profile: Whether to time it.
         out: A folder to write the saved kernel's outputs to.
@@ -114,16 +114,16 @@ def run_replay(asked: Replay, profile: bool, keywords: dict[str, Any]) -> Result
 
 
 def _require_replayable(asked: Replay, elsewhere: bool) -> None:
-    """A bad file is the first thing to say, on a machine without a card too."""
+    """A bad file is the first thing to say, on a machine without a GPU too."""
     from kernellab._replay.bundle.folder import read_launch
     from kernellab._replay.bundle.rebuilt import candidates
 
-    folder, has_card = Path(asked.folder), elsewhere or has_cuda_driver()
-    manifest, cubin = read_launch(folder, with_memory=not has_card)
+    folder, has_gpu = Path(asked.folder), elsewhere or has_cuda_driver()
+    manifest, cubin = read_launch(folder, with_memory=not has_gpu)
     candidates(manifest, cubin, folder, asked.others)
-    if not has_card:
+    if not has_gpu:
         raise UsageError(
-            f"{folder} is whole, but a replay needs an NVIDIA card like the one that it was "
+            f"{folder} is whole, but a replay needs an NVIDIA GPU like the one that it was "
             f"captured on, an sm_{manifest.origin.sm}. `kernellab compile` and `diff` need none."
         )
 

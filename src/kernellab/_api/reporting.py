@@ -8,23 +8,22 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from kernellab._api.build_folder import read_folder
-from kernellab._api.code_diffs import Code, code_of, compile_code
 from kernellab._api.compiling import Compilation
 from kernellab._api.keywords import LaunchKeywords
-from kernellab._api.result import MAX_FILE_BYTES, Result, load
+from kernellab._files import outputs
+from kernellab._files.reading import read_json
+from kernellab._files.writing import StrPath, require_writable
 from kernellab._formats.sporkbench import data_file
-from kernellab._model import outputs
 from kernellab._model.binary import TARGETS
-from kernellab._model.build import Build
 from kernellab._model.errors import UsageError
-from kernellab._model.files import StrPath, require_writable
-from kernellab._model.reading import read_json
-from kernellab._model.run import Run
-from kernellab._model.sweep import Sweep
+from kernellab._model.run import Build, Run
 from kernellab._report.curves import sweeps_of
 from kernellab._report.page.rendering import as_page
 from kernellab._report.plots import draw
+from kernellab._report.sweeps import Sweep
+from kernellab._results.build_folder import read_folder
+from kernellab._results.code_diffs import Code, code_of, compile_code
+from kernellab._results.result import MAX_FILE_BYTES, Result, load
 
 PAGE = "report.html"
 MARKDOWN = "report.md"

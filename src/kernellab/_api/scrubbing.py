@@ -7,10 +7,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kernellab._api.replaying import run_replay
-from kernellab._model.capture import Saved
 from kernellab._model.errors import UsageError
 from kernellab._model.replay import Replay
 from kernellab._replay.bundle.folder import DRAFTS, read_launch, size_of
+from kernellab._replay.capture.records import Saved
 
 _TIMEOUT_SECONDS = 30
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from kernellab._jobs.pickling import PythonObjects, pack
+from kernellab._jobs.records import ProblemRef
 from kernellab._model.errors import UsageError
-from kernellab._workers.jobs import Subject
-from kernellab._workers.nursery import IN_WORKER
-from kernellab._workers.parcel import Parcel, pack
+from kernellab._workers.forkserver import IN_WORKER
 
 
 def require_outside_worker(function: str) -> None:
@@ -21,19 +21,19 @@ def require_outside_worker(function: str) -> None:
 
 def named(
     problem: object, impls: Sequence[object], baseline: object
-) -> tuple[Subject, Parcel | None]:
+) -> tuple[ProblemRef, PythonObjects | None]:
     """There is a parcel if any of them is a Python object."""
     given = [os.fspath(g) if isinstance(g, os.PathLike) else g for g in (problem, baseline, *impls)]
     names = [each if isinstance(each, str) else None for each in given]
-    subject = Subject(names[0], names[2:], names[1])
+    ref = ProblemRef(names[0], names[2:], names[1])
     if all(isinstance(each, str) for each in (given[0], given[1] or "", *given[2:])):
-        return subject, None
+        return ref, None
     from kernellab._check.settings import TorchSettings
 
-    return subject, Parcel(given[0], given[2:], given[1], TorchSettings.current())
+    return ref, PythonObjects(given[0], given[2:], given[1], TorchSettings.current())
 
 
-def subject_of(problem: object, impl: object) -> Subject:
+def subject_of(problem: object, impl: object) -> ProblemRef:
     """Raises NotPortable if one of them is an object that cannot be sent to a worker."""
-    subject, parcel = named(problem, [impl], None)
-    return replace(subject, pickled=pack(parcel)) if parcel else subject
+    ref, objects = named(problem, [impl], None)
+    return replace(ref, pickled=pack(objects)) if objects else ref

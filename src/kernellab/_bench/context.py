@@ -1,4 +1,4 @@
-"""What a time means: against the card's limits, beside the host, under which conditions."""
+"""What a time means: against the GPU's limits, beside the host, under which conditions."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kernellab._model.dtypes import TF32
 from kernellab._model.run import Limit, Part, Run
 from kernellab._model.task import Task
-from kernellab._runtimes.protocols import Ceilings, Gauges, Timed
+from kernellab._runtimes.protocols import Ceilings, Telemetry, Timed
 from kernellab._stats.estimates import central
 
 _NOTABLE_HOST_US = 100.0
@@ -34,14 +34,14 @@ def matrix_dtype(task: Task) -> str:
     return min(matrices or dtypes, key=lambda dtype: dtype.itemsize).name
 
 
-def with_context(run: Run, task: Task, gauges: Gauges | None) -> Run:
+def with_context(run: Run, task: Task, telemetry: Telemetry | None) -> Run:
     assert run.time_us
     notes, warnings, limit = list(run.notes), list(run.warnings), None
     on_cuda = run.timer in ("cupti", "events", "torch-events")
     if run.host_us and run.host_us > run.time_us.value + _NOTABLE_HOST_US and on_cuda:
         notes.append(
             f"The host is the limit: the call takes {run.host_us:,.0f} µs to return, and keeps "
-            f"the card busy for {run.time_us.value:,.1f} µs. A CUDA graph would hide that."
+            f"the GPU busy for {run.time_us.value:,.1f} µs. A CUDA graph would hide that."
         )
     if run.timer == "vulkan":
         notes.append(
@@ -49,13 +49,13 @@ def with_context(run: Run, task: Task, gauges: Gauges | None) -> Run:
             "that CUPTI would leave out."
         )
     if run.conditions and run.conditions.other_processes:
-        warnings.append("Other processes are using the card. For times to act on, stop them.")
+        warnings.append("Other processes are using the GPU. For times to act on, stop them.")
     elif run.timer == "cupti":
         warnings += _unrecorded(run)
-    if gauges:
+    if telemetry:
         dtype = matrix_dtype(task)
-        warnings += _impossible(run, gauges.physical(dtype))
-        if measured := gauges.measured(dtype):
+        warnings += _impossible(run, telemetry.physical(dtype))
+        if measured := telemetry.measured(dtype):
             limit = _limit(run, measured, dtype)
     return replace(run, notes=notes, warnings=warnings, limit=limit)
 
@@ -64,8 +64,8 @@ def _unrecorded(run: Run) -> list[str]:
     """CUPTI leaves some work out without counting it as dropped. The host still waits for it."""
     waited_us, span_us = (run.wall_us or 0) - (run.host_us or 0), run.span_us or 0
     warning = (
-        f"The card finishes {waited_us:,.0f} µs after the call returns, and CUPTI recorded only "
-        f"{span_us:,.1f} µs. It misses a CUDA graph's loops and host functions, and the card may "
+        f"The GPU finishes {waited_us:,.0f} µs after the call returns, and CUPTI recorded only "
+        f"{span_us:,.1f} µs. It misses a CUDA graph's loops and host functions, and the GPU may "
         "be shared. --timer events counts all of it."
     )
     return [warning] if waited_us > 2 * span_us + _NOTABLE_HOST_US else []
@@ -92,12 +92,12 @@ def _impossible(run: Run, physical: Ceilings) -> list[str]:
             else "It moves less than the signature says, or its writes were still in L2."
         )
         warnings.append(
-            f"{run.gbs:,.0f} GB/s is above the physical limit of the card's memory, "
+            f"{run.gbs:,.0f} GB/s is above the physical limit of the GPU's memory, "
             f"{physical.bandwidth / 1e9:,.0f} GB/s. {cause}"
         )
     if run.tflops and physical.matrix_rate and run.tflops * 1e12 > physical.matrix_rate:
         warnings.append(
-            f"{run.tflops:,.0f} TFLOP/s is above the physical limit of the card, "
+            f"{run.tflops:,.0f} TFLOP/s is above the physical limit of the GPU, "
             f"{physical.matrix_rate / 1e12:,.0f} TFLOP/s. Check the problem's `flops`."
         )
     return warnings

@@ -115,7 +115,7 @@ def _change(old: Run | None, new: Run | None, threshold: float) -> Change | None
         return Change(old, new, "same", why="right")
     if not old.time_us or not new.time_us:
         return Change(old, new, "not compared", why="timed in one file only")
-    for what, label in (("device", "card"), ("timer", "timer"), ("cache", "cache state")):
+    for what, label in (("device", "GPU"), ("timer", "timer"), ("cache", "cache state")):
         if getattr(old, what) != getattr(new, what):
             return Change(old, new, "not compared", why=f"another {label}")
     if old.baseline == new.baseline == new.impl:

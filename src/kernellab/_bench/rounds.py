@@ -1,4 +1,4 @@
-"""The one timing loop: shuffled rounds, in which each contestant is sampled once."""
+"""The one timing loop: shuffled rounds, in which each implementation is sampled once."""
 
 import math
 import random
@@ -20,7 +20,7 @@ _ROUNDS_TO_BE_HOPELESS = 3
 
 @dataclass
 class Series(Generic[Key]):
-    """The samples of each contestant. Those at the same position are from the same round."""
+    """The samples of each implementation. Those at the same position are from the same round."""
 
     resolution_us: float
     samples: dict[Key, list[Timed]] = field(default_factory=dict)
@@ -49,7 +49,7 @@ class Series(Generic[Key]):
 
 @dataclass
 class Rounds(Generic[Key]):
-    """`sample` takes a contestant and the number of the round."""
+    """`sample` takes an implementation and the number of the round."""
 
     sample: Callable[[Key, int], Timed]
     resolution_us: float
@@ -96,7 +96,7 @@ class Rounds(Generic[Key]):
         return series.fastest(finalists), series
 
     def _is_settled(self, series: Series[Key], estimate: Interval, *keys: Key) -> bool:
-        """The estimate is the time of one contestant, or the ratio of two."""
+        """The estimate is the time of one implementation, or the ratio of two."""
         is_met = self.rule.is_met(estimate, is_ratio=len(keys) > 1)
         return is_met or series.is_at_resolution(estimate, *keys)
 

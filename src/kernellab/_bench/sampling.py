@@ -1,4 +1,4 @@
-"""One sample of one contestant: a call on fresh buffers whose outputs are checked too."""
+"""One sample of one implementation: a call on fresh buffers whose outputs are checked too."""
 
 import time
 from collections import defaultdict
@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from kernellab._check.contestant import Contestant
-from kernellab._check.examiner import Examiner
+from kernellab._check.bound_impl import BoundImpl
+from kernellab._check.checker import Checker
 from kernellab._check.failures import Failure, Wrong
-from kernellab._check.rig import Call
-from kernellab._check.trial import Trial
+from kernellab._check.guarded_buffers import Call
+from kernellab._check.vectors import TestVector
 from kernellab._model.options import Options
 from kernellab._runtimes.protocols import Sample, Timed, Timer
 from kernellab._stats.estimates import central
@@ -32,42 +32,42 @@ class HostCost:
 
 
 class Dropped(Exception):
-    def __init__(self, contestant: Contestant, failure: Failure) -> None:
+    def __init__(self, bound: BoundImpl, failure: Failure) -> None:
         super().__init__(str(failure))
-        self.contestant, self.failure = contestant, failure
+        self.bound, self.failure = bound, failure
 
 
 class Sampler:
-    def __init__(self, examiner: Examiner, timer: Timer, options: Options) -> None:
+    def __init__(self, checker: Checker, timer: Timer, options: Options) -> None:
         self.timer = timer
-        self.joules: dict[Contestant, list[float]] = defaultdict(list)
-        self._rig, self._runtime, self._options = examiner.rig, examiner.rig.runtime, options
+        self.joules: dict[BoundImpl, list[float]] = defaultdict(list)
+        self._rig, self._runtime, self._options = checker.buffers, checker.buffers.runtime, options
         # Inputs change from round to round, so the last call's answer is never the right one.
-        self._trials = examiner.first_trials(2 if examiner.oracle.has_room else 1)
+        self._vectors = checker.first_vectors(2 if checker.oracle.has_room else 1)
 
-    def __call__(self, contestant: Contestant, turn: int) -> Timed:
-        trial = self._trials[turn % len(self._trials)]
-        with self._loaded(contestant, trial) as call:
+    def __call__(self, bound: BoundImpl, turn: int) -> Timed:
+        vector = self._vectors[turn % len(self._vectors)]
+        with self._loaded(bound, vector) as call:
             if self._options.sustained:
                 return self._steady(call)
             if self._options.cache == "warm":
                 self._rig.confirm(call, self._finished(call.stage()))
-                call = self._rig.load(contestant, trial)
+                call = self._rig.load(bound, vector)
             staged = call.stage()
             if self._options.cache == "cold":
-                self._runtime.chill()
+                self._runtime.flush_l2()
             return self.timer.sample(staged, lambda returned: self._rig.confirm(call, returned))
 
-    def host_cost(self, contestant: Contestant) -> HostCost:
+    def host_cost(self, bound: BoundImpl) -> HostCost:
         """Taken from calls of their own, since a timer that is on slows every launch."""
         hosts_us: list[float] = []
         walls_us: list[float] = []
         peak_bytes = None
-        if gauges := self._runtime.gauges:
-            with self._loaded(contestant, self._trials[0]) as call:
-                peak_bytes = gauges.peak_bytes(call.stage())
+        if telemetry := self._runtime.telemetry:
+            with self._loaded(bound, self._vectors[0]) as call:
+                peak_bytes = telemetry.peak_bytes(call.stage())
         while len(walls_us) < _HOST_CALLS and sum(walls_us) < _HOST_US:
-            with self._loaded(contestant, self._trials[0]) as call:
+            with self._loaded(bound, self._vectors[0]) as call:
                 staged = call.stage()
                 self._runtime.synchronize()
                 start = time.perf_counter_ns()
@@ -79,15 +79,15 @@ class Sampler:
         return HostCost(central(hosts_us), central(walls_us), peak_bytes)
 
     @contextmanager
-    def _loaded(self, contestant: Contestant, trial: Trial) -> Iterator[Call]:
+    def _loaded(self, bound: BoundImpl, vector: TestVector) -> Iterator[Call]:
         try:
-            call = self._rig.load(contestant, trial)
-            with self._rig.blaming(contestant, "being timed"):
+            call = self._rig.load(bound, vector)
+            with self._rig.blaming(bound, "being timed"):
                 yield call
         except Failure as failure:
             if type(failure) is Wrong:
                 failure.after("It was right while checked, and wrong while timed.\n")
-            raise Dropped(contestant, failure) from None
+            raise Dropped(bound, failure) from None
 
     def _finished(self, staged: Callable[[], object]) -> object:
         returned = staged()
@@ -95,9 +95,9 @@ class Sampler:
         return returned
 
     def _steady(self, call: Call) -> Sample:
-        """Loads the card until its clock has settled, and times the calls that follow at once."""
+        """Loads the GPU until its clock has settled, and times the calls that follow at once."""
         staged = call.stage(again=True)
-        is_in_place = call.contestant.task.mutated or call.contestant.impl.scratch
+        is_in_place = call.bound.task.mutated or call.bound.impl.scratch
         start = time.perf_counter()
         self._finished(staged)
         batch = max(1, int(_QUEUED_SECONDS / (time.perf_counter() - start)))
@@ -122,15 +122,15 @@ class Sampler:
                 self._rig.confirm(call, returned)
 
         watts = None
-        if gauges := self._runtime.gauges:
-            watts = gauges.watts_during(load)
+        if telemetry := self._runtime.telemetry:
+            watts = telemetry.watts_during(load)
         else:
             load()
         sample = self.timer.sample(burst, inspect)
         if is_in_place:  # Updates have piled up, so one more call is judged.
-            call = self._rig.load(call.contestant, call.trial)
+            call = self._rig.load(call.bound, call.vector)
             self._rig.confirm(call, self._finished(call.stage()))
         if watts:
-            self.joules[call.contestant].append(watts / rates[0])
+            self.joules[call.bound].append(watts / rates[0])
         parts = sample.parts[: len(sample.parts) // _STEADY_CALLS]
         return Sample(sample.busy_us / _STEADY_CALLS, sample.span_us / _STEADY_CALLS, parts)

@@ -1,11 +1,11 @@
-"""The cache of tuned configurations: one small file for each card, versions, source and case."""
+"""The cache of tuned configurations: one small file for each GPU, versions, source and case."""
 
 import hashlib
 from pathlib import Path
 
 import msgspec
 
-from kernellab._model.files import cache_folder, write_atomically
+from kernellab._files.writing import cache_folder, write_atomically
 from kernellab._model.problem import Config
 from kernellab._model.run import Run
 

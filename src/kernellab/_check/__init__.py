@@ -1,1 +1,1 @@
-"""Is it right? Inputs, the allowance, memory guards and the diagnosis."""
+"""Is it right? Inputs, the tolerance, memory guards and the diagnosis."""

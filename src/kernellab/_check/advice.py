@@ -12,7 +12,7 @@ from kernellab._check.diagnosis import NEVER_WRITTEN, element
 from kernellab._check.failures import Failure, Mismatch, Wrong
 from kernellab._check.inputs import LARGE
 from kernellab._check.tensors import Tensors, bits, same_bits
-from kernellab._check.trial import Trial
+from kernellab._check.vectors import TestVector
 from kernellab._model.dtypes import TF32
 from kernellab._model.task import Task
 
@@ -30,34 +30,36 @@ class FollowUp:
     """
 
     task: Task
-    run: Callable[[Trial, int], list[torch.Tensor]]
+    run: Callable[[TestVector, int], list[torch.Tensor]]
     passes: Callable[[Task], bool]
 
-    def explain(self, wrong: Wrong, trial: Trial, poison: int, ordinary: Trial) -> None:
+    def explain(self, wrong: Wrong, vector: TestVector, poison: int, ordinary: TestVector) -> None:
         if not (mismatch := wrong.mismatch):
             return
         with suppress(Failure, torch.OutOfMemoryError):
             if mismatch.if_computed is not None:
-                is_unwritten = self._follows_the_poison(mismatch, trial)
+                is_unwritten = self._follows_the_poison(mismatch, vector)
                 kind = NEVER_WRITTEN if is_unwritten else mismatch.if_computed
                 wrong.reason = f"{mismatch.summary}\n{kind}".rstrip()
             elif not self.task.judged[mismatch.result].dtype.is_float:
-                wrong.advice = self._on_ties(trial, poison)
+                wrong.advice = self._on_ties(vector, poison)
             elif mismatch.precision:
                 wrong.advice = self._on_precision(mismatch, ordinary)
 
-    def _follows_the_poison(self, mismatch: Mismatch, trial: Trial) -> bool:
+    def _follows_the_poison(self, mismatch: Mismatch, vector: TestVector) -> bool:
         """A NaN in bf16 or an integer -1 has the bits of the first poison by itself."""
-        one, other = (element(self.run(trial, p)[mismatch.result], mismatch.first) for p in POISONS)
+        one, other = (
+            element(self.run(vector, p)[mismatch.result], mismatch.first) for p in POISONS
+        )
         return not same_bits(one, other)
 
-    def _on_ties(self, trial: Trial, poison: int) -> str:
-        got, want = tuple(self.run(trial, poison)), tuple(e.truth for e in trial.expected)
-        for name, source in trial.inputs.items():
+    def _on_ties(self, vector: TestVector, poison: int) -> str:
+        got, want = tuple(self.run(vector, poison)), tuple(e.truth for e in vector.expected)
+        for name, source in vector.inputs.items():
             for dim in range(-1, -source.ndim - 1, -1):
                 with suppress(AssertionError, RuntimeError, IndexError):
                     typed = tuple(w.to(g.dtype) for g, w in zip(got, want, strict=True))
-                    same_choice(name, dim)(got, typed, **trial.inputs)
+                    same_choice(name, dim)(got, typed, **vector.inputs)
                     problem = replace(self.task.problem, compare=same_choice(name, dim))
                     if self.passes(replace(self.task, problem=problem)):
                         arguments = repr(name) + f", dim={dim}" * (dim != -1)
@@ -67,7 +69,7 @@ class FollowUp:
                         )
         return ""
 
-    def _on_precision(self, mismatch: Mismatch, ordinary: Trial) -> str:
+    def _on_precision(self, mismatch: Mismatch, ordinary: TestVector) -> str:
         precision, task = str(mismatch.precision), self.task
         if precision == "f32":
             return "The errors are as if it computed in f32."
@@ -86,7 +88,7 @@ class FollowUp:
             return ""
         return f'The errors are as if it {cause}. If that is meant, state precision="{precision}".'
 
-    def _is_narrow(self, index: int, trial: Trial, narrow: torch.dtype) -> bool:
+    def _is_narrow(self, index: int, vector: TestVector, narrow: torch.dtype) -> bool:
         """Whether it drops the low bits of an input or of its result, at two scales.
 
         Cancellation gives errors of the same size, but loses no fixed number of bits.
@@ -94,15 +96,15 @@ class FollowUp:
         names = [t.name for t in self.task.inputs if t.dtype.name == "f32"]
 
         def result(inputs: Tensors) -> torch.Tensor:
-            return self.run(replace(trial, inputs=inputs), POISONS[0])[index].clone()
+            return self.run(replace(vector, inputs=inputs), POISONS[0])[index].clone()
 
         def holds_at(scale: float) -> bool:
             free = {t.name: scale for t in self.task.inputs if not t.domain}
-            scaled = {n: trial.inputs[n] * free.get(n, 1) for n in names}
-            got = result(trial.inputs | scaled)
+            scaled = {n: vector.inputs[n] * free.get(n, 1) for n in names}
+            got = result(vector.inputs | scaled)
             if same_bits(got, got.to(narrow).to(got.dtype)):
                 return True
-            rounded = trial.inputs | {n: t.to(narrow).float() for n, t in scaled.items()}
+            rounded = vector.inputs | {n: t.to(narrow).float() for n, t in scaled.items()}
             got = result(rounded)
             moved = ({n: (bits(rounded[n]) | _LOW_BITS).view(torch.float32)} for n in names)
             return any(same_bits(got, result(rounded | one)) for one in moved)

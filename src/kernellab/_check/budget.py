@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kernellab._check.inputs import NORMAL, draw
+from kernellab._check.op_counter import OpCounter
 from kernellab._check.oracle import require_intact
 from kernellab._check.reference import Reference
-from kernellab._check.tally import Tally
+from kernellab._check.sizes import Sizes
 from kernellab._model.cases import Case
-from kernellab._model.sizes import Sizes
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
 
@@ -48,14 +48,14 @@ class Budget:
         """Of the budget, for one run of the reference."""
         if (key := repr(task.case.values)) in self._shares:
             return self._shares[key]
-        tally, device = Tally(), self.runtime.device
+        counter, device = OpCounter(), self.runtime.device
         try:
             inputs = draw(task, NORMAL, 0, device)
-            with sdpa_kernel(SDPBackend.MATH), tally:  # As it runs in float64.
+            with sdpa_kernel(SDPBackend.MATH), counter:  # As it runs in float64.
                 Reference(task, device)(inputs, 0)
             self.runtime.synchronize()
         except Exception as error:  # The check will say what is wrong.
             require_intact(self.runtime, task, error)
-        elements = max(tally.elements + tally.flops // _FLOPS_AN_ELEMENT, task.largest_numel)
+        elements = max(counter.elements + counter.flops // _FLOPS_AN_ELEMENT, task.largest_numel)
         most = _CPU_ELEMENTS if device.type == "cpu" else _GPU_ELEMENTS
-        return self._shares.setdefault(key, max(elements / most, tally.count / _MOST_OPERATIONS))
+        return self._shares.setdefault(key, max(elements / most, counter.count / _MOST_OPERATIONS))

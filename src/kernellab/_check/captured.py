@@ -7,24 +7,24 @@ from pathlib import Path
 
 import torch
 
+from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.buffers import POISONS
-from kernellab._check.contestant import Contestant
 from kernellab._check.failures import Crashed, Refused, Wrong
-from kernellab._check.inputs import Family
+from kernellab._check.guarded_buffers import Call, GuardedBuffers
+from kernellab._check.inputs import Distribution
 from kernellab._check.recorded import RecordingExaminer
-from kernellab._check.rig import Call, Rig
 from kernellab._check.scrubbing import scrub
 from kernellab._check.tensors import Tensors, same_bits
-from kernellab._check.trial import Trial
+from kernellab._check.vectors import TestVector
 from kernellab._model.replay import Replay
 from kernellab._model.steps import Announce
 from kernellab._model.task import Task
 from kernellab._replay.bundle.manifest import POINTER_BYTES, Buffer, Pointer
 from kernellab._replay.bundle.pointers import address_of
-from kernellab._replay.recording import Recording
+from kernellab._replay.saved_launch import SavedLaunch
 from kernellab._runtimes.protocols import Runtime
 
-_CLEARED = Family("the saved inputs, with the outputs cleared")
+_CLEARED = Distribution("the saved inputs, with the outputs cleared")
 _MOST_PROBED = 32
 
 
@@ -40,15 +40,15 @@ def _shift(name: str, pointers: Sequence[Pointer], tensors: Tensors, sign: int) 
     return raw.view(tensors[name].dtype)
 
 
-class _LinkingRig(Rig):
+class _LinkingRig(GuardedBuffers):
     """Stored pointers are put in as the buffers are loaded, outside the time that is measured."""
 
     described: Sequence[Buffer] = ()
 
     def load(
-        self, contestant: Contestant, trial: Trial, poison: int = POISONS[0], margins: bool = False
+        self, bound: BoundImpl, vector: TestVector, poison: int = POISONS[0], margins: bool = False
     ) -> Call:
-        call = super().load(contestant, trial, poison, margins)
+        call = super().load(bound, vector, poison, margins)
         for buffer in (buffer for buffer in self.described if buffer.pointers):
             call.tensors[buffer.name].copy_(_shift(buffer.name, buffer.pointers, call.tensors, 1))
             self.runtime.synchronize()
@@ -56,10 +56,10 @@ class _LinkingRig(Rig):
 
 
 @dataclass(eq=False)
-class _CapturedTrial(Trial):
+class _CapturedTrial(TestVector):
     """`inexact` gathers the buffers that passed with other bits than were captured."""
 
-    lenient: Trial | None = None
+    lenient: TestVector | None = None
     described: Sequence[Buffer] = ()
     exact: Tensors = field(default_factory=dict)
     inexact: set[str] = field(default_factory=set)
@@ -69,14 +69,14 @@ class _CapturedTrial(Trial):
         plain = {b.name: _shift(b.name, b.pointers_after, tensors, -1) for b in self.described}
         if differing := {n for n, truth in self.exact.items() if not same_bits(plain[n], truth)}:
             assert self.lenient
-            replace(self.lenient, family=self.family).judge(list(plain.values()))
+            replace(self.lenient, distribution=self.distribution).judge(list(plain.values()))
             self.inexact |= differing
 
 
 class CapturedExaminer(RecordingExaminer):
     def __init__(
         self,
-        recording: Recording,
+        recording: SavedLaunch,
         replay: Replay,
         task: Task,
         runtime: Runtime,
@@ -84,7 +84,7 @@ class CapturedExaminer(RecordingExaminer):
         announce: Announce,
     ) -> None:
         assert recording.captured
-        # Copies from the host would leave the card idle before each call that is timed.
+        # Copies from the host would leave the GPU idle before each call that is timed.
         moved = {id(t): t for t in (*recording.tensors.values(), *recording.expected.values())}
         moved = {key: tensor.to(runtime.device) for key, tensor in moved.items()}
         recording = replace(
@@ -95,21 +95,21 @@ class CapturedExaminer(RecordingExaminer):
         super().__init__(recording, replay, task, runtime, seed, announce)
         assert recording.captured
         self._captured, manifest = recording.captured, recording.captured.manifest
-        self.rig = rig = _LinkingRig(task, runtime, announce)
-        rig.described = self._described = manifest.buffers
+        self.buffers = buffers = _LinkingRig(task, runtime, announce)
+        buffers.described = self._described = manifest.buffers
         self._inexact: set[str] = set()
         self.warnings += manifest.doubts
-        if manifest.origin.card != runtime.card.name:
-            self.warnings.append(f"It was captured on another card, {manifest.origin.card}.")
+        if manifest.origin.card != runtime.info.name:
+            self.warnings.append(f"It was captured on another GPU, {manifest.origin.card}.")
 
-    def check(self, contestant: Contestant, *, may_fault: bool, briefly: bool = False) -> list[str]:
-        notes = self._captured.notes[str(contestant.impl.name)]
+    def check(self, bound: BoundImpl, *, may_fault: bool, briefly: bool = False) -> list[str]:
+        notes = self._captured.notes[str(bound.impl.name)]
         has_few = len(self._inputs) <= _MOST_PROBED
         self._inexact.clear()
         try:
-            notes = [*notes, *super().check(contestant, may_fault=may_fault and has_few)]
+            notes = [*notes, *super().check(bound, may_fault=may_fault and has_few)]
         except (Wrong, Crashed) as failure:
-            failure.reason = "\n".join([failure.reason, *notes, *self._hints(contestant, failure)])
+            failure.reason = "\n".join([failure.reason, *notes, *self._hints(bound, failure)])
             raise
         if not has_few:
             notes.append("It has too many buffers to look for reads beyond each.")
@@ -122,16 +122,16 @@ class CapturedExaminer(RecordingExaminer):
             scrub(self._recording, self._run_saved, Path(self._replay.scrub))
         return notes
 
-    def _hints(self, contestant: Contestant, failure: Exception) -> list[str]:
+    def _hints(self, bound: BoundImpl, failure: Exception) -> list[str]:
         manifest, hints = self._captured.manifest, []
         if type(failure) is Wrong and (untyped := self._captured.untyped):
             hints.append(
                 f"The bundle does not know the type of '{untyped[0]}', so every bit must match. "
                 "To allow for rounding, as sums by atomics need, name it: --dtype f32."
             )
-        if contestant.entrant == 0:
+        if bound.index == 0:
             hints += manifest.doubts
-        if contestant.entrant == 0 and not manifest.fault and not self._replay.expected:
+        if bound.index == 0 and not manifest.fault and not self._replay.expected:
             hints.append(
                 "This is the captured kernel itself. Either it has a race or leaves its tensors, "
                 "or the bundle lacks something that it reads: a texture, or memory beyond the "
@@ -139,21 +139,23 @@ class CapturedExaminer(RecordingExaminer):
             )
         return hints
 
-    def _trial(self, index: int) -> Trial | None:
+    def _trial(self, index: int) -> TestVector | None:
         if index > 0:
-            first = self.oracle.trial(0)
+            first = self.oracle.vector(0)
             return self._cleared(first) if first and self._recording.expected else None
         lenient = super()._trial(0)
         exact = self._recording.expected or self._first_results()
         assert lenient
         own = lenient, self._described, exact, self._inexact
-        return _CapturedTrial(self._task, lenient.family, 0, self._inputs, [], [], *own)
+        return _CapturedTrial(self._task, lenient.distribution, 0, self._inputs, [], [], *own)
 
     def _run_saved(self, inputs: Tensors) -> Tensors:
         """Gives every buffer, since any may turn out to be an output."""
-        call = self.rig.load(self._saved, Trial(self._task, _CLEARED, 0, inputs, []), margins=True)
+        call = self.buffers.load(
+            self._saved, TestVector(self._task, _CLEARED, 0, inputs, []), margins=True
+        )
         self._run(call, nullcontext())
-        self.rig.require_untouched(call)
+        self.buffers.require_untouched(call)
         after = {
             b.name: _shift(b.name, b.pointers_after, call.tensors, -1) for b in self._described
         }
@@ -163,7 +165,7 @@ class CapturedExaminer(RecordingExaminer):
         results = super()._first_results()
         return {name: results[name] for name in self._recording.outputs}
 
-    def _cleared(self, first: Trial) -> Trial | None:
+    def _cleared(self, first: TestVector) -> TestVector | None:
         """In a loop, an output often holds its answer already, and so does not seem to be one.
 
         Each buffer that did not change is zeroed in turn. What the kernel then puts back is output.
@@ -193,4 +195,8 @@ class CapturedExaminer(RecordingExaminer):
         )
         if is_vacuous and not cleared and warning not in self.warnings:
             self.warnings.append(warning)
-        return replace(first, family=_CLEARED, inputs=self._inputs | cleared) if cleared else None
+        return (
+            replace(first, distribution=_CLEARED, inputs=self._inputs | cleared)
+            if cleared
+            else None
+        )

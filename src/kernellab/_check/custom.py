@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from kernellab._check.tensors import bits
+from kernellab._files.tracebacks import describe_error
 from kernellab._model.errors import UsageError
-from kernellab._model.places import describe_error
 
-_FEWEST_SPOILT = 16
+_FEWEST_CORRUPTED = 16
 _ANSWERS = "It must return a bool, a message, or None after an assert"
 
 
@@ -25,7 +25,7 @@ class Custom:
     values: dict[str, Any]
 
     def objection(self, results: list[torch.Tensor]) -> str | None:
-        """None if it accepts them. No error is `> 1e-3` than a NaN, so a stray one is spoilt."""
+        """None if it accepts them. No error is `> 1e-3` than a NaN, so a stray one is corrupted."""
         if (objection := self._ask(results)) is not None:
             return objection
         pairs = list(zip(results, self.wanted, strict=True))
@@ -33,22 +33,22 @@ class Custom:
         if not any(stray.any() for stray in strays):
             return None
         shown = [
-            bits(_spoilt(want)).where(stray, bits(got)).view(got.dtype)
+            bits(_corrupted(want)).where(stray, bits(got)).view(got.dtype)
             for (got, want), stray in zip(pairs, strays, strict=True)
         ]
         return None if self._ask(shown) is None else "It holds NaN where the reference has none."
 
     def require_strict(self, is_named: bool) -> None:
-        """A few spoilt elements may be right by a rule that ignores sign or scale."""
-        if sum(want.numel() for want in self.wanted) < (1 if is_named else _FEWEST_SPOILT):
+        """A few corrupted elements may be right by a rule that ignores sign or scale."""
+        if sum(want.numel() for want in self.wanted) < (1 if is_named else _FEWEST_CORRUPTED):
             return
         try:
-            is_accepted = self._ask(list(map(_spoilt, self.wanted))) is None
+            is_accepted = self._ask(list(map(_corrupted, self.wanted))) is None
         except _Failed:  # Such as for an index that is out of range.
             return
         if is_accepted:
             raise UsageError(
-                "The problem's `compare` accepts a result that the lab has spoilt in every "
+                "The problem's `compare` accepts a result that the lab has corrupted in every "
                 f"element, so it proves nothing. {_ANSWERS}: is a `return` missing?"
             )
 
@@ -86,7 +86,7 @@ class _Failed(UsageError):
     pass
 
 
-def _spoilt(want: torch.Tensor) -> torch.Tensor:
+def _corrupted(want: torch.Tensor) -> torch.Tensor:
     """Finite, and off in every element, in order and in direction."""
     if want.dtype == torch.bool:
         return ~want
@@ -96,5 +96,5 @@ def _spoilt(want: torch.Tensor) -> torch.Tensor:
         return want ^ noise.mul_(63).add_(64).to(want.dtype)
     values, largest = want.float().nan_to_num(0, 0, 0), min(torch.finfo(want.dtype).max, 1e30)
     size = 1000 + 4 * (values.abs().max() if values.numel() else 0)
-    spoilt = noise.add_(0.1).mul_(size).where(values < 0, -noise)
-    return spoilt.clamp_(-largest, largest).to(want.dtype)
+    corrupted = noise.add_(0.1).mul_(size).where(values < 0, -noise)
+    return corrupted.clamp_(-largest, largest).to(want.dtype)

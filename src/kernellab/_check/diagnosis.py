@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from kernellab._check.allowance import Expected, ExpectedFloats
 from kernellab._check.buffers import POISONS
 from kernellab._check.failures import Mismatch, Wrong
 from kernellab._check.roundings import narrow_error, relative_error
 from kernellab._check.tensors import bits, pattern, pieces
+from kernellab._check.tolerance import Expected, ExpectedFloats
 from kernellab._model.problem import PRECISIONS
+from kernellab._model.run import MAP_LEVELS, ErrorMap
 from kernellab._model.task import Task, TensorType
 
 NEVER_WRITTEN = (
@@ -152,10 +153,10 @@ def _kind(values: torch.Tensor, wanted: torch.Tensor) -> str | None:
 
 
 def _precision(task: Task, type_: TensorType, expected: Expected, got: torch.Tensor) -> str | None:
-    """The finest precision whose allowance would hold the errors."""
+    """The finest precision whose tolerance would hold the errors."""
     if not isinstance(expected, ExpectedFloats):
         return None
-    excess = ((got.double() - expected.truth).abs() / expected.allowance).nan_to_num(0).max().item()
+    excess = ((got.double() - expected.truth).abs() / expected.tolerance).nan_to_num(0).max().item()
     error, name = excess * expected.relative, type_.dtype.name
     if type_.dtype.itemsize <= 2:
         sums_are_narrow = name in PRECISIONS and error <= relative_error(task, type_, name)
@@ -169,3 +170,35 @@ def _precision(task: Task, type_: TensorType, expected: Expected, got: torch.Ten
         "bf16": narrow_error("bf16"),
     }
     return next((precision for precision, level in levels.items() if error <= level), None)
+
+
+_SIDE = 32
+_STRIP = 128
+
+
+def error_map(output: str, off: torch.Tensor) -> ErrorMap | None:
+    """Cells have sides that are powers of two, so that they line up with a kernel's tiles."""
+    if off.numel() < 2:
+        return None
+    plane = off if off.ndim > 1 else off[None]
+    rows, columns = plane.shape[-2:]
+    height, width = _cell(rows, _SIDE), _cell(columns, _SIDE if rows > 1 else _STRIP)
+    try:
+        cells = [_band(band.split(width, -1)) for band in plane.split(height, -2)]
+    except torch.OutOfMemoryError:  # The verdict needs no picture.
+        return None
+    return ErrorMap(output, list(off.shape), (height, width), cells)
+
+
+def _cell(length: int, most: int) -> int:
+    return 1 << ((length - 1) // most).bit_length()
+
+
+def _band(cells: tuple[torch.Tensor, ...]) -> str:
+    counts = torch.stack([cell.count_nonzero() for cell in cells]).tolist()
+    return "".join(_level(count, cell.numel()) for count, cell in zip(counts, cells, strict=True))
+
+
+def _level(count: int, size: int) -> str:
+    """Only none and all reach the two ends."""
+    return str(count and 1 + (MAP_LEVELS - 1) * count // size)

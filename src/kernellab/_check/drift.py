@@ -1,6 +1,6 @@
 """Judges an update by its change.
 
-Where a result is an input plus a little, the allowance on that input can hide a whole term of the
+Where a result is an input plus a little, the tolerance on that input can hide a whole term of the
 change, such as a weight decay. Roundings fall to both sides and such a term to one, so it shows
 in the mean error along the input.
 """
@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import torch
 
-from kernellab._check.allowance import Expected, ExpectedFloats
-from kernellab._check.inputs import Family
+from kernellab._check.inputs import Distribution
 from kernellab._check.reference import Probe
 from kernellab._check.tensors import Tensors, bits
+from kernellab._check.tolerance import Expected, ExpectedFloats
 from kernellab._model.task import Task, TensorType
 
 _LITTLE = 1 / 8
@@ -82,11 +82,11 @@ class Drift:
 
 
 def drifts(
-    task: Task, family: Family, inputs: Tensors, expected: list[Expected], probe: Probe
+    task: Task, distribution: Distribution, inputs: Tensors, expected: list[Expected], probe: Probe
 ) -> list[Drift]:
     """Those worth a look in a trial whose truth is in float64."""
     # One-signed terms that are too small to count are all lost to the same side.
-    if task.backward or task.precision or task.tolerance or family.kind != "normal":
+    if task.backward or task.precision or task.tolerance or distribution.kind != "normal":
         return []
     return [
         Drift(task, index, base.name, probe)
@@ -95,7 +95,7 @@ def drifts(
         for base in ([result] if result in task.mutated else task.inputs)
         if (base.dtype, base.shape) == (result.dtype, result.shape)
         and not base.domain
-        and family.scales.get(base.name, family.scale) >= 1
+        and distribution.scales.get(base.name, distribution.scale) >= 1
         and _is_near(expected[index].truth, inputs[base.name])
     ]
 

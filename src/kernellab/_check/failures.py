@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
+from kernellab._binaries.launch_log import CompileError
+from kernellab._files.tracebacks import describe_error, frames_of
+from kernellab._files.writing import require_room
 from kernellab._frontends.cutile import MISSING_COMPILER
 from kernellab._frontends.triton.errors import kernel_error
 from kernellab._model.errors import Cause, Unsupported
-from kernellab._model.files import require_room
-from kernellab._model.places import describe_error, frames_of
-from kernellab._model.recording import CompileError
 from kernellab._model.run import ErrorMap, Verdict
 from kernellab._runtimes.queues import Trespass
 from kernellab._toolchains.packages import missing_package
@@ -21,7 +21,7 @@ class Failure(Exception):
     """`advice` says what to state in the problem, which the user of a suite cannot change."""
 
     verdict: ClassVar[Verdict]
-    spoils_worker: ClassVar[bool] = False
+    taints_worker: ClassVar[bool] = False
     error_map: ErrorMap | None = None
 
     def __init__(self, reason: str, cause: Cause | None = None, advice: str = "") -> None:
@@ -62,12 +62,12 @@ class Wrong(Failure):
 class Overrun(Wrong):
     """It touched memory that is not its own, so nothing else in the worker can be trusted."""
 
-    spoils_worker = True
+    taints_worker = True
 
 
 class Crashed(Failure):
     verdict = "crashed"
-    spoils_worker = True
+    taints_worker = True
 
 
 class Refused(Failure):

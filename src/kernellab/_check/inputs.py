@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from kernellab._check.tensors import Tensors, bits, pieces, torch_dtype
+from kernellab._files.tracebacks import describe_error
 from kernellab._model.errors import UsageError, suggest
-from kernellab._model.places import describe_error
 from kernellab._model.task import Task, TensorType
 
 LARGE = 32.0
@@ -23,7 +23,7 @@ _LARGE_INTEGERS = {1: 2**8, 2: 2**15, 4: 2**26, 8: 2**40}
 
 
 @dataclass(frozen=True)
-class Family:
+class Distribution:
     """Values of one `kind` times `scale`, or times an input's own entry in `scales`.
 
     With the kind "edges", the first and last slices along `axis` outweigh the rest.
@@ -41,38 +41,38 @@ class NoInputs(UsageError):
     """The problem's `inputs` cannot serve this case."""
 
 
-NORMAL = Family("normal")
-_LEANING = Family("leaning", "leaning")
+NORMAL = Distribution("normal")
+_LEANING = Distribution("leaning", "leaning")
 
 
-def families(task: Task) -> list[Family]:
+def distributions(task: Task) -> list[Distribution]:
     leaning = [_LEANING] if task.backward and not task.problem.compare else []
     if task.problem.inputs:
-        return [*[Family("the problem's own")] * 6, *leaning]
+        return [*[Distribution("the problem's own")] * 6, *leaning]
     free = [t.name for t in task.inputs if t.dtype.is_float and not t.domain]
-    unit = [NORMAL, NORMAL, Family("exactly representable", "exact")]
+    unit = [NORMAL, NORMAL, Distribution("exactly representable", "exact")]
     # In a gradient, one-signed inputs leave only the small difference of large sums, which
     # right kernels such as flash attention form in another order than the reference.
     if not task.backward:
-        unit += [Family("positive", "positive"), Family("negative", "negative")]
+        unit += [Distribution("positive", "positive"), Distribution("negative", "negative")]
     if task.problem.compare:  # A fixed tolerance is meant for inputs near 1.
         return unit
     # Backward passes recompute exponentials and store products of gradients in 16 bits, which
     # right kernels do well only in a narrower range.
     scale, small, peaks = (2.0, 2.0**-4, 0.5) if task.backward else (LARGE, SMALL, 1.0)
     scaled = [
-        Family("large", scale=scale),
-        Family("small", scale=small),
-        Family("spiky", "spiky", peaks),
-        Family("heavy-ended", "edges", peaks),
-        Family("heavy-ended", "edges", peaks, axis=-2),
+        Distribution("large", scale=scale),
+        Distribution("small", scale=small),
+        Distribution("spiky", "spiky", peaks),
+        Distribution("heavy-ended", "edges", peaks),
+        Distribution("heavy-ended", "edges", peaks, axis=-2),
     ]
     if len(free) == 1 and not task.backward:
-        return [*unit, *scaled, Family("large negative", "offset", LARGE)]
+        return [*unit, *scaled, Distribution("large negative", "offset", LARGE)]
     for turn in range(min(len(free), _MOST_LOPSIDED) if len(free) > 1 else 0):
         large = free[turn::_MOST_LOPSIDED]
         name = f"large {' and '.join(large)}, otherwise small"
-        scaled.append(Family(name, scale=small, scales=dict.fromkeys(large, scale)))
+        scaled.append(Distribution(name, scale=small, scales=dict.fromkeys(large, scale)))
     return [*unit, *scaled, *leaning]
 
 
@@ -87,20 +87,22 @@ def seed_torch(seed: int, device: torch.device) -> None:
 
 def default_generators(device: torch.device) -> list[torch.Generator]:
     on_gpus = getattr(torch.get_device_module(device), "default_generators", ())
-    on_card = [on_gpus[device.index]] if on_gpus else []
-    return [torch.default_generator, *on_card]
+    on_gpu = [on_gpus[device.index]] if on_gpus else []
+    return [torch.default_generator, *on_gpu]
 
 
-def draw(task: Task, family: Family, seed: int, device: torch.device) -> Tensors:
+def draw(task: Task, distribution: Distribution, seed: int, device: torch.device) -> Tensors:
     given = _users_inputs(task, seed, device) if task.problem.inputs else {}
     # Zeros tie with one another and sit on kinks, where several answers are right.
     zeros = not task.backward and all(
         t.dtype.is_float or t.dtype.name == "bool" for t in task.judged
     )
     generator = torch.Generator(device).manual_seed(seed)
-    drawn = {t.name: _draw(t, family, generator, zeros) for t in task.drawn if t.name not in given}
+    drawn = {
+        t.name: _draw(t, distribution, generator, zeros) for t in task.drawn if t.name not in given
+    }
     tensors = {t.name: (given | drawn)[t.name] for t in task.drawn}
-    if family.kind == "leaning":
+    if distribution.kind == "leaning":
         _lean(task, tensors, given)
     return tensors
 
@@ -121,42 +123,42 @@ def _lean(task: Task, tensors: Tensors, given: Tensors) -> None:
 
 
 def _draw(
-    type_: TensorType, family: Family, generator: torch.Generator, zeros: bool
+    type_: TensorType, distribution: Distribution, generator: torch.Generator, zeros: bool
 ) -> torch.Tensor:
     dtype = torch_dtype(type_.dtype)
     flat = torch.empty(type_.numel, dtype=dtype, device=generator.device)
     for piece in pieces(type_.numel):
         count = len(flat[piece])
         if not type_.dtype.is_float:
-            flat[piece] = _integers(type_, family, count, generator)
+            flat[piece] = _integers(type_, distribution, count, generator)
         elif type_.domain:
-            flat[piece] = _within(type_, family, count, generator)
+            flat[piece] = _within(type_, distribution, count, generator)
         else:
-            values = _floats(family.kind, count, generator, zeros, dtype)
-            scale = family.scales.get(type_.name, family.scale)
-            if family.kind == "edges":  # However long a sum is, its ends must show in it.
+            values = _floats(distribution.kind, count, generator, zeros, dtype)
+            scale = distribution.scales.get(type_.name, distribution.scale)
+            if distribution.kind == "edges":  # However long a sum is, its ends must show in it.
                 scale *= min(max(_INTERIOR / math.sqrt(max(type_.shape, default=1)), SMALL), 0.5)
             flat[piece] = values.mul_(scale).clamp_(torch.finfo(dtype).min, torch.finfo(dtype).max)
         if type_.sentinel is not None:
-            _sprinkle(flat[piece], type_, family, generator)
+            _sprinkle(flat[piece], type_, distribution, generator)
     tensor = flat.view(type_.shape)
-    if family.kind == "edges" and type_.dtype.is_float and not type_.domain and type_.numel:
-        axis = max(family.axis, -tensor.ndim)
+    if distribution.kind == "edges" and type_.dtype.is_float and not type_.domain and type_.numel:
+        axis = max(distribution.axis, -tensor.ndim)
         for end in (0, -1) if tensor.ndim and tensor.size(axis) > 2 else ():
             edge = tensor.select(axis, end)
             values = _floats("normal", edge.numel(), generator, zeros, dtype).view(edge.shape)
-            edge.copy_((values + 2 * values.sign()) * family.scale)
+            edge.copy_((values + 2 * values.sign()) * distribution.scale)
     return tensor
 
 
 def _sprinkle(
-    values: torch.Tensor, type_: TensorType, family: Family, generator: torch.Generator
+    values: torch.Tensor, type_: TensorType, distribution: Distribution, generator: torch.Generator
 ) -> None:
     assert type_.sentinel is not None
     stored = torch.tensor(type_.sentinel, dtype=torch.float64).to(values.dtype)
     if not type_.dtype.is_float and stored.item() != type_.sentinel:
         raise UsageError(f"'{type_.name}' is {type_}, which cannot hold {type_.sentinel}.")
-    share = {"positive": 0.0, "negative": 0.5}.get(family.kind, 0.125)
+    share = {"positive": 0.0, "negative": 0.5}.get(distribution.kind, 0.125)
     chosen = torch.rand(len(values), generator=generator, device=values.device) < share
     bits(values).masked_fill_(chosen, bits(stored).item())
 
@@ -180,15 +182,15 @@ def _floats(
 
 
 def _within(
-    type_: TensorType, family: Family, count: int, generator: torch.Generator
+    type_: TensorType, distribution: Distribution, count: int, generator: torch.Generator
 ) -> torch.Tensor:
     assert type_.domain
     low, high = type_.domain
     share = torch.rand(count, dtype=torch.float64, generator=generator, device=generator.device)
-    if family.kind == "exact":
+    if distribution.kind == "exact":
         share = (share * 16).floor() / 16
-    elif family.kind in ("positive", "negative"):
-        share = (share + (family.kind == "positive")) / 2
+    elif distribution.kind in ("positive", "negative"):
+        share = (share + (distribution.kind == "positive")) / 2
     dtype = torch_dtype(type_.dtype)
     values = (low + (high - low) * share).to(dtype).double()
     middle = torch.tensor((low + high) / 2, dtype=torch.float64).to(dtype).item()
@@ -199,19 +201,19 @@ def _within(
 
 
 def _integers(
-    type_: TensorType, family: Family, count: int, generator: torch.Generator
+    type_: TensorType, distribution: Distribution, count: int, generator: torch.Generator
 ) -> torch.Tensor:
     dtype = torch_dtype(type_.dtype)
     if dtype == torch.bool and not type_.domain:
-        density = {"positive": 0.9, "negative": 0.1}.get(family.kind, 0.5)
+        density = {"positive": 0.9, "negative": 0.1}.get(distribution.kind, 0.5)
         return torch.rand(count, generator=generator, device=generator.device) < density
     if type_.domain:
         low, high = map(math.ceil, type_.domain)
     else:
-        reach = 4 if family.kind == "exact" or family.scale < 1 else 100
-        reach = _LARGE_INTEGERS[dtype.itemsize] if family.scale > 1 else reach
+        reach = 4 if distribution.kind == "exact" or distribution.scale < 1 else 100
+        reach = _LARGE_INTEGERS[dtype.itemsize] if distribution.scale > 1 else reach
         low, high = {"positive": (1, reach), "negative": (-reach, 0)}.get(
-            family.kind, (-reach, reach)
+            distribution.kind, (-reach, reach)
         )
     least, most = (
         (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
@@ -220,7 +222,7 @@ def _integers(
         raise UsageError(f"The domain of '{type_.name}' does not fit in {type_.dtype.name}.")
     low, high = max(low, least), min(max(high, least + 2), most + 1, 2**63 - 1)
     values = torch.randint(low, high, (count,), generator=generator, device=generator.device)
-    if family.kind == "edges":
+    if distribution.kind == "edges":
         values[0], values[-1] = low, high - 1
     return values
 

@@ -6,28 +6,28 @@ from functools import partial
 
 import torch
 
-from kernellab._check.allowance import Expected, ExpectedFloats, ExpectedInPieces, ExpectedIntegers
 from kernellab._check.drift import drifts
 from kernellab._check.failures import Refused
 from kernellab._check.inputs import (
-    Family,
+    Distribution,
     NoInputs,
     default_generators,
     derived_seed,
+    distributions,
     draw,
-    families,
     mismatch_of,
     seed_torch,
 )
-from kernellab._check.reference import Reference, Shake
+from kernellab._check.perturbation import Perturber
+from kernellab._check.precisions import IN_PIECES, Truth, disagree, ways_for
+from kernellab._check.reference import Perturbation, Reference
 from kernellab._check.roundings import relative_error
-from kernellab._check.shaking import Shaker
 from kernellab._check.tensors import Tensors, torch_dtype
-from kernellab._check.trial import Trial
-from kernellab._check.truths import IN_PIECES, Truth, disagree, ways_for
+from kernellab._check.tolerance import Expected, ExpectedFloats, ExpectedInPieces, ExpectedIntegers
+from kernellab._check.vectors import TestVector
+from kernellab._files.tracebacks import describe_error
+from kernellab._files.writing import require_room
 from kernellab._model.errors import UsageError
-from kernellab._model.files import require_room
-from kernellab._model.places import describe_error
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
@@ -48,7 +48,7 @@ def require_intact(runtime: Runtime, task: Task, error: BaseException) -> None:
     require_room(error)
     if runtime.fault():
         raise UsageError(
-            f"The reference broke the card's context at {task.case}. If an input holds indices, "
+            f"The reference broke the GPU's context at {task.case}. If an input holds indices, "
             f"give it a domain: 'ids:i64[n] in 0..v'. {describe_error(error)}"
         ) from None
 
@@ -56,10 +56,10 @@ def require_intact(runtime: Runtime, task: Task, error: BaseException) -> None:
 class Oracle:
     def __init__(self, task: Task, runtime: Runtime, seed: int, announce: Announce) -> None:
         self.task, self._runtime, self._seed, self._announce = task, runtime, seed, announce
-        self.families = families(task)
+        self.distributions = distributions(task)
         self.note: str | None = None
         self._reference = Reference(task, runtime.device)
-        self._trials: dict[int, Trial | None] = {}
+        self._vectors: dict[int, TestVector | None] = {}
         self._extents: dict[int, list[tuple[float, float, float] | None]] = {}
         self._failure: str | None = None
         self._why: str | None = None
@@ -87,14 +87,14 @@ class Oracle:
         """Whether two trials and copies of their results can be kept at once."""
         return self._room >= 2
 
-    def trial(self, index: int) -> Trial | None:
+    def vector(self, index: int) -> TestVector | None:
         """None where these inputs prove nothing: the reference fails, or gives only NaN."""
-        if index in self._trials:
-            return self._trials[index]
-        trial = self._make(index)
-        if trial is None or len(self._trials) < self._room:
-            self._trials[index] = trial
-        return trial
+        if index in self._vectors:
+            return self._vectors[index]
+        vector = self._make(index)
+        if vector is None or len(self._vectors) < self._room:
+            self._vectors[index] = vector
+        return vector
 
     def no_valid_trial(self) -> Exception:
         case = self.task.case
@@ -104,10 +104,10 @@ class Oracle:
             return Refused(self._failure, "no-inputs")
         if not any(type_.numel for type_ in self.task.judged):
             return Refused(
-                "No valid trial: the results have no elements at this case.", "no-inputs"
+                "No valid inputs: the results have no elements at this case.", "no-inputs"
             )
         return Refused(
-            "No valid trial: the reference gave no finite value on any inputs. "
+            "No valid inputs: the reference gave no finite value on any inputs. "
             + (
                 "Make `inputs` give values that it is defined for."
                 if self.task.problem.inputs
@@ -117,7 +117,7 @@ class Oracle:
         )
 
     def is_constant(self) -> bool:
-        """Whether the results were the same, within their allowance, in all trials so far."""
+        """Whether the results were the same, within their tolerance, in all trials so far."""
         for column in zip(*self._extents.values(), strict=True):
             extents = [extent for extent in column if extent]
             for (low, _, slack), (_, high, more) in itertools.product(extents, repeat=2):
@@ -125,18 +125,18 @@ class Oracle:
                     return False
         return True
 
-    def _make(self, index: int) -> Trial | None:
-        family, seed = self.families[index], derived_seed(self._seed, index)
+    def _make(self, index: int) -> TestVector | None:
+        distribution, seed = self.distributions[index], derived_seed(self._seed, index)
         while True:
             try:
-                trial = self._attempt(family, seed)
+                vector = self._attempt(distribution, seed)
                 # Partial sums must not overflow merely because the lab chose large inputs.
-                while self._nears_overflow(trial):
-                    scales = {name: scale / 4 for name, scale in trial.family.scales.items()}
-                    scale = family.scale if scales else trial.family.scale / 4
-                    del trial
-                    trial = self._attempt(replace(family, scale=scale, scales=scales), seed)
-                extents = [expected.extent() for expected in trial.expected]
+                while self._nears_overflow(vector):
+                    scales = {name: scale / 4 for name, scale in vector.distribution.scales.items()}
+                    scale = distribution.scale if scales else vector.distribution.scale / 4
+                    del vector
+                    vector = self._attempt(replace(distribution, scale=scale, scales=scales), seed)
+                extents = [expected.extent() for expected in vector.expected]
             except _ReferenceFailed as failure:
                 where = self.task.case
                 self._failure = self._failure or f"The reference failed at {where}. {failure}"
@@ -155,37 +155,37 @@ class Oracle:
                 self._step_down(str(unusable))
             else:
                 if self.task.problem.compare and not self._extents:
-                    trial.custom().require_strict(not self.task.case.chosen_by_lab)
+                    vector.custom().require_strict(not self.task.case.chosen_by_lab)
                 self._extents[index] = extents
-                return trial if any(extents) else None
+                return vector if any(extents) else None
 
     def _step_down(self, why: str, to: Truth | None = None) -> None:
         self._ways = [to] if to else self._ways[1:]
         self._why = self._why or why
         self.note = f"Checked against {self.truth.name}. In float64, {self._why}."
 
-    def _draw(self, family: Family, seed: int) -> Tensors:
-        return draw(self.task, family, seed, self._runtime.device)
+    def _draw(self, distribution: Distribution, seed: int) -> Tensors:
+        return draw(self.task, distribution, seed, self._runtime.device)
 
-    def _attempt(self, family: Family, seed: int) -> Trial:
+    def _attempt(self, distribution: Distribution, seed: int) -> TestVector:
         self._announce(Step("running the reference"))
-        inputs = self._draw(family, seed)
+        inputs = self._draw(distribution, seed)
         own = self._own(inputs, seed)
         expected = self._expect(inputs, seed, own)
-        trial = Trial(self.task, family, seed, inputs, expected)
+        vector = TestVector(self.task, distribution, seed, inputs, expected)
         if not self.truth.in_pieces and any(t.dtype.is_float for t in self.task.drawn):
             probe = partial(self._probe, self.truth)
-            Shaker(self.task, self.truth.wide, probe, self._draw).start(trial)
+            Perturber(self.task, self.truth.wide, probe, self._draw).start(vector)
             if self.truth.wide == torch.float64:
-                trial.drifts = drifts(self.task, family, inputs, expected, probe)
-        return trial
+                vector.drifts = drifts(self.task, distribution, inputs, expected, probe)
+        return vector
 
     def _probe(
-        self, truth: Truth, inputs: Tensors, seed: int, shake: Shake | None
+        self, truth: Truth, inputs: Tensors, seed: int, perturbation: Perturbation | None
     ) -> list[torch.Tensor] | None:
         self._announce(Step("running the reference"))
         try:
-            results = self._reference(inputs, seed, truth.wide, shake)
+            results = self._reference(inputs, seed, truth.wide, perturbation)
         except torch.OutOfMemoryError:
             raise
         except Exception:  # They lack a property that the problem's own inputs have.
@@ -241,10 +241,10 @@ class Oracle:
                 raise _Unusable("it computes something else")
         return expected
 
-    def _nears_overflow(self, trial: Trial) -> bool:
-        if max([trial.family.scale, *trial.family.scales.values()]) <= 2:
+    def _nears_overflow(self, vector: TestVector) -> bool:
+        if max([vector.distribution.scale, *vector.distribution.scales.values()]) <= 2:
             return False
-        for type_, expected in zip(self.task.judged, trial.expected, strict=True):
+        for type_, expected in zip(self.task.judged, vector.expected, strict=True):
             if type_.dtype.is_float and type_.dtype.itemsize > 1:
                 dtype = torch.float16 if self.task.precision == "f16" else torch_dtype(type_.dtype)
                 extent = expected.extent()

@@ -9,36 +9,42 @@ from pathlib import Path
 
 import torch
 
-from kernellab._check.allowance import ExpectedInPieces
+from kernellab._check.bound_impl import BoundImpl, Loaded
 from kernellab._check.buffers import POISONS
-from kernellab._check.contestant import Contestant, Loaded
+from kernellab._check.checker import Checker
 from kernellab._check.diagnosis import diagnose
-from kernellab._check.examiner import Examiner
 from kernellab._check.failures import Failure, Refused, Wrong
-from kernellab._check.inputs import Family
+from kernellab._check.inputs import Distribution
 from kernellab._check.oracle import Oracle
+from kernellab._check.precisions import Truth
 from kernellab._check.roundings import relative_error
 from kernellab._check.settings import FULL_PRECISION
 from kernellab._check.tensors import Tensors, bits, pattern, pieces
-from kernellab._check.trial import Trial
-from kernellab._check.truths import Truth
+from kernellab._check.tolerance import ExpectedInPieces
+from kernellab._check.vectors import TestVector
+from kernellab._files.outputs import MARK, TENSOR
 from kernellab._model.cases import Case
-from kernellab._model.outputs import MARK, TENSOR
 from kernellab._model.problem import Impl, Problem
 from kernellab._model.replay import Replay, Tolerance
 from kernellab._model.steps import Announce
 from kernellab._model.task import Task
-from kernellab._replay.recording import Recording, in_lab_type, lab_type_name, memory_of, seen_as
+from kernellab._replay.saved_launch import (
+    SavedLaunch,
+    in_lab_type,
+    lab_type_name,
+    memory_of,
+    seen_as,
+)
 from kernellab._runtimes.protocols import Runtime
 from kernellab._runtimes.queues import Watch, watching
 
-_AS_SAVED = Family("the saved inputs")
-_OVERWRITTEN = Family("the saved inputs, with the outputs overwritten")
+_AS_SAVED = Distribution("the saved inputs")
+_OVERWRITTEN = Distribution("the saved inputs, with the outputs overwritten")
 _FENCE_SECONDS = 10.0
 
 
 class _Within(ExpectedInPieces):
-    """A fixed tolerance in the place of the lab's allowance. Integers must still be equal."""
+    """A fixed tolerance in the place of the lab's tolerance. Integers must still be equal."""
 
     def __init__(self, tolerance: Tolerance, truth: torch.Tensor) -> None:
         super().__init__(tolerance.rtol, truth)
@@ -84,7 +90,7 @@ class _Wanted:
 
 
 @dataclass(eq=False)
-class _RecordedTrial(Trial):
+class _RecordedTrial(TestVector):
     saved: Tensors = field(default_factory=dict)
     wanted: dict[str, _Wanted] = field(default_factory=dict)
     against: str = ""
@@ -93,13 +99,13 @@ class _RecordedTrial(Trial):
         for name, memory in zip(self.saved, results, strict=True):
             wanted = self.wanted.get(name)
             if fault := wanted and wanted.fault(seen_as(memory, self.saved[name])):
-                raise Wrong(f"On {self.family.name}, against {self.against}:\n{fault}")
+                raise Wrong(f"On {self.distribution.name}, against {self.against}:\n{fault}")
 
 
 class _RecordedOracle(Oracle):
     def __init__(
         self,
-        make: Callable[[int], Trial | None],
+        make: Callable[[int], TestVector | None],
         truth: str,
         task: Task,
         runtime: Runtime,
@@ -107,9 +113,9 @@ class _RecordedOracle(Oracle):
     ) -> None:
         super().__init__(task, runtime, 0, announce)
         self._maker, self._ways, self.note = make, [Truth(truth)], None
-        self.families = [_AS_SAVED, _OVERWRITTEN]
+        self.distributions = [_AS_SAVED, _OVERWRITTEN]
 
-    def _make(self, index: int) -> Trial | None:
+    def _make(self, index: int) -> TestVector | None:
         return self._maker(index)
 
     def is_constant(self) -> bool:
@@ -117,15 +123,15 @@ class _RecordedOracle(Oracle):
 
 
 class _NothingToCompare(Refused):
-    spoils_worker = True
+    taints_worker = True
 
 
-class RecordingExaminer(Examiner):
-    """The saved kernel is the job's first entrant."""
+class RecordingExaminer(Checker):
+    """The saved kernel is the job's first implementation."""
 
     def __init__(
         self,
-        recording: Recording,
+        recording: SavedLaunch,
         replay: Replay,
         task: Task,
         runtime: Runtime,
@@ -135,7 +141,7 @@ class RecordingExaminer(Examiner):
         super().__init__(task, runtime, seed, announce)
         self._recording, self._replay = recording, replay
         self._inputs = {name: memory_of(tensor) for name, tensor in recording.tensors.items()}
-        self._saved = Contestant(0, Loaded(as_impls(recording)[0], FULL_PRECISION), {}, task)
+        self._saved = BoundImpl(0, Loaded(as_impls(recording)[0], FULL_PRECISION), {}, task)
         self._results: Tensors | None = None
         self._seconds = 0.0
         first_run = f"the first run of {self._saved.impl.name}"
@@ -149,8 +155,8 @@ class RecordingExaminer(Examiner):
                 "be wrong. Name the expected files with -v."
             )
 
-    def check(self, contestant: Contestant, *, may_fault: bool, briefly: bool = False) -> list[str]:
-        if contestant.entrant == 0:
+    def check(self, bound: BoundImpl, *, may_fault: bool, briefly: bool = False) -> list[str]:
+        if bound.index == 0:
             self._write(self._first_results())
         elif not self._recording.expected:
             try:
@@ -161,7 +167,7 @@ class RecordingExaminer(Examiner):
                     f"{why} Name the expected files with -v.", "other"
                 ) from None
         is_quick = 2 * len(self._inputs) * self._seconds <= _FENCE_SECONDS
-        notes = super().check(contestant, may_fault=may_fault and is_quick, briefly=briefly)
+        notes = super().check(bound, may_fault=may_fault and is_quick, briefly=briefly)
         return notes if is_quick else ["It is too slow here to look for reads beyond its tensors."]
 
     def _first_results(self) -> Tensors:
@@ -170,10 +176,12 @@ class RecordingExaminer(Examiner):
         return self._results
 
     def _run_saved(self, inputs: Tensors) -> Tensors:
-        call = self.rig.load(self._saved, Trial(self._task, _AS_SAVED, 0, inputs, []), margins=True)
+        call = self.buffers.load(
+            self._saved, TestVector(self._task, _AS_SAVED, 0, inputs, []), margins=True
+        )
         results = self._run(call, watching(watch := Watch()))
         self._seconds = sum(time_us for _, time_us in watch.dispatches) / 1e6
-        self.rig.require_untouched(call)
+        self.buffers.require_untouched(call)
         saved = self._recording.tensors
         return {
             name: seen_as(memory.clone(), saved[name])
@@ -190,36 +198,36 @@ class RecordingExaminer(Examiner):
             TENSOR.require(path, map(self._replay.find, self._replay.expected))
             TENSOR.write(path, content.getvalue())
 
-    def _trial(self, index: int) -> Trial | None:
+    def _trial(self, index: int) -> TestVector | None:
         recording, saved = self._recording, self._recording.tensors
         truths = {}
         if self._replay.judges:
             truths = {name: saved[name] for name in saved if name not in recording.written}
             truths |= recording.expected or self._first_results()
         wanted = {n: _Wanted(n, t, self._replay.tolerance) for n, t in truths.items() if t.numel()}
-        trial = _RecordedTrial(
+        vector = _RecordedTrial(
             self._task, _AS_SAVED, 0, self._inputs, [], [], saved, wanted, self.oracle.truth.name
         )
         is_compared = recording.expected or len(recording.kernels) > 1
-        return trial if index == 0 else self._overwritten(trial) if is_compared else None
+        return vector if index == 0 else self._overwritten(vector) if is_compared else None
 
-    def _overwritten(self, trial: _RecordedTrial) -> Trial | None:
+    def _overwritten(self, vector: _RecordedTrial) -> TestVector | None:
         """An output that was saved with its answer in it proves nothing until it is cleared.
 
         A kernel may read its output, so that is asked of others only if the saved one allows it.
         """
-        saved, wanted = trial.saved, trial.wanted
+        saved, wanted = vector.saved, vector.wanted
         judged = [name for name in self._recording.outputs if name in wanted]
         stale = [name for name in judged if wanted[name].is_met(in_lab_type(saved[name]))]
         if not stale:
             return None
         # An integer may be an index, and a wild one would crash a right kernel.
-        cleared = {n: trial.inputs[n].clone() for n in stale if saved[n].is_floating_point()}
+        cleared = {n: vector.inputs[n].clone() for n in stale if saved[n].is_floating_point()}
         for memory in cleared.values():
             bits(memory).fill_(pattern(POISONS[1], memory.itemsize))
         holds = False
         with suppress(Refused):
-            results = self._run_saved(trial.inputs | cleared) if cleared else None
+            results = self._run_saved(vector.inputs | cleared) if cleared else None
             holds = bool(results and all(wanted[name].is_met(results[name]) for name in judged))
         names = ", ".join(f"'{name}'" for name in stale)
         warning = f"The dumped output already equals the expected one in {names}, " + (
@@ -228,17 +236,21 @@ class RecordingExaminer(Examiner):
             else "so a kernel that does nothing there would pass. Dump it with other values there."
         )
         self.warnings += [warning] if warning not in self.warnings else []
-        return replace(trial, family=_OVERWRITTEN, inputs=trial.inputs | cleared) if holds else None
+        return (
+            replace(vector, distribution=_OVERWRITTEN, inputs=vector.inputs | cleared)
+            if holds
+            else None
+        )
 
 
-def as_problem(recording: Recording) -> Problem:
-    """Every tensor is plain memory that a kernel may change; the examiner knows their shapes."""
+def as_problem(recording: SavedLaunch) -> Problem:
+    """Every tensor is plain memory that a kernel may change; the checker knows their shapes."""
     saved = recording.tensors
     inputs = " ".join(f"{n}:{lab_type_name(t)}[{len(memory_of(t))}]" for n, t in saved.items())
     return Problem(lambda *_: None, f"{inputs} -> ()", mutates=list(saved), name=recording.name)
 
 
-def as_impls(recording: Recording) -> list[Impl]:
+def as_impls(recording: SavedLaunch) -> list[Impl]:
     def by_position(kernel: Callable[..., None]) -> Callable[..., None]:
         return lambda *tensors: kernel(**dict(zip(recording.tensors, tensors, strict=True)))
 

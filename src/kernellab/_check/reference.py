@@ -10,7 +10,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
-from kernellab._check.calling import as_outputs, convention_of, stage_backward
+from kernellab._check.convention import as_outputs, convention_of, stage_backward
 from kernellab._check.inputs import seed_torch
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
 from kernellab._check.tensors import Tensors, same_bits, torch_dtype
@@ -28,8 +28,8 @@ _ANGLE_ERROR = 8 * 2.0**-24
 
 
 @dataclass(frozen=True)
-class Shake:
-    """Rounding errors inside the reference, which shaking its inputs would not bring out.
+class Perturbation:
+    """Rounding errors inside the reference, which perturbing its inputs would not bring out.
 
     As in real rounding, an error follows from the value, so equal values stay equal.
     """
@@ -50,7 +50,7 @@ class Shake:
         return (value * (1 + size * noise.nan_to_num(0))).to(value.dtype)
 
 
-Probe = Callable[[Tensors, int, Shake | None], list[torch.Tensor] | None]
+Probe = Callable[[Tensors, int, Perturbation | None], list[torch.Tensor] | None]
 """The truth for inputs that the lab has altered, and a seed. None if the reference fails there."""
 
 
@@ -61,9 +61,11 @@ class _Widened(TorchFunctionMode):
     as in a fake quantiser, so it still rounds.
     """
 
-    def __init__(self, wide: torch.dtype, working: set[torch.dtype], shake: Shake | None) -> None:
+    def __init__(
+        self, wide: torch.dtype, working: set[torch.dtype], perturbation: Perturbation | None
+    ) -> None:
         super().__init__()
-        self._shake = shake
+        self._perturbation = perturbation
         self._wide, self._working = wide, {*working, torch.float32, torch.float64}
 
     def __torch_function__(
@@ -83,8 +85,8 @@ class _Widened(TorchFunctionMode):
         in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
         kept = args[:1] if in_place else ()
         rest, kwargs = tree_map(self._widen, (args[len(kept) :], kwargs))
-        if self._shake and func in _PERIODIC and rest and rest[-1].is_floating_point():
-            rest = (*rest[:-1], self._shake.angle(rest[-1]))
+        if self._perturbation and func in _PERIODIC and rest and rest[-1].is_floating_point():
+            rest = (*rest[:-1], self._perturbation.angle(rest[-1]))
         return func(*kept, *rest, **kwargs)
 
     def _widen(self, value: object) -> object:
@@ -109,7 +111,7 @@ class Reference:
         inputs: Tensors,
         seed: int,
         wide: torch.dtype | None = None,
-        shake: Shake | None = None,
+        perturbation: Perturbation | None = None,
     ) -> list[Any]:
         """The values of the task's `judged` tensors. `inputs` stay as they are."""
         task = self._task
@@ -125,9 +127,9 @@ class Reference:
         returned = None
         with replace(self.settings, default_dtype=wide or torch.float32).applied():
             if task.backward:
-                results = self._backward(tensors, wide, shake)
+                results = self._backward(tensors, wide, perturbation)
             else:
-                results, returned = self._forward(tensors, wide, shake)
+                results, returned = self._forward(tensors, wide, perturbation)
         for name, version in versions.items():
             if tensors[name]._version != version and name not in task.writable:
                 raise UsageError(
@@ -149,20 +151,24 @@ class Reference:
         return [r.detach() if isinstance(r, torch.Tensor) else r for r in results]
 
     def _backward(
-        self, tensors: Tensors, wide: torch.dtype | None, shake: Shake | None
+        self, tensors: Tensors, wide: torch.dtype | None, perturbation: Perturbation | None
     ) -> list[Any]:
         def forward(given: Tensors) -> list[Any]:
-            return self._forward(given, wide, shake)[0]
+            return self._forward(given, wide, perturbation)[0]
 
-        with saved_tensors_hooks(shake.saved, lambda saved: saved) if shake else nullcontext():
+        with (
+            saved_tensors_hooks(perturbation.saved, lambda saved: saved)
+            if perturbation
+            else nullcontext()
+        ):
             return stage_backward(forward, tensors, self._task, again=False)()
 
     def _forward(
-        self, tensors: Tensors, wide: torch.dtype | None, shake: Shake | None
+        self, tensors: Tensors, wide: torch.dtype | None, perturbation: Perturbation | None
     ) -> tuple[list[Any], object]:
         """The outputs, and what the reference returned."""
         args, kwargs = self._convention.arguments({**self._task.scalars, **tensors})
-        with _Widened(wide, self._working, shake) if wide else nullcontext():
+        with _Widened(wide, self._working, perturbation) if wide else nullcontext():
             returned = self._task.problem.reference(*args, **kwargs)
             outputs = as_outputs(returned, self._task)
         if len(outputs) != len(self._task.outputs):

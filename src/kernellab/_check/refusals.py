@@ -15,11 +15,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from kernellab._check.failures import Refused
-from kernellab._check.tally import Tally
+from kernellab._check.op_counter import OpCounter
+from kernellab._files.tracebacks import comes_from_gpu_library, describe_error, frames_of
 from kernellab._frontends.triton.errors import kernel_error
 from kernellab._model.cases import Case
 from kernellab._model.errors import Unsupported
-from kernellab._model.places import comes_from_gpu_library, describe_error, frames_of
 
 _LAUNCHERS = (
     ("triton.runtime.jit", "JITFunction", "run"),
@@ -65,7 +65,7 @@ class _Functions(TorchFunctionMode):
 @contextmanager
 def observing() -> Iterator[Progress]:
     """For a call that is made again, to see what it does before it fails."""
-    progress, tally = Progress(), Tally()
+    progress, counter = Progress(), OpCounter()
 
     def noting(launch: Callable[..., Any]) -> Callable[..., Any]:
         def noted(*args: Any, **kwargs: Any) -> Any:
@@ -80,10 +80,10 @@ def observing() -> Iterator[Progress]:
             if owner := getattr(sys.modules.get(module), name, None):
                 stack.enter_context(mock.patch.object(owner, method, noting(vars(owner)[method])))
         try:
-            with _Functions(progress), tally:
+            with _Functions(progress), counter:
                 yield progress
         finally:
-            progress.has_computed |= tally.has_computed
+            progress.has_computed |= counter.has_computed
 
 
 def may_be_refusal(error: BaseException | None) -> bool:
@@ -94,7 +94,7 @@ def may_be_refusal(error: BaseException | None) -> bool:
 
 def lack_of_a_gpu(error: BaseException) -> Refused | None:
     if comes_from_gpu_library(error):
-        return Refused(f"It needs a CUDA card. {describe_error(error)}", "needs-gpu")
+        return Refused(f"It needs a CUDA GPU. {describe_error(error)}", "needs-gpu")
     return None
 
 
@@ -114,9 +114,7 @@ def refusal_of(
         and not progress.failed_in
     )
     if is_native and not has_gpu:
-        return Refused(
-            f"Its extension needs a CUDA card, or refuses this case. {text}", "needs-gpu"
-        )
+        return Refused(f"Its extension needs a CUDA GPU, or refuses this case. {text}", "needs-gpu")
     if progress.has_computed:
         return None
     is_unusual = case.chosen_by_lab or case.layout != "contiguous"

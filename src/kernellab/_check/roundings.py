@@ -1,4 +1,4 @@
-"""How many roundings an honest kernel may add up: the relative size of the allowance."""
+"""How many roundings an honest kernel may add up: the relative size of the tolerance."""
 
 import math
 

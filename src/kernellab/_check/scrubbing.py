@@ -14,10 +14,10 @@ from safetensors import SafetensorError
 from kernellab._check.tensors import Tensors, same_bits
 from kernellab._model.errors import UsageError
 from kernellab._replay.bundle.folder import Bundle, Bytes, span, write_bundle
-from kernellab._replay.recording import Recording
+from kernellab._replay.saved_launch import SavedLaunch
 
 
-def scrub(recording: Recording, run: Callable[[Tensors], Tensors], out: Path) -> None:
+def scrub(recording: SavedLaunch, run: Callable[[Tensors], Tensors], out: Path) -> None:
     """`run` gives every buffer as the kernel leaves it."""
     assert recording.captured
     manifest, before, after = recording.captured.manifest, recording.tensors, recording.expected
@@ -25,12 +25,12 @@ def scrub(recording: Recording, run: Callable[[Tensors], Tensors], out: Path) ->
         name, is_integer = buffer.name, not before[buffer.name].is_floating_point()
         if buffer.pointers or (buffer.dtype and is_integer and not buffer.changed):
             continue  # With its sizes or pointers zeroed, a right kernel could crash.
-        trial = before | {name: torch.zeros_like(before[name])}
-        results = run(trial)
+        zeroed = before | {name: torch.zeros_like(before[name])}
+        results = run(zeroed)
         was, wanted, got = (tensors[name].view(torch.uint8) for tensors in (before, after, results))
         is_unread = bool(((got == wanted) | ((got == 0) & (was == wanted))).all())
         if is_unread and all(same_bits(results[n], after[n]) for n in after if n != name):
-            before, after = trial, results
+            before, after = zeroed, results
 
     buffers, changes = [], {}
     for buffer in manifest.buffers:

@@ -1,4 +1,4 @@
-"""torch's process-wide switches that change results. Each contestant keeps its own."""
+"""torch's process-wide switches that change results. Each implementation keeps its own."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

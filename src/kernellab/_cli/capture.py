@@ -24,8 +24,8 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _run(parsed: argparse.Namespace) -> int:
     from kernellab._api.capturing import scrub_all, vacant
-    from kernellab._model.capture import Request
     from kernellab._replay.capture.host import run_command
+    from kernellab._replay.capture.records import Request
     from kernellab._report import captures
 
     if not parsed.command:

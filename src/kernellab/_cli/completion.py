@@ -17,7 +17,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _words() -> dict[str, list[str]]:
     """What is offered for an argument, by its `dest`."""
-    from kernellab._model.bundled import bundled_problems
+    from kernellab._files.bundled import bundled_problems
     from kernellab._model.cases import Layout
     from kernellab._model.dtypes import DTYPES, TF32
 

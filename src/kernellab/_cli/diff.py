@@ -26,7 +26,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared(compiling, "--case", help="as for bench (the problem's last)")
     add_shared(compiling, "--target", "--dtype", "--layout", "--timeout")
     add_shared(compiling, "--backward", "--no-tuned", default=None)
-    add_shared(compiling, "--device", help="cuda:N, the card that shows a closed library's code")
+    add_shared(compiling, "--device", help="cuda:N, the GPU that shows a closed library's code")
     add("--out", "--output-dir", "-o", metavar="DIR", help="keep every stage, as `compile` does")
     add("--extract-only", action="store_true", help="of a project: write the code, compare none")
     launching.add_flags(parser)
@@ -43,7 +43,7 @@ def _run(parsed: argparse.Namespace) -> int:
         diffs = [kl.diff(*given, **options)]
         show(diffs[0]._render(whole=verbose))
     else:
-        from kernellab._api.backend_diffs import extract
+        from kernellab._api.project_diffs import extract
 
         if len(backends) == 1 and "," not in backends[0] and not extract_only:
             raise UsageError("Name two back ends to compare, or add --extract-only.")

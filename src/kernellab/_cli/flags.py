@@ -39,7 +39,7 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--target": {
         "action": "append",
         "metavar": "TARGETS",
-        "help": "to compile for, such as sm_80,sm_100,gfx942 (this machine's card, or else sm_90)",
+        "help": "to compile for, such as sm_80,sm_100,gfx942 (this machine's GPU, or else sm_90)",
     },
     "--on": {
         "metavar": "PLACE",
@@ -53,7 +53,7 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--budget": {
         "type": float,
         "metavar": "SECONDS",
-        "help": "stop after this for each contestant (1)",
+        "help": "stop after this for each implementation (1)",
     },
     "--rounds": {"type": int, "metavar": "N", "help": "time exactly so many rounds instead"},
     "--band": {"metavar": "SHARE", "help": "differences within this read as the same (1%%)"},

@@ -16,8 +16,8 @@ from kernellab._cli.command import Command
 from kernellab._cli.completion import completion_of
 from kernellab._cli.export import EXPORT
 from kernellab._cli.report import REPORT
+from kernellab._files.writing import describe_os_error
 from kernellab._model.errors import UsageError, suggest
-from kernellab._model.files import describe_os_error
 
 COMMANDS: dict[str, Command] = {
     "check": measure.CHECK,
@@ -82,7 +82,7 @@ def _answer_alone(flag: str) -> NoReturn:
 
 def _dispatch(arguments: list[str]) -> int:
     if arguments == ["--agent"]:  # What `--on ssh://` starts on the far side.
-        from kernellab._workers.remote.agent import serve
+        from kernellab._remote.agent import serve
 
         return serve()
     if arguments[:1] == ["help"]:

@@ -70,9 +70,9 @@ def _add_timing(parser: argparse.ArgumentParser) -> None:
 def _start_early(name: str, options: dict[str, Any]) -> None:
     """In the usual case, the workers' server imports torch while this process imports the rest."""
     if name != "compile" and not any(map(options.get, ("device", "on", "compile_only"))):
-        from kernellab._workers.nursery import nursery_for
+        from kernellab._workers.forkserver import fork_server_for
 
-        nursery_for("auto")
+        fork_server_for("auto")
 
 
 def run(name: str, parsed: argparse.Namespace) -> int:
@@ -90,7 +90,7 @@ CHECK = Command(
     partial(run, "check"),
 )
 BENCH = Command(
-    "Checks, then: how fast, against the baseline and the card's limit?",
+    "Checks, then: how fast, against the baseline and the GPU's limit?",
     USAGE,
     'kernellab bench gemm mine.py:matmul --case "m=n=k=1024,4096" --json result.json',
     _add_timing,

@@ -20,7 +20,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("-o", "--outputs", action="append", metavar="NAMES", help="the tensors to judge and write")
     add("-v", "--verify", action="append", metavar="FILES", help="their expected values, in order")
-    add("--rtol", type=float, help="a fixed relative tolerance, not the lab's allowance")
+    add("--rtol", type=float, help="a fixed relative tolerance, not the lab's tolerance")
     add("--atol", type=float, help="a fixed absolute tolerance")
     add("--dtype", metavar="TYPE", help="of a bundle's outputs that it knows only as bytes")
     add("--out", metavar="DIR", help="write the outputs there")

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from kernellab._files.outputs import TENSOR
+from kernellab._files.writing import describe_os_error
 from kernellab._model.errors import UsageError
-from kernellab._model.files import describe_os_error
-from kernellab._model.outputs import TENSOR
 
 _HELP = """\
 USAGE: SPIRVRunner [options]

@@ -4,14 +4,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from kernellab._binaries.elf import kernels_in
+from kernellab._binaries.occupancy import RESERVED_SHARED_BYTES
 from kernellab._codegen.kinds import Kind, kind_of
 from kernellab._codegen.listing import Instruction, read_amdgcn, read_sass, target_of
 from kernellab._codegen.loops import innermost_loops
 from kernellab._model.binary import TARGETS, Binary, Resources
 from kernellab._model.errors import Unsupported, UsageError
-from kernellab._model.occupancy import RESERVED_SHARED_BYTES
 from kernellab._toolchains import cuobjdump
-from kernellab._toolchains.elf import kernels_in
 from kernellab._toolchains.nvdisasm import disassemble
 
 

@@ -77,7 +77,7 @@ class Counters(Struct, frozen=True):
     Attributes:
         time_us: As Nsight Compute saw it, once. `bench` gives the time to rely on.
         units: Each unit's share of its peak rate, the busiest first.
-        waves: The launch's blocks, over those that the card can hold at once.
+        waves: The launch's blocks, over those that the GPU can hold at once.
     """
 
     kernel: str
@@ -166,7 +166,7 @@ def _stalls(launch: Any) -> list[Stall]:
 
 
 def _excess(launch: Any, name: str) -> Excess | None:
-    """By instruction, since the card's own counter of conflicts also counts arbitration."""
+    """By instruction, since the GPU's own counter of conflicts also counts arbitration."""
     taken, needed = _by_address(launch, name), _by_address(launch, f"{name}_ideal")
     if not needed or taken.total() < _NOTABLE_EXCESS * needed.total():
         return None

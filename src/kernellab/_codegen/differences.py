@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 
+from kernellab._binaries.elf import constants_of
 from kernellab._codegen.alignment import Alignment, align
 from kernellab._codegen.code import Code
 from kernellab._codegen.findings import Context, findings_of
-from kernellab._toolchains.elf import constants_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Difference:
 
     @cached_property
     def beside_instructions(self) -> list[str]:
-        """What else differs. The grid is left out, since it may follow the card at hand."""
+        """What else differs. The grid is left out, since it may follow the GPU at hand."""
         ours, theirs = _properties(self.left), _properties(self.right)
         return [name for name in ours if ours[name] != theirs[name]]
 

@@ -133,7 +133,7 @@ def _tensor_cores(code: Code, context: Context) -> str | None:
         return "has no tensor-core instruction"
     newer = _NEWER_MATRIX_INSTRUCTIONS.get(code.sm)
     if newer and stems and stems <= {"HMMA", "IMMA"}:
-        return f"multiplies with {min(stems)} (mma.sync), where this card's full rate needs {newer}"
+        return f"multiplies with {min(stems)} (mma.sync), where this GPU's full rate needs {newer}"
     return None
 
 

@@ -1,4 +1,4 @@
-"""A bundle's folder as a Recording."""
+"""A bundle's folder as a SavedLaunch."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,16 +6,16 @@ from pathlib import Path
 
 import torch
 
+from kernellab._binaries.symbols import kernel_name
 from kernellab._formats.spirv_dump.tensors import load_tensor
 from kernellab._model.dtypes import DTYPES
 from kernellab._model.errors import Unsupported, UsageError, suggest
 from kernellab._model.replay import Replay
-from kernellab._model.symbols import kernel_name
 from kernellab._replay.bundle.folder import read_bundle
 from kernellab._replay.bundle.manifest import Buffer, Manifest
 from kernellab._replay.bundle.pointers import relocated
 from kernellab._replay.bundle.rebuilt import Candidate, candidates
-from kernellab._replay.recording import Captured, Recording, memory_of
+from kernellab._replay.saved_launch import Captured, SavedLaunch, memory_of
 from kernellab._runtimes.cuda.driver import CudaError
 from kernellab._runtimes.cuda.launching import LoadedKernel
 
@@ -34,7 +34,7 @@ class _Kernel:
                 raise
             major, minor = torch.cuda.get_device_capability()
             raise Unsupported(
-                f"Its cubin is not for this card, an sm_{major}{minor}. The launch was captured "
+                f"Its cubin is not for this GPU, an sm_{major}{minor}. The launch was captured "
                 f"on an sm_{manifest.origin.sm} ({manifest.origin.card})."
             ) from None
         loaded.configure(manifest.settings)
@@ -49,7 +49,7 @@ class _Kernel:
         self._loaded.launch(manifest.launch, arguments, manifest.attributes)
 
 
-def read_recording(replay: Replay) -> Recording:
+def read_recording(replay: Replay) -> SavedLaunch:
     folder = Path(replay.folder)
     bundle = read_bundle(folder)
     manifest, buffers = bundle.manifest, {b.name: b for b in bundle.manifest.buffers}
@@ -78,7 +78,7 @@ def read_recording(replay: Replay) -> Recording:
     expected = {name: after[name].view(types[name]) for name in judged}
     found = candidates(manifest, bundle.cubin, folder, replay.others)
     untyped = [n for n in outputs if not buffers[n].dtype and types[n] == torch.uint8]
-    return Recording(
+    return SavedLaunch(
         kernel_name(manifest.kernel),
         {name: before[name].view(types[name]) for name in buffers},
         list(buffers),

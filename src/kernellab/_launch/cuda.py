@@ -9,16 +9,16 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
+from kernellab._binaries import launch_log
+from kernellab._binaries.launch_log import LaunchLog, NeedsGpu
+from kernellab._files.tracebacks import short_path
 from kernellab._frontends.cuda import abi, arguments
 from kernellab._frontends.cuda.building import Program, build, flag_variables
 from kernellab._launch import tensor_map
 from kernellab._launch.kernel import Kernel
 from kernellab._launch.tensor_map import TensorMap
-from kernellab._model import recording
 from kernellab._model.binary import TARGETS, Binary, Launch, Target
 from kernellab._model.errors import DeviceLimit, UsageError
-from kernellab._model.places import short_path
-from kernellab._model.recording import NeedsGpu, Recording
 from kernellab._toolchains import cuobjdump
 
 _LARGEST_BLOCK, _LARGEST_GRID = (1024, 1024, 64), (2**31 - 1, 65_535, 65_535)
@@ -29,7 +29,7 @@ def launch(kernel: Kernel, values: Mapping[str, Any]) -> None:
     if bool(kernel._grid) != bool(kernel._block):
         raise UsageError(f"{kernel.__name__} needs both a grid and a block, such as --block 256.")
     geometry = _checked(kernel._launch(values)) if kernel._grid else None
-    if into := recording.current():
+    if into := launch_log.current():
         _record(kernel, values, geometry, into)
         return
     unwrapped = (v.tensor if isinstance(v, TensorMap) else v for v in values.values())
@@ -60,10 +60,10 @@ def _load(
     from kernellab._runtimes.cuda.host_function import HostFunction
     from kernellab._runtimes.cuda.launching import LoadedKernel
 
-    card: Any = torch.cuda.get_device_properties(index)
-    sm = 10 * card.major + card.minor
+    info: Any = torch.cuda.get_device_properties(index)
+    sm = 10 * info.major + info.minor
     known = TARGETS.get(f"sm_{sm}")
-    target = known or Target(f"sm_{sm}", sm, shared_bytes=card.shared_memory_per_block_optin)
+    target = known or Target(f"sm_{sm}", sm, shared_bytes=info.shared_memory_per_block_optin)
     program = build(path, name, target, as_kernel)
     if program.symbol:
         loaded = LoadedKernel(program.stages["cubin"], program.symbol)
@@ -75,7 +75,7 @@ def _load(
 
 
 def _record(
-    kernel: Kernel, values: Mapping[str, Any], geometry: Launch | None, into: Recording
+    kernel: Kernel, values: Mapping[str, Any], geometry: Launch | None, into: LaunchLog
 ) -> None:
     program = build(kernel.path, kernel.name, into.target, geometry is not None)
     _packed(kernel, program, values)
@@ -117,7 +117,7 @@ def _packed(kernel: Kernel, program: Program, values: Mapping[str, Any]) -> list
 
 
 def _encoded(given: TensorMap) -> bytes:
-    if recording.current():  # There is no driver, and the code does not depend on it.
+    if launch_log.current():  # There is no driver, and the code does not depend on it.
         return bytes(tensor_map.NBYTES)
     from kernellab._runtimes.cuda.tensor_maps import encoded
 

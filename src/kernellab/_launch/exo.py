@@ -9,16 +9,16 @@ from typing import Any
 
 import torch
 
+from kernellab._binaries import launch_log
+from kernellab._binaries.launch_log import NeedsGpu
+from kernellab._files.tracebacks import short_path
+from kernellab._files.writing import cache_folder
 from kernellab._frontends.exo import arguments
 from kernellab._frontends.exo.binaries import binaries_of
 from kernellab._frontends.exo.building import LAST_ERROR, Library, build
 from kernellab._frontends.exo.procs import Parameter, Proc
 from kernellab._launch.kernel import Kernel
-from kernellab._model import recording
 from kernellab._model.errors import Unsupported, UsageError, suggest
-from kernellab._model.files import cache_folder
-from kernellab._model.places import short_path
-from kernellab._model.recording import NeedsGpu
 from kernellab._toolchains.cache import digest
 
 Caller = Callable[[Sequence[Any]], None]
@@ -41,7 +41,7 @@ def remembered(key: object, values: Sequence[Any], prepare: Callable[[], Caller]
 
     On the CPU, all that is done here counts as the proc's time.
     """
-    if recording.current():
+    if launch_log.current():
         prepare()(values)
         return
     key = (key, *_forms(values))
@@ -83,16 +83,16 @@ def _for_kernel(kernel: Kernel, values: Mapping[str, Any]) -> Caller:
 def caller(library: Library, proc: Proc, given: Sequence[Any], values: Sequence[Any]) -> Caller:
     """The tensors of `given` are among `values`. The caller takes other values of that form."""
     arguments.require_fit(proc, given)
-    if into := recording.current():
+    if into := launch_log.current():
         for binary in binaries_of(library, proc, into.target):
             into.add(binary)
         return lambda values: None
     devices = {value.device for value in given if isinstance(value, torch.Tensor)}
     if len(devices) > 1:
         raise UsageError("its tensors are on several devices.")
-    device, is_on_card = next(iter(devices), torch.device("cpu")), library.is_on_card(proc)
-    if is_on_card:
-        _require_card(library, device)
+    device, is_on_gpu = next(iter(devices), torch.device("cpu")), library.is_on_gpu(proc)
+    if is_on_gpu:
+        _require_gpu(library, device)
     elif device.type != "cpu":
         raise Unsupported("It is code for the CPU. --device cpu runs it.")
     sizes = {p.name: v for p, v in zip(proc.parameters, given, strict=True) if not p.is_data}
@@ -102,14 +102,14 @@ def caller(library: Library, proc: Proc, given: Sequence[Any], values: Sequence[
     def call(values: Sequence[Any]) -> None:
         function(None, *[make(values) for make in makers])
 
-    return _on_card(call, library, proc, device) if is_on_card else call
+    return _on_gpu(call, library, proc, device) if is_on_gpu else call
 
 
-def _on_card(call: Caller, library: Library, proc: Proc, device: torch.device) -> Caller:
+def _on_gpu(call: Caller, library: Library, proc: Proc, device: torch.device) -> Caller:
     last_error = _function(library, LAST_ERROR, ctypes.c_char_p)
     default = torch.cuda.default_stream(device)
 
-    def call_on_card(values: Sequence[Any]) -> None:
+    def call_on_gpu(values: Sequence[Any]) -> None:
         with torch.cuda.device(device):
             # It launches on the default stream, which does not wait for torch's others.
             stream = torch.cuda.current_stream()
@@ -121,7 +121,7 @@ def _on_card(call: Caller, library: Library, proc: Proc, device: torch.device) -
             if is_other:
                 stream.wait_stream(default)
 
-    return call_on_card
+    return call_on_gpu
 
 
 @functools.cache
@@ -129,7 +129,7 @@ def _built(source: Path, version: int) -> Library:
     return build(source, cache_folder() / "exo" / digest(str(source)))
 
 
-def _require_card(library: Library, device: torch.device) -> None:
+def _require_gpu(library: Library, device: torch.device) -> None:
     if device.type != "cuda" or torch.version.hip:
         raise NeedsGpu
     major, minor = torch.cuda.get_device_capability(device)

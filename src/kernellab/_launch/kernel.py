@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from kernellab._binaries.bindings import Bindings, read_bindings
+from kernellab._files.writing import StrPath
 from kernellab._frontends.exo.architectures import is_source
 from kernellab._launch.constants import Constants, read_constants
 from kernellab._launch.formulas import Formulas, Term, extent_of, terms_of
 from kernellab._model.binary import Launch
-from kernellab._model.bindings import Bindings, read_bindings
 from kernellab._model.errors import UsageError, suggest
-from kernellab._model.files import StrPath
 
 LAUNCHERS = {
     ".cu": "kernellab._launch.cuda",

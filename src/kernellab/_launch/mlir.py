@@ -5,6 +5,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from kernellab._binaries.bindings import POLICIES, Contract, Limits, make_contract, require_distinct
+from kernellab._binaries.dispatch import Dispatch, identity
+from kernellab._binaries.spirv.module import Module, parse_module
+from kernellab._binaries.spirv.numbers import pack_number
+from kernellab._binaries.spirv.shader import ShaderInterface, shader_interface
 from kernellab._frontends.mlir.host import HostLaunch
 from kernellab._frontends.mlir.lowering import lower, needs_shapes
 from kernellab._frontends.mlir.source import SLOT_ATTRIBUTE, Parameter, Source, read_source
@@ -12,13 +17,8 @@ from kernellab._launch.formulas import is_tensor
 from kernellab._launch.kernel import Kernel
 from kernellab._launch.shaders import as_stored, deal, device_limits, submit, tensors_of
 from kernellab._model.binary import Extent, Launch
-from kernellab._model.bindings import POLICIES, Contract, Limits, make_contract, require_distinct
-from kernellab._model.dispatch import Dispatch, identity
 from kernellab._model.dtypes import DTYPES
 from kernellab._model.errors import Unsupported, UsageError, suggest
-from kernellab._model.spirv.module import Module, parse_module
-from kernellab._model.spirv.numbers import pack_number
-from kernellab._model.spirv.shader import ShaderInterface, shader_interface
 
 # MLIR's integers have no sign, and it keeps an i1 in a byte.
 _ELEMENTS = {"u8": "i8", "bool": "i8", "i1": "i8", "index": "i32"}

@@ -3,25 +3,25 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kernellab._binaries import launch_log
+from kernellab._binaries.bindings import GUARANTEED, Limits
+from kernellab._binaries.dispatch import Dispatch
 from kernellab._launch.formulas import is_tensor
-from kernellab._model import recording
 from kernellab._model.binary import Binary
-from kernellab._model.bindings import GUARANTEED, Limits
-from kernellab._model.dispatch import Dispatch
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._runtimes import queues, vulkan
 
 
 def device_limits() -> Limits:
     """Opens the device, unless the kernel is only being compiled."""
-    if recording.current():
+    if launch_log.current():
         return GUARANTEED
     queues.report_use(vulkan.current().queue)
     return vulkan.current().limits
 
 
 def submit(dispatch: Dispatch, language: str, stages: dict[str, bytes]) -> None:
-    if compiling := recording.current():
+    if compiling := launch_log.current():
         name, launch = dispatch.interface.name, dispatch.launch
         compiling.add(
             Binary(name=name, language=language, target="vulkan", stages=stages, launch=launch)

@@ -6,23 +6,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kernellab._launch.formulas import is_tensor
-from kernellab._launch.kernel import Kernel
-from kernellab._launch.shaders import as_stored, deal, device_limits, submit, tensors_of
-from kernellab._model.binary import Launch
-from kernellab._model.bindings import Contract, Limits, Slot, make_contract, require_distinct
-from kernellab._model.dispatch import Dispatch, identity
-from kernellab._model.errors import Unsupported, UsageError, suggest
-from kernellab._model.spirv.module import Module, read_module
-from kernellab._model.spirv.numbers import pack_number
-from kernellab._model.spirv.shader import (
+from kernellab._binaries.bindings import Contract, Limits, Slot, make_contract, require_distinct
+from kernellab._binaries.dispatch import Dispatch, identity
+from kernellab._binaries.spirv.module import Module, read_module
+from kernellab._binaries.spirv.numbers import pack_number
+from kernellab._binaries.spirv.shader import (
     Field,
     ShaderInterface,
     Variable,
     fields_of,
     shader_interface,
 )
-from kernellab._model.spirv.types import Type
+from kernellab._binaries.spirv.types import Type
+from kernellab._launch.formulas import is_tensor
+from kernellab._launch.kernel import Kernel
+from kernellab._launch.shaders import as_stored, deal, device_limits, submit, tensors_of
+from kernellab._model.binary import Launch
+from kernellab._model.errors import Unsupported, UsageError, suggest
 
 _MAX_BLOCK_BYTES = 64 << 10
 

@@ -1,4 +1,4 @@
-"""A tensor as the copy engine (TMA) of Hopper and later cards sees it."""
+"""A tensor as the TMA (TMA) of Hopper and later GPUs sees it."""
 
 import math
 from collections.abc import Sequence

@@ -14,10 +14,10 @@ BINARY_STAGES = ("cubin", "hsaco", "spv", "tileirbc")
 
 
 class Target(Struct, frozen=True):
-    """An architecture to compile for, with what a multiprocessor of its flagship card holds.
+    """An architecture to compile for, with what a multiprocessor of its flagship GPU holds.
 
     Attributes:
-        sm: The compute capability, such as 90; 0 where it is no NVIDIA card.
+        sm: The compute capability, such as 90; 0 where it is no NVIDIA GPU.
         shared_bytes: The most that one block may use.
         blocks, warps: The most that are resident at once.
     """
@@ -85,7 +85,7 @@ class Resources(Struct, frozen=True):
         spill_bytes: One thread's stack: spilled registers, and arrays that fit in none.
         shared_bytes: Of one block, static and dynamic together.
         occupancy: The share of a multiprocessor's warps that can be resident. It is 0 if no
-            block fits, and None where the launch or the card is not known.
+            block fits, and None where the launch or the GPU is not known.
     """
 
     registers: int

@@ -26,7 +26,7 @@ class Outcome(Struct, frozen=True):
 
 @dataclass(frozen=True, repr=False)
 class Expectation:
-    """`when` is a formula over the case and the card, as `requires` is."""
+    """`when` is a formula over the case and the GPU, as `requires` is."""
 
     text: str
     _: KW_ONLY
@@ -98,7 +98,7 @@ def has(
         stage: "ttir", "ttgir", "llir", "ptx", "sass", "amdgcn" or "spv".
         count: How many lines or instructions: a number, or the least and the most.
         kernel: Only the kernels whose name contains this. By default, all that a call launches.
-        when: A formula over the case and the card, such as "sm >= 90". Elsewhere it is skipped.
+        when: A formula over the case and the GPU, such as "sm >= 90". Elsewhere it is skipped.
     """
     ends = count if isinstance(count, tuple | list) and len(count) == 2 else (count, count)
     least = _whole(ends[0], "count")

@@ -10,7 +10,7 @@ from kernellab._model.cases import Layout, Point
 from kernellab._model.errors import UsageError
 
 MAX_ROUNDS = 100_000
-ALL_CARDS = "all"
+ALL_GPUS = "all"
 
 
 class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -29,7 +29,7 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     compile_only: bool = False
     target: list[str] = field(default_factory=list)
     default_target: str = "sm_90"
-    """What is compiled for where there is neither a `target` nor a card."""
+    """What is compiled for where there is neither a `target` nor a GPU."""
     backends: list[str] = field(default_factory=list)
     """Of a project: those that take part, where a kernel has them."""
     sizes: list[int] = field(default_factory=list)

@@ -48,7 +48,7 @@ class Impl:
         fn: Takes the signature's inputs in order.
         name: Its name in tables and files; by default the function's.
         outputs: "returned", or "filled" if they are passed after the inputs.
-        requires: A formula over the case and the card, such as "k % 64 == 0 and sm >= 90".
+        requires: A formula over the case and the GPU, such as "k % 64 == 0 and sm >= 90".
         tune: Keyword arguments of `fn` with the values to try, or a list of such maps.
         env: Environment variables that hold while it compiles and runs.
         expect: What its code and speed must be like, such as [kl.has("tensor_cores")].

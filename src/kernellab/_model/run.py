@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from kernellab._model.binary import Binary
 from kernellab._model.cases import Layout
 from kernellab._model.errors import Cause
 from kernellab._model.expectation import Outcome
@@ -47,7 +48,7 @@ class Part(Struct, frozen=True):
 
 
 class Conditions(Struct, frozen=True):
-    """The card's state while a case was timed."""
+    """The GPU's state while a case was timed."""
 
     clock_mhz: tuple[int, int]
     max_clock_mhz: int
@@ -56,7 +57,7 @@ class Conditions(Struct, frozen=True):
 
 
 class Limit(Struct, frozen=True):
-    """Which of the card's measured rates bounds a case, and the share of it that a run reached."""
+    """Which of the GPU's measured rates bounds a case, and the share of it that a run reached."""
 
     bound: Literal["memory", "compute"]
     share: float
@@ -174,3 +175,18 @@ def unmet(runs: Sequence[Run], compile_only: bool = False) -> list[tuple[Asked, 
 def _is_complete(run: Run, compile_only: bool) -> bool:
     """A right run has a cause if a part of its check or its timing had to be left out."""
     return run.verdict == "compiled" if compile_only else run.verdict == "right" and not run.cause
+
+
+class Build(Struct, frozen=True):
+    """
+    Attributes:
+        run: Its problem, case, implementation, configuration and verdict.
+        binaries: In the order of their first launches.
+    """
+
+    run: Run
+    binaries: list[Binary] = field(default_factory=list)
+
+    @property
+    def target(self) -> str:
+        return self.run.device

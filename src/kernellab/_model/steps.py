@@ -9,13 +9,13 @@ class Step(Struct, frozen=True):
     """
     Attributes:
         doing: Completes "while ...".
-        entrant: The implementation that runs, by its place in the job; None for other work.
+        index: The implementation that runs, by its place in the job; None for other work.
         fault_means: Set where a memory fault would prove the implementation wrong: how.
-        is_its_code: False while the lab works on the entrant's results, which has a longer limit.
+        is_its_code: False while the lab works on the implementation's results, which has a longer limit.
     """
 
     doing: str
-    entrant: int | None = None
+    index: int | None = None
     fault_means: str | None = None
     is_its_code: bool = True
 

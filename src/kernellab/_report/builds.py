@@ -8,8 +8,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from kernellab._model.binary import Binary
-from kernellab._model.build import Build
-from kernellab._model.run import config_text
+from kernellab._model.run import Build, config_text
 from kernellab._report import words
 from kernellab._report.terminal import _failures, _remarks, table_of
 

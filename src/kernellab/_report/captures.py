@@ -3,8 +3,8 @@
 import re
 import shlex
 
-from kernellab._model.capture import Request, Tally
-from kernellab._model.symbols import kernel_name
+from kernellab._binaries.symbols import kernel_name
+from kernellab._replay.capture.records import Request, Tally
 from kernellab._report.words import duration, printable, size
 
 _NAMES_SHOWN = 8

@@ -29,7 +29,7 @@ def _describe(launch: Counters) -> Iterator[str]:
     occupancy = f" Occupancy: {launch.occupancy:.0%}." if launch.occupancy is not None else ""
     yield f"Next: {', '.join(f'{unit} {share:.0%}' for unit, share in others)}.{occupancy}"
     if launch.bound == "latency" and launch.waves is not None and launch.waves < 0.8:
-        yield f"The grid is small: {launch.waves:.0%} of the blocks that the card can hold at once."
+        yield f"The grid is small: {launch.waves:.0%} of the blocks that the GPU can hold at once."
     if excess := launch.bank_conflicts:
         yield f"Bank conflicts: shared memory takes {excess.factor:.1f}× the passes that it needs"
         yield from _at(excess.source)

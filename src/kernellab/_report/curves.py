@@ -8,8 +8,8 @@ from typing import Literal
 
 from kernellab._formats.sporkbench.data_file import is_sporkbench_run, plots_of
 from kernellab._model.run import Interval, Run
-from kernellab._model.sweep import Sweep, is_baseline, sweeps_along_axes
 from kernellab._report.standings import subject_of
+from kernellab._report.sweeps import Sweep, is_baseline, sweeps_along_axes
 
 MOST_SHOWN_SINGLY = 5
 
@@ -26,7 +26,7 @@ class Curve:
 
 
 def sweeps_of(runs: list[Run], environment: Mapping[str, str | None]) -> list[Sweep]:
-    """Times of two cards, timers or states of the cache are never on one plot."""
+    """Times of two GPUs, timers or states of the cache are never on one plot."""
     groups: dict[tuple[str, object], list[Run]] = defaultdict(list)
     for run in runs:
         if run.time_us and not is_sporkbench_run(run):

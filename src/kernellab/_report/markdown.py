@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kernellab._model.outputs import MARK
+from kernellab._files.outputs import MARK
 from kernellab._model.run import Run
 from kernellab._report.changes import escape_markdown, markdown_table
 from kernellab._report.summary import Summary, Table, table_of

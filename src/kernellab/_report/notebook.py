@@ -4,8 +4,8 @@ import base64
 import html
 from collections.abc import Sequence
 
-from kernellab._model.sweep import Sweep
 from kernellab._report.plots import draw
+from kernellab._report.sweeps import Sweep
 
 _MOST_PLOTS = 4
 _MOST_LINES = 300

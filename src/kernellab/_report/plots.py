@@ -9,10 +9,10 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from kernellab._model.outputs import MARK
-from kernellab._model.sweep import Sweep
+from kernellab._files.outputs import MARK
 from kernellab._report import words
 from kernellab._report.curves import Curve, Role, axis_label, curves_of, size_of, unit_of
+from kernellab._report.sweeps import Sweep
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from kernellab._model.run import FAILURES, Interval, Reading, Run, config_text
-from kernellab._model.sweep import is_baseline
 from kernellab._report import words
+from kernellab._report.sweeps import is_baseline
 from kernellab._stats.ratios import read
 
 
@@ -39,7 +39,7 @@ class Standing:
 
 @dataclass(frozen=True)
 class Ranking:
-    """The timed runs of one problem, type and layout, by one card, timer, cache and baseline.
+    """The timed runs of one problem, type and layout, by one GPU, timer, cache and baseline.
 
     In `standings`, those that never failed come first, then those that ran the most cases, and
     then the fastest. So leaving out the hard cases wins nothing.
@@ -123,11 +123,11 @@ def rankings_of(runs: Sequence[Run]) -> list[Ranking]:
         if run.time_us and run.verdict == "right":
             groups[subject_of(run), run.device, run.timer, run.cache, run.baseline].append(run)
     # A configuration that a tuning tried and threw out is not held against the one that it kept.
-    kept = {_entrant(run) for run in runs if run.time_us}
+    kept = {_state(run) for run in runs if run.time_us}
     failures = Counter(
         (run.problem, run.impl)
         for run in runs
-        if run.verdict in FAILURES and (not run.config or _entrant(run) in kept)
+        if run.verdict in FAILURES and (not run.config or _state(run) in kept)
     )
     return [
         Ranking(own, _standings(own, failures), (own[0].problem, own[0].baseline) in failures)
@@ -135,7 +135,7 @@ def rankings_of(runs: Sequence[Run]) -> list[Ranking]:
     ]
 
 
-def _entrant(run: Run) -> tuple[str, str, str]:
+def _state(run: Run) -> tuple[str, str, str]:
     return run.problem, run.impl, config_text(run.config)
 
 

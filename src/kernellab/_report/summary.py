@@ -98,12 +98,12 @@ def _of_verdicts(runs: Sequence[Run]) -> str:
 
 
 def _alerts(runs: Sequence[Run], compile_only: bool) -> list[str]:
-    entrants: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    states: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
-        entrants[run.problem, run.impl].append(run)
-    several = len({problem for problem, _ in entrants}) > 1
+        states[run.problem, run.impl].append(run)
+    several = len({problem for problem, _ in states}) > 1
     failures, others = [], []
-    for (problem, impl), own in entrants.items():
+    for (problem, impl), own in states.items():
         who = f"{impl} ({problem})" if several else impl
         if failed := Counter(run.verdict for run in own if run.verdict in FAILURES):
             how = " and ".join(f"{_FAILS[verdict]} in {n:,}" for verdict, n in failed.items())

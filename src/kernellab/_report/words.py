@@ -2,9 +2,9 @@
 
 import re
 
+from kernellab._binaries.symbols import kernel_name as kernel_name
 from kernellab._model.cases import case_text
 from kernellab._model.run import Interval, Run
-from kernellab._model.symbols import kernel_name as kernel_name
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 import torch
 
-from kernellab._model.card import Card
-from kernellab._runtimes.protocols import Gauges, Sample, Timer
+from kernellab._model.device import DeviceInfo
+from kernellab._runtimes.protocols import Sample, Telemetry, Timer
 
 _M_PERTURB = -6
 _FENCE_BYTES = 1 << 20
@@ -37,11 +37,11 @@ class WallClock:
 
 class Cpu:
     alignment = 64
-    gauges: Gauges | None = None
+    telemetry: Telemetry | None = None
 
     def __init__(self) -> None:
         model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
-        self.card = Card("cpu", f"CPU ({model[1] if model else platform.machine()})")
+        self.info = DeviceInfo("cpu", f"CPU ({model[1] if model else platform.machine()})")
         self.device = torch.device("cpu")
 
     def versions(self) -> dict[str, str]:
@@ -72,7 +72,7 @@ class Cpu:
             mallopt(_M_PERTURB, 0)
 
     @contextmanager
-    def fenced(self, nbytes: int) -> Iterator[torch.Tensor]:
+    def guard_pages(self, nbytes: int) -> Iterator[torch.Tensor]:
         size = -(-max(nbytes, 1) // mmap.PAGESIZE) * mmap.PAGESIZE
         pages = mmap.mmap(-1, size + 2 * _FENCE_BYTES, flags=mmap.MAP_PRIVATE)
         inside = torch.frombuffer(pages, dtype=torch.uint8, count=size, offset=_FENCE_BYTES)
@@ -81,7 +81,7 @@ class Cpu:
                 raise OSError(ctypes.get_errno(), "mprotect failed")
         yield inside
 
-    def chill(self) -> None:
+    def flush_l2(self) -> None:
         self._ballast.sum()
 
     def timer(self, choice: str) -> Timer:

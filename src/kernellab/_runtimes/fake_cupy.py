@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from kernellab._model.recording import NeedsGpu
+from kernellab._binaries.launch_log import NeedsGpu
 
 
 def _needs_gpu(*_: object, **__: object) -> NoReturn:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from kernellab._model.card import Card
+from kernellab._model.device import DeviceInfo
 from kernellab._model.run import Conditions
 
 if TYPE_CHECKING:
@@ -58,11 +58,11 @@ class Timer(Protocol):
         """Times `call`, then hands what it returned to `inspect`, whose work is not counted."""
 
 
-class Gauges(Protocol):
-    """A card's sensors and limits. They only ever read."""
+class Telemetry(Protocol):
+    """A GPU's sensors and limits. They only ever read."""
 
     def read(self) -> None:
-        """Notes the card's state now."""
+        """Notes the GPU's state now."""
 
     def conditions(self) -> Conditions | None:
         """Sums up what was noted since the last time."""
@@ -79,11 +79,11 @@ class Gauges(Protocol):
 
 
 class Runtime(Protocol):
-    card: Card
+    info: DeviceInfo
     device: torch.device
     alignment: int
     """What a kernel may assume of a tensor's address."""
-    gauges: Gauges | None
+    telemetry: Telemetry | None
 
     def versions(self) -> dict[str, str]:
         """Of the driver, for the result file."""
@@ -98,10 +98,10 @@ class Runtime(Protocol):
     def poisoned_allocator(self, byte: int) -> AbstractContextManager[None]:
         """Memory that is allocated inside holds this byte, not an earlier result."""
 
-    def fenced(self, nbytes: int) -> AbstractContextManager[torch.Tensor]:
-        """At least so many bytes, with an unmapped page directly before and after them."""
+    def guard_pages(self, nbytes: int) -> AbstractContextManager[torch.Tensor]:
+        """At least so many bytes, with a guard page directly before and after them."""
 
-    def chill(self) -> None:
+    def flush_l2(self) -> None:
         """Leaves the cache cold and clean."""
 
     def timer(self, choice: str) -> Timer: ...

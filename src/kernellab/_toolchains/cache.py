@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from kernellab._files.writing import cache_folder, write_atomically
 from kernellab._model.errors import UsageError
-from kernellab._model.files import cache_folder, write_atomically
 
 SCHEMA = 1
 

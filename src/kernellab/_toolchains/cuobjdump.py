@@ -8,9 +8,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from kernellab._binaries.occupancy import RESERVED_SHARED_BYTES, occupancy
 from kernellab._model.binary import Binary, Extent, Resources, Target
 from kernellab._model.errors import NotInstalled
-from kernellab._model.occupancy import RESERVED_SHARED_BYTES, occupancy
 from kernellab._toolchains.cache import cached, digest
 from kernellab._toolchains.programs import call, find_cuda_program, identity
 

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from kernellab._binaries.launch_log import CompileError
 from kernellab._model.errors import NotInstalled, UsageError
-from kernellab._model.recording import CompileError
 from kernellab._toolchains import programs
 
 MAX_SECONDS = 1800

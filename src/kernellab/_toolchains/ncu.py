@@ -29,15 +29,15 @@ _SECTIONS = (
 )
 _REMEDIES = {
     "ERR_NVGPUCTRPERM": (
-        "This user may not read the card's counters. Run as root, in a container with "
+        "This user may not read the GPU's counters. Run as root, in a container with "
         "--cap-add=SYS_ADMIN, or put `options nvidia NVreg_RestrictProfilingToAdminUsers=0` "
         "into /etc/modprobe.d/nvidia-profiling.conf and reboot."
     ),
     "driver resource was unavailable": (
-        "Another program holds the card's counters. Stop that profiler, or pause DCGM: "
+        "Another program holds the GPU's counters. Stop that profiler, or pause DCGM: "
         "dcgmi profile --pause"
     ),
-    "failed to connect to the CUDA driver": "There is no CUDA driver. Run it where the card is.",
+    "failed to connect to the CUDA driver": "There is no CUDA driver. Run it where the GPU is.",
     "LibraryNotLoaded": (
         "Nsight Compute cannot load the driver's profiling library. A sandbox such as gVisor "
         "hides it; else install the Nsight Compute that fits the driver."
@@ -67,7 +67,7 @@ def record(
     """
     options = {
         "config-file": "off",
-        "clock-control": "none",  # The default locks the clocks, for every user of the card.
+        "clock-control": "none",  # The default locks the clocks, for every user of the GPU.
         "cache-control": "all" if cold else "none",
         "profile-from-start": "off",
         "launch-count": str(MOST_LAUNCHES),

@@ -6,8 +6,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from kernellab._binaries.launch_log import CompileError
 from kernellab._model.errors import NotInstalled
-from kernellab._model.recording import CompileError
 from kernellab._toolchains import packages, programs
 from kernellab._toolchains.cache import Built
 

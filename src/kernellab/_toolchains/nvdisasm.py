@@ -4,9 +4,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from kernellab._binaries.elf import kernels_in
 from kernellab._model.errors import UsageError, suggest
 from kernellab._toolchains.cache import cached, digest
-from kernellab._toolchains.elf import kernels_in
 from kernellab._toolchains.programs import find_cuda_program, identity, triton_folders
 
 INSTALL = "pip install --upgrade nvidia-cuda-nvdisasm"

@@ -3,7 +3,7 @@
 import functools
 from pathlib import Path
 
-from kernellab._model.recording import CompileError
+from kernellab._binaries.launch_log import CompileError
 from kernellab._toolchains import packages, programs
 from kernellab._toolchains.cache import Built
 

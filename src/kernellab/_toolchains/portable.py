@@ -10,8 +10,8 @@ from pathlib import Path
 
 import msgspec
 
+from kernellab._files.writing import SHIPPED_ROOT, write_atomically
 from kernellab._model.errors import Unsupported, UsageError
-from kernellab._model.files import SHIPPED_ROOT, write_atomically
 from kernellab._toolchains.cache import Products, builds_folder, digest
 
 SHIPPED_BUILDS = ".kernellab-builds"

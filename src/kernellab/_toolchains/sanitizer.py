@@ -10,8 +10,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernellab._files.tracebacks import short_path
 from kernellab._model.errors import UsageError
-from kernellab._model.places import short_path
 from kernellab._toolchains.programs import find_cuda_program
 
 TOOLS = ("memcheck", "racecheck")

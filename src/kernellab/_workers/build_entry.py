@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
+from kernellab._jobs.compiler import Builder, become
+from kernellab._jobs.library_code import watch
+from kernellab._jobs.loading import LoadedProblem
+from kernellab._jobs.records import Event, Job, PlanJob
 from kernellab._model.steps import Announce
 from kernellab._workers.build_planning import plan_builds
-from kernellab._workers.building import Builder, become
-from kernellab._workers.jobs import Event, Job, PlanJob
-from kernellab._workers.lineup import Lineup
-from kernellab._workers.watching import watch
 
 
 def is_build(job: Job) -> bool:
@@ -15,9 +15,9 @@ def is_build(job: Job) -> bool:
 
 
 def execute_build(
-    job: Job, load: Callable[[], Lineup], announce: Announce, emit: Callable[[Event], None]
+    job: Job, load: Callable[[], LoadedProblem], announce: Announce, emit: Callable[[Event], None]
 ) -> None:
-    """The subject is loaded late: importing a file may already ask for the card, or launch."""
+    """The subject is loaded late: importing a file may already ask for the GPU, or launch."""
     if isinstance(job, PlanJob):
         emit(plan_builds(job, load, announce))
     elif job.action == "watch":
@@ -25,5 +25,5 @@ def execute_build(
     else:
         assert job.target
         become(job.target, ahead_of_a_launch=job.action == "warm")
-        with (lineup := load()).imports.active():
-            Builder(job, lineup, announce, emit).run()
+        with (loaded := load()).imports.active():
+            Builder(job, loaded, announce, emit).run()

@@ -8,9 +8,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 import psutil
 from msgspec.structs import replace
 
-from kernellab._workers.jobs import CaseJob, Entrant, FollowUp
-from kernellab._workers.local import LocalWorker
+from kernellab._jobs.records import CaseJob, FollowUp, RunState
 from kernellab._workers.supervisor import Supervisor
+from kernellab._workers.worker import LocalWorker
 
 _MOST_WORKERS = 16
 _WORKER_BYTES = 1 << 30
@@ -20,7 +20,7 @@ Place = tuple[int, ...]
 
 
 class BuildPool:
-    """`finished` holds each job with its one entrant as it ended, also after Ctrl-C."""
+    """`finished` holds each job with its one implementation as it ended, also after Ctrl-C."""
 
     def __init__(
         self, new_worker: Callable[[], LocalWorker], advance: Callable[[int, int], None]
@@ -64,7 +64,7 @@ class BuildPool:
         return worker
 
     def _supervisor_for(self, job: CaseJob) -> Supervisor:
-        own, purpose = self._own, (job.entrants[0].impl, job.target)
+        own, purpose = self._own, (job.states[0].impl, job.target)
         if not hasattr(own, "supervisor"):
             own.supervisor = Supervisor(self._start_worker)
             self._supervisors.append(own.supervisor)
@@ -75,11 +75,11 @@ class BuildPool:
         return supervisor
 
     def _build(self, place: Place, job: CaseJob) -> None:
-        entrant: Entrant = job.entrants[0]
+        state: RunState = job.states[0]
         for count, event in enumerate(self._supervisor_for(job).run(job)):
             if isinstance(event, FollowUp):
                 self._submit((*place, count), event.job)
             else:
-                entrant = event.entrant
+                state = event.state
         if not self._stopping:
-            self.finished[place] = replace(job, entrants=[entrant])
+            self.finished[place] = replace(job, states=[state])

@@ -11,16 +11,16 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kernellab._jobs.pickling import NotPortable
+from kernellab._jobs.records import PlanJob
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.run import Run
 from kernellab._toolchains import ncu
-from kernellab._workers.jobs import PlanJob
-from kernellab._workers.nursery import IN_WORKER
-from kernellab._workers.parcel import NotPortable
+from kernellab._workers.forkserver import IN_WORKER
 
 if TYPE_CHECKING:
+    from kernellab._jobs.loading import LoadedProblem
     from kernellab._runtimes.protocols import Runtime
-    from kernellab._workers.lineup import Lineup
 
 _START_SECONDS = 60
 _START = (
@@ -71,39 +71,38 @@ def call_once(answer: str) -> None:
 
 
 def _call(job: PlanJob) -> Run:
-    from kernellab._workers.entry import Executor
+    from kernellab._jobs.runner import Executor
 
-    runtime, lineup = Executor(lambda step: None).prepare(job)
-    with lineup.imports.active():
-        return _call_loaded(job, runtime, lineup)
+    runtime, loaded = Executor(lambda step: None).prepare(job)
+    with loaded.imports.active():
+        return _call_loaded(job, runtime, loaded)
 
 
-def _call_loaded(job: PlanJob, runtime: "Runtime", lineup: "Lineup") -> Run:
+def _call_loaded(job: PlanJob, runtime: "Runtime", loaded: "LoadedProblem") -> Run:
     import torch
 
-    from kernellab._check.contestant import Contestant
+    from kernellab._check.bound_impl import BoundImpl, call_once
     from kernellab._check.failures import Failure
-    from kernellab._check.plain import call_plainly
+    from kernellab._jobs.case_selection import stated_cases
+    from kernellab._jobs.planner import Planner
     from kernellab._model.task import Task
-    from kernellab._workers.coverage import stated_cases
-    from kernellab._workers.planning import Planner
 
     options = job.options
-    cases = stated_cases(lineup.problem, options, runtime.card)
+    cases = stated_cases(loaded.problem, options, runtime.info)
     if not cases or (options.cases and len(cases) > 1):
-        example = " ".join(f"{axis}=1024" for axis in lineup.problem._parsed.axes)
+        example = " ".join(f"{axis}=1024" for axis in loaded.problem._parsed.axes)
         raise UsageError(f'profile takes one case, such as --case "{example}".')
-    [entrant] = Planner(job, lineup, runtime, lambda step: None).job(cases[-1], [0]).entrants
-    run, entry = entrant.run, lineup.entries[0]
-    if runtime.card.kind != "cuda":
-        return replace(run, reason="Counters need an NVIDIA card. `kernellab diff` needs none.")
-    if entrant.state == "done":
+    [state] = Planner(job, loaded, runtime, lambda step: None).job(cases[-1], [0]).states
+    run, entry = state.run, loaded.entries[0]
+    if runtime.info.kind != "cuda":
+        return replace(run, reason="Counters need an NVIDIA GPU. `kernellab diff` needs none.")
+    if state.stage == "done":
         return run
-    task = Task.of(lineup.problem, cases[-1], backward=options.backward)
+    task = Task.of(loaded.problem, cases[-1], backward=options.backward)
     try:
-        contestant = Contestant(0, entry, run.config, task)
-        call_plainly(contestant, runtime, options.seed)  # It compiles, and may autotune.
-        call_plainly(contestant, runtime, options.seed, through=_profiled)
+        bound = BoundImpl(0, entry, run.config, task)
+        call_once(bound, runtime, options.seed)  # It compiles, and may autotune.
+        call_once(bound, runtime, options.seed, through=_profiled)
     except Failure as failure:
         return replace(run, verdict=failure.verdict, reason=str(failure))
     except torch.OutOfMemoryError:

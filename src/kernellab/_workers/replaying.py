@@ -7,13 +7,13 @@ from kernellab._check.captured import CapturedExaminer
 from kernellab._check.recorded import RecordingExaminer, as_impls, as_problem
 from kernellab._check.settings import FULL_PRECISION
 from kernellab._formats.saved import format_of
+from kernellab._jobs.loading import Entry, LoadedProblem
 from kernellab._model.errors import UsageError
 from kernellab._model.replay import Replay
 from kernellab._toolchains.packages import missing_package
-from kernellab._workers.lineup import Entry, Lineup
 
 
-def replay_lineup(replay: Replay) -> Lineup:
+def replay_lineup(replay: Replay) -> LoadedProblem:
     try:
         reader = importlib.import_module(format_of(replay.folder).reader)
     except ModuleNotFoundError as error:
@@ -27,7 +27,7 @@ def replay_lineup(replay: Replay) -> Lineup:
         entries[0].baseline = 0
         # With no expected outputs it is the measure of the others, and nothing is asked of it.
         entries[0].named = entries[0].competes = bool(recording.expected)
-    examiner = partial(
+    checker = partial(
         CapturedExaminer if recording.captured else RecordingExaminer, recording, replay
     )
-    return Lineup(as_problem(recording), recording.name, None, entries, examiner)
+    return LoadedProblem(as_problem(recording), recording.name, None, entries, checker)

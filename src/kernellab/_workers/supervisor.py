@@ -5,20 +5,20 @@ from types import TracebackType
 
 from msgspec.structs import replace
 
-from kernellab._model.errors import UsageError
-from kernellab._workers.jobs import (
+from kernellab._jobs.pickling import NotPortable
+from kernellab._jobs.records import (
     CaseJob,
     Ended,
-    Entrant,
     Event,
     FollowUp,
     Job,
     PlanJob,
     Planned,
+    RunState,
     Update,
 )
-from kernellab._workers.local import Fault, LocalWorker, Worker
-from kernellab._workers.parcel import NotPortable
+from kernellab._model.errors import UsageError
+from kernellab._workers.worker import Fault, LocalWorker, Worker
 
 
 class Supervisor:
@@ -50,26 +50,26 @@ class Supervisor:
         except Fault as fault:
             raise UsageError(fault.reason) from None
         planned = next(event for event in events if isinstance(event, Planned))
-        return replace(planned, jobs=[replace(each, subject=job.subject) for each in planned.jobs])
+        return replace(planned, jobs=[replace(each, ref=job.ref) for each in planned.jobs])
 
     def run(self, job: CaseJob) -> Iterator[Update | FollowUp]:
-        """Each restart has settled an entrant or changed the timer, so this comes to an end."""
-        entrants, options = list(job.entrants), job.options
-        while any(e.state != "done" for e in entrants):
+        """Each restart has settled an implementation or changed the timer, so this comes to an end."""
+        states, options = list(job.states), job.options
+        while any(e.stage != "done" for e in states):
             try:
-                for event in self._events(replace(job, entrants=entrants, options=options)):
+                for event in self._events(replace(job, states=states, options=options)):
                     if isinstance(event, Update):
-                        entrants[event.index] = event.entrant
+                        states[event.index] = event.state
                         yield event
                     elif isinstance(event, FollowUp):
-                        yield FollowUp(replace(event.job, subject=job.subject))
+                        yield FollowUp(replace(event.job, ref=job.ref))
                     elif isinstance(event, Ended) and event.how == "timer lost":
                         options = replace(options, timer="events")
                     elif isinstance(event, Ended) and (event.how == "done" or job.action == "warm"):
                         return
             except Fault as fault:
-                for update in _blamed(fault, entrants):
-                    entrants[update.index] = update.entrant
+                for update in _blamed(fault, states):
+                    states[update.index] = update.state
                     yield update
 
     def _events(self, job: Job) -> Iterator[Event]:
@@ -88,16 +88,16 @@ class Supervisor:
             raise
 
 
-def _blamed(fault: Fault, entrants: list[Entrant]) -> list[Update]:
+def _blamed(fault: Fault, states: list[RunState]) -> list[Update]:
     """A fault in the reference, or in the lab's own work, ends the case for all who are left."""
-    culprit = fault.step.entrant
-    if culprit is not None and entrants[culprit].state != "done":
+    culprit = fault.step.index
+    if culprit is not None and states[culprit].stage != "done":
         indices, reason = [culprit], fault.reason
     else:
-        indices = [i for i, e in enumerate(entrants) if e.state != "done"]
+        indices = [i for i, e in enumerate(states) if e.stage != "done"]
         reason = f"The case could not be finished, through no fault that it showed. {fault.reason}"
     updates = []
     for index in indices:
-        run = replace(entrants[index].run, verdict=fault.verdict, reason=reason)
-        updates.append(Update(index, replace(entrants[index], run=run, state="done")))
+        run = replace(states[index].run, verdict=fault.verdict, reason=reason)
+        updates.append(Update(index, replace(states[index], run=run, stage="done")))
     return updates

@@ -1,4 +1,4 @@
-// What the kernels for any card from Ampere on share: cp.async and mma.sync, in blocks of 4 warps.
+// What the kernels for any GPU from Ampere on share: cp.async and mma.sync, in blocks of 4 warps.
 #pragma once
 
 #include "fragments.cuh"

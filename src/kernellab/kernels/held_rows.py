@@ -1,4 +1,4 @@
-"""Launches a kernel that builds on held_rows.cuh, in the variant that suits the card and rows."""
+"""Launches a kernel that builds on held_rows.cuh, in the variant that suits the GPU and rows."""
 
 import functools
 import math
@@ -13,7 +13,7 @@ SPACE = {"threads": [64, 128, 256, 512, 1024]}
 
 # Five blocks of this size fit a multiprocessor of Hopper.
 _BLOCK_BYTES, _THREAD_BYTES = 44 << 10, 192
-# Every card from Ampere on gives a block this much.
+# Every GPU from Ampere on gives a block this much.
 _MOST_BLOCK_BYTES = 96 << 10
 
 
@@ -33,11 +33,11 @@ def _kernel(
 
 
 def _blocks(row_bytes: int, device: torch.device) -> int:
-    """For one row. Any card with clusters takes 8, and a whole Hopper 16. Twelve are slower."""
-    card, wanted = torch.cuda.get_device_properties(device), math.ceil(row_bytes / _BLOCK_BYTES)
-    if wanted > 8 and card.major == 9 and card.multi_processor_count >= 128:
+    """For one row. Any GPU with clusters takes 8, and a whole Hopper 16. Twelve are slower."""
+    info, wanted = torch.cuda.get_device_properties(device), math.ceil(row_bytes / _BLOCK_BYTES)
+    if wanted > 8 and info.major == 9 and info.multi_processor_count >= 128:
         return 16
-    return max(1, min(wanted, 8)) if card.major >= 9 else 1
+    return max(1, min(wanted, 8)) if info.major >= 9 else 1
 
 
 def rewrite_rows(

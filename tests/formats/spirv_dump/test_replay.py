@@ -9,11 +9,11 @@ import pytest
 import torch
 
 import kernellab as kl
+from kernellab._binaries.spirv.kernel import imported_functions
+from kernellab._binaries.spirv.module import Instruction, Op, read_module, words_of
 from kernellab._formats.spirv_dump.reading import read_recording
 from kernellab._model.replay import Replay
-from kernellab._model.spirv.kernel import imported_functions
-from kernellab._model.spirv.module import Instruction, Op, read_module, words_of
-from kernellab._replay.recording import memory_of
+from kernellab._replay.saved_launch import memory_of
 from kernellab._runtimes import queues
 from kernellab._runtimes.opencl import device
 

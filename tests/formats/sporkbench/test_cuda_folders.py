@@ -1,4 +1,4 @@
-"""Source folders for the card: real nvcc everywhere, and real launches where there is a card."""
+"""Source folders for the GPU: real nvcc everywhere, and real launches where there is a GPU."""
 
 import ctypes
 import itertools
@@ -40,7 +40,7 @@ def test_sm80_code_is_built_once_for_ampere_and_hopper(folder, started):
     assert not {"exocc", "nvcc"} & {*started}
 
 
-def test_sm100a_compiles_and_is_unsupported_on_other_cards(folder):
+def test_sm100a_compiles_and_is_unsupported_on_other_gpus(folder):
     renamed(folder, "Sm100a")
     hopper, blackwell = kl.compile(folder, target="sm_90a,sm_100a").builds
     assert (hopper.run.verdict, hopper.run.reason) == ("unsupported", "It requires sm == 100.")
@@ -69,8 +69,8 @@ def test_the_library_keeps_the_error_of_a_launch(folder):
     assert last_error()
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a card")
-def test_with_no_card_it_is_compiled_and_proves_nothing(folder):
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_with_no_gpu_it_is_compiled_and_proves_nothing(folder):
     result = kl.check(folder, cases="M=K=64")
     assert (result.runs[0].verdict, result.status) == ("compiled", 3)
 

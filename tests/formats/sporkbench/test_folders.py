@@ -259,7 +259,7 @@ def test_the_script_for_nvbench_names_the_same_kernels_and_cases(example, cli):
     example("cpu")
     arguments = [GEMV, "many_sums", "--case", "M=K=16,20", "--out", "scripts/run.py"]
     assert cli("export", "nvbench", *arguments).returncode == 0
-    # nvbench needs a card. What the script asks of the lab does not.
+    # nvbench needs a GPU. What the script asks of the lab does not.
     Path("scripts/head.py").write_text(
         Path("scripts/run.py").read_text().replace("from cuda import bench", "")
     )

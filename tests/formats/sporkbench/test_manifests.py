@@ -112,7 +112,7 @@ def test_a_header_gives_types_shapes_and_asserts():
     assert proc.asserts == ("n % 2 == 0 and n <= 64",)
 
 
-def test_the_sweeps_depend_on_the_card():
+def test_the_sweeps_depend_on_the_gpu():
     counts = {(a, sm): len(default_cases(a, sm)) for a in ("gemm", "gemv") for sm in (80, 90)}
     assert counts == {("gemm", 80): 16, ("gemm", 90): 68, ("gemv", 80): 8, ("gemv", 90): 14}
     assert {"L": 1, "M": 4096, "N": 1536, "K": 65536} in default_cases("gemm", 90)

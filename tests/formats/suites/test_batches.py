@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import kernellab as kl
-from kernellab._api.session import Session
 from kernellab._formats.suites.kinds import files_under, kind_of
 from kernellab._formats.suites.pairing import pair_up
+from kernellab._session.session import Session
 
 PROBLEM = """
 import torch

@@ -3,10 +3,10 @@ import torch
 from msgspec.structs import replace
 
 import kernellab as kl
-from kernellab._check import truths
+from kernellab._check import precisions
+from kernellab._jobs.records import PlanJob, ProblemRef, Update
+from kernellab._jobs.runner import Executor
 from kernellab._model.options import Options
-from kernellab._workers.entry import Executor
-from kernellab._workers.jobs import PlanJob, Subject, Update
 
 PROBLEM = """
 import torch
@@ -147,11 +147,11 @@ def test_cut_weights_pass_where_few_results_are_not_zero(pose, monkeypatch, in_p
         off="(self.layers(x) + 0.51).clamp_max(0)",
     )
     if in_pieces:  # As for gigabytes, where float64 does not fit.
-        monkeypatch.setattr(truths, "_FLOAT64", truths.IN_PIECES)
-    executor, events, subject = Executor(lambda step: None), [], Subject("p.py", solutions)
+        monkeypatch.setattr(precisions, "_FLOAT64", precisions.IN_PIECES)
+    executor, events, subject = Executor(lambda step: None), [], ProblemRef("p.py", solutions)
     executor.execute(PlanJob("check", subject, Options(device="cpu", strict=True)), events.append)
     executor.execute(replace(events[0].jobs[0], subject=subject), events.append)
-    runs = [event.entrant.run for event in events if isinstance(event, Update)]
+    runs = [event.index.run for event in events if isinstance(event, Update)]
     assert [run.verdict for run in runs] == ["right", "wrong"]
     assert ("in pieces" in runs[0].checked_against) == in_pieces
 
@@ -249,8 +249,8 @@ def test_a_solution_that_does_not_load_costs_only_its_verdict(pose, write):
     assert "has no 'ModelNew'" in result.runs[1].reason
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no card")
-def test_without_a_card_gigabytes_and_cuda_sources_are_not_tried(pose, write):
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_without_a_gpu_gigabytes_and_cuda_sources_are_not_tried(pose, write):
     pose("x.relu()", "torch.rand(2**20, 2**20)")
     assert "this case is large" in kl.check("p.py", "p.py").runs[0].reason
     pose("x.relu()")

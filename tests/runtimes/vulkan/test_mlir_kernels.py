@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import kernellab as kl
+from kernellab._binaries.bindings import GUARANTEED
+from kernellab._binaries.launch_log import CompileError
 from kernellab._frontends.mlir import generic
-from kernellab._model.bindings import GUARANTEED
-from kernellab._model.recording import CompileError
 from kernellab._runtimes import queues
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "vulkan"

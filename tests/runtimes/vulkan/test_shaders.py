@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab._model.spirv.module import Instruction, read_module
+from kernellab._binaries.spirv.module import Instruction, read_module
 from kernellab._runtimes import queues
 
 BLEND = """
@@ -162,7 +162,7 @@ def test_the_command_line_takes_a_module_and_tuning_sets_its_constants(glsl, cli
 
 def test_a_crash_in_the_driver_is_a_verdict(glsl, card):
     if "llvmpipe" not in card.queue.device:
-        pytest.skip("a broken module is given to no real card")
+        pytest.skip("a broken module is given to no real GPU")
     module = read_module(Path(glsl(BLEND)))
     broken = [
         Instruction(op, (*operands[:2], module.bound - 1) if op == 61 else operands)  # OpLoad

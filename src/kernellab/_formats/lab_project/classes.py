@@ -15,21 +15,21 @@ from typing import Any
 import torch
 from torch.utils.dlpack import from_dlpack
 
+from kernellab._binaries import launch_log
+from kernellab._binaries.launch_log import CompileError, LaunchLog, NeedsGpu
 from kernellab._check.settings import TorchSettings
+from kernellab._files.tracebacks import describe_error
 from kernellab._formats.lab_project.config import ProjectConfig
 from kernellab._formats.lab_project.packages import MissingCuPy, explained, import_kernel
 from kernellab._formats.lab_project.shapes import Protocol, as_list, protocol_of
-from kernellab._frontends.triton.pretence import cpu_as_cuda
-from kernellab._model import recording
+from kernellab._frontends.triton.fake_cuda import cpu_as_cuda
 from kernellab._model.binary import Binary
 from kernellab._model.dtypes import TF32
 from kernellab._model.errors import Unsupported, UsageError
-from kernellab._model.places import describe_error
 from kernellab._model.problem import Impl, Problem, own_cases
-from kernellab._model.recording import CompileError, NeedsGpu, Recording
 from kernellab._model.signature import parse_signature
 from kernellab._model.task import Task
-from kernellab._runtimes.standin import hollow_tensors
+from kernellab._runtimes.fake_cuda import meta_tensors
 from kernellab._toolchains import cuobjdump
 
 _DEFAULT_SIZES = [256, 1024]
@@ -108,7 +108,7 @@ def _made(class_: Any, config: ProjectConfig, outputs: str | None = None) -> Any
     settings["output_dir"] = outputs or str(config.outputs)
     hardware = settings.setdefault("hardware", {})
     hardware["hardware_mode"] = "native"
-    if into := recording.current():
+    if into := launch_log.current():
         hardware["target_sm"] = into.target.sm
     return class_(settings) if inspect.signature(class_).parameters else class_()
 
@@ -116,7 +116,7 @@ def _made(class_: Any, config: ProjectConfig, outputs: str | None = None) -> Any
 def _model(
     classes: dict[str, Any], config: ProjectConfig, where: str
 ) -> tuple[Callable[..., Any], Callable[..., Any], Protocol]:
-    """All contestants get the same inputs: those of the first class that makes torch tensors."""
+    """All implementations get the same inputs: those of the first class that makes torch tensors."""
     complaints = []
     for name, find in classes.items():
         try:
@@ -153,14 +153,14 @@ class _BackEnd:
     def _cupy(self) -> Any:
         """CuPy, if the class works on its arrays. It may import it as late as in a method."""
         sizes = [_DEFAULT_SIZES[0]] * len(self._protocol.axes)
-        into, create = recording.current(), getattr(self._instance, "create_inputs", None)
-        with recording.recording(into.target) if into else nullcontext(), hollow_tensors("cuda"):
+        into, create = launch_log.current(), getattr(self._instance, "create_inputs", None)
+        with launch_log.recording(into.target) if into else nullcontext(), meta_tensors("cuda"):
             first = as_list(create(*sizes))[0] if create else None
         cupy = sys.modules.get("cupy")
         return cupy if cupy and isinstance(first, cupy.ndarray) else None
 
     def __call__(self, *tensors: torch.Tensor) -> Any:
-        into = recording.current()
+        into = launch_log.current()
         try:
             if into and tensors[0].untyped_storage().device.type == "meta":
                 return self._compile(tensors, into)
@@ -177,7 +177,7 @@ class _BackEnd:
             return None if self._protocol.fills else [*map(from_dlpack, as_list(returned))]
         return self._instance(*self._protocol.with_constants(tensors))
 
-    def _compile(self, tensors: Sequence[torch.Tensor], into: Recording) -> Any:
+    def _compile(self, tensors: Sequence[torch.Tensor], into: LaunchLog) -> Any:
         """What the class compiles by itself counts only where its call launched nothing."""
         # Builds run side by side, and would remove one another's files from one folder.
         self._folder = self._folder or tempfile.mkdtemp(prefix="kernellab-")
@@ -190,8 +190,8 @@ class _BackEnd:
         into.binaries += [] if into.binaries else self._compiled or []
         return returned
 
-    def _own_binaries(self, into: Recording) -> list[Binary]:
-        with recording.recording(into.target, into.variables) as own, redirect_stdout(None):
+    def _own_binaries(self, into: LaunchLog) -> list[Binary]:
+        with launch_log.recording(into.target, into.variables) as own, redirect_stdout(None):
             report = self._instance.compile()
         report = report if isinstance(report, Mapping) else {}
         if str(report.get("status")).lower() in ("error", "failed"):
@@ -200,7 +200,7 @@ class _BackEnd:
         return own.binaries or _artifacts(report.get("artifacts"), into)
 
 
-def _artifacts(artifacts: object, into: Recording) -> list[Binary]:
+def _artifacts(artifacts: object, into: LaunchLog) -> list[Binary]:
     """The kernels of the cubins among them, whether those are bytes or paths."""
     binaries = []
     for artifact in artifacts.values() if isinstance(artifacts, Mapping) else ():

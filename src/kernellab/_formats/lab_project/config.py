@@ -1,4 +1,4 @@
-"""config.yaml: what a project runs, on which sizes, and for which card."""
+"""config.yaml: what a project runs, on which sizes, and for which GPU."""
 
 import difflib
 import functools

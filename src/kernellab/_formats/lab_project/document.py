@@ -7,9 +7,9 @@ from typing import Any, NoReturn, TypeVar
 
 import yaml
 
+from kernellab._files.reading import read_at_most
+from kernellab._files.tracebacks import short_path
 from kernellab._model.errors import UsageError
-from kernellab._model.places import short_path
-from kernellab._model.reading import read_at_most
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 20

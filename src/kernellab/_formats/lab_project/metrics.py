@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from kernellab._files.tracebacks import describe_error
 from kernellab._model.errors import UsageError
-from kernellab._model.places import describe_error
 from kernellab._model.task import Task
 
 FILE = "benchmarks/metrics.py"

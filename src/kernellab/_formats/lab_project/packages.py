@@ -7,8 +7,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from kernellab._files.tracebacks import is_missing_package
 from kernellab._model.errors import NotInstalled
-from kernellab._model.places import is_missing_package
 from kernellab._toolchains.packages import missing_package
 
 

@@ -11,16 +11,16 @@ from typing import Any
 
 import pytest
 
+from kernellab._files.imports import ImportScope
+from kernellab._files.tracebacks import comes_from_gpu_library, describe_error
 from kernellab._formats.lab_project.packages import import_kernel
 from kernellab._model.binary import target_named
 from kernellab._model.errors import Unsupported
-from kernellab._model.imports import ImportScope
-from kernellab._model.places import comes_from_gpu_library, describe_error
 from kernellab._runtimes import default_device
 
 
 class Outcomes:
-    """With a `target`, only the tests of compiling run, beside a stand-in for the card."""
+    """With a `target`, only the tests of compiling run, beside a stand-in for the GPU."""
 
     def __init__(self, log: Path, target: str) -> None:
         self._log, self._target = log, target
@@ -69,10 +69,10 @@ def main(log: str, target: str, *files: str) -> int:
     root = Path.cwd()
     with contextlib.ExitStack() as stack:
         if target:
-            from kernellab._launch.standin import standing_in
+            from kernellab._launch.fake_gpu import fake_gpu
 
             os.environ.update(CUDA_VISIBLE_DEVICES="", TORCHDYNAMO_DISABLE="1")
-            stack.enter_context(standing_in(target_named(target)))
+            stack.enter_context(fake_gpu(target_named(target)))
         stack.enter_context(ImportScope([root]).active())
         for package in root.glob("kernels/*/__init__.py"):
             with contextlib.suppress(Exception):  # The tests that import it will say why.

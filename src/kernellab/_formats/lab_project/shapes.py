@@ -12,7 +12,7 @@ from kernellab._model.dtypes import dtype_name
 from kernellab._model.errors import UsageError
 from kernellab._model.formula import Formula
 from kernellab._model.signature import RESERVED_NAMES, parse_signature
-from kernellab._runtimes.standin import hollow_tensors
+from kernellab._runtimes.fake_cuda import meta_tensors
 
 AXIS = "size"
 _PROBES = (256, 1024, 2304, 4096)  # Squares, and multiples of any likely tile.
@@ -59,7 +59,7 @@ def protocol_of(create: Any, reference: Any) -> Protocol:
         {axis: _PROBES[(turn + place) % len(_PROBES)] for place, axis in enumerate(axes)}
         for turn in range(len(_PROBES))
     ]
-    with hollow_tensors("cuda", "cpu"), torch.device("meta"):
+    with meta_tensors("cuda", "cpu"), torch.device("meta"):
         rows = [as_list(create(*probe.values())) for probe in probes]
         doubles = rows[0]
         if takes_dtype:

@@ -7,8 +7,8 @@ import string
 import tempfile
 from pathlib import Path
 
+from kernellab._files.writing import StrPath, require_writable
 from kernellab._model.errors import UsageError
-from kernellab._model.files import StrPath, require_writable
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _FILES = {

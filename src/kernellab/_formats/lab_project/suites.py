@@ -55,7 +55,7 @@ def _named(text: str, names: Iterable[str]) -> str | None:
 def run_suite(
     root: Path, suite: Suite, target: str | None, timeout_s: float, flags: Sequence[str]
 ) -> list[Outcome]:
-    """In a process of its own, since a fault on the card would fail every test after it."""
+    """In a process of its own, since a fault on the GPU would fail every test after it."""
     with tempfile.TemporaryDirectory(prefix="kernellab-") as folder:
         log, output = Path(folder) / "log", Path(folder) / "output"
         log.touch()

@@ -1,10 +1,10 @@
 """Fitting a dump's arguments to the parameters that its module states."""
 
+from kernellab._binaries.spirv.kernel import KernelInterface, Parameter
+from kernellab._binaries.spirv.numbers import pack_bfloat16, pack_number
+from kernellab._binaries.spirv.types import Number
 from kernellab._formats.spirv_dump.description import FILE_NAME, Argument, Description
 from kernellab._model.errors import UsageError, suggest
-from kernellab._model.spirv.kernel import KernelInterface, Parameter
-from kernellab._model.spirv.numbers import pack_bfloat16, pack_number
-from kernellab._model.spirv.types import Number
 
 _SCALARS = {
     **{f"{sign}1": Number("bool", 32) for sign in "iu"},

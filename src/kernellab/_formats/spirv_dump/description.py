@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
+from kernellab._files.reading import Pairs, read_json
 from kernellab._model.errors import UsageError
-from kernellab._model.reading import Pairs, read_json
 
 FILE_NAME = "args_data.json"
 MAX_FILE_BYTES = 1 << 20

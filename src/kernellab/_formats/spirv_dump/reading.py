@@ -1,4 +1,4 @@
-"""A dump's folder as a Recording."""
+"""A dump's folder as a SavedLaunch."""
 
 import re
 from collections.abc import Callable
@@ -6,6 +6,8 @@ from pathlib import Path
 
 import torch
 
+from kernellab._binaries.spirv.kernel import kernel_interface
+from kernellab._binaries.spirv.module import read_module
 from kernellab._formats.spirv_dump.arguments import fit_arguments
 from kernellab._formats.spirv_dump.description import (
     FILE_NAME,
@@ -17,16 +19,14 @@ from kernellab._formats.spirv_dump.tensors import load_tensor
 from kernellab._model.binary import Launch
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.replay import Replay
-from kernellab._model.spirv.kernel import kernel_interface
-from kernellab._model.spirv.module import read_module
-from kernellab._replay.recording import Recording
+from kernellab._replay.saved_launch import SavedLaunch
 from kernellab._runtimes.opencl.launching import ALL_SHARED, Program
 
 # Other options of a compiler can load plug-ins and write files.
 _PLAIN_FLAG = re.compile(r"-(cl|ze)-[\w=.-]+|-[gw]")
 
 
-def read_recording(replay: Replay) -> Recording:
+def read_recording(replay: Replay) -> SavedLaunch:
     folder = Path(replay.folder)
     description = read_description(folder)
     own = _own_program(folder, description)
@@ -47,7 +47,7 @@ def read_recording(replay: Replay) -> Recording:
     for other in replay.others:
         name = other if other not in kernels else f"{other}#{len(kernels) + 1}"
         kernels[name] = _other_program(Path(other), folder, description)
-    return Recording(description.kernel_name, tensors, written, outputs, expected, kernels)
+    return SavedLaunch(description.kernel_name, tensors, written, outputs, expected, kernels)
 
 
 def _tensors(folder: Path, description: Description) -> dict[str, torch.Tensor]:

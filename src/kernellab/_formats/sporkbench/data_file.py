@@ -12,7 +12,7 @@ from kernellab._formats.sporkbench.folder import split_variant, variant_name
 from kernellab._formats.sporkbench.sweeps import AXES, FAMILIES
 from kernellab._model.errors import UsageError
 from kernellab._model.run import Run
-from kernellab._model.sweep import Sweep, is_baseline, sweeps_along_axes
+from kernellab._report.sweeps import Sweep, is_baseline, sweeps_along_axes
 from kernellab._stats.estimates import central, time_interval
 
 _PROBLEM = re.compile(r"(gemm|gemv)(_f(?:16|32)_f(?:16|32))(_[rc]{3})?(_cpu)?")

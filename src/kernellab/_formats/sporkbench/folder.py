@@ -28,12 +28,12 @@ class Member:
     entry: Entry
 
     @property
-    def is_on_card(self) -> bool:
-        return self.library.is_on_card(self.proc)
+    def is_on_gpu(self) -> bool:
+        return self.library.is_on_gpu(self.proc)
 
     @property
     def baseline(self) -> str:
-        return "cublas" if self.is_on_card else "torch"
+        return "cublas" if self.is_on_gpu else "torch"
 
     @property
     def problem(self) -> str:
@@ -41,7 +41,7 @@ class Member:
         entry = self.entry
         words = [entry.algorithm, entry.types[2], entry.types[0]]
         words += ["".join(major[0] for major in entry.majors)] if entry.algorithm == "gemm" else []
-        return "_".join(words if self.is_on_card else [*words, "cpu"])
+        return "_".join(words if self.is_on_gpu else [*words, "cpu"])
 
     @property
     def variants(self) -> dict[str, int]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+from kernellab._files.reading import read_json
+from kernellab._files.tracebacks import short_path
 from kernellab._model.errors import UsageError, suggest
-from kernellab._model.places import short_path
-from kernellab._model.reading import read_json
 
 MAX_FILE_BYTES = 1 << 20
 NO_LIMIT = 2**31 - 1

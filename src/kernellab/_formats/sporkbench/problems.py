@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 
+from kernellab._binaries import launch_log
 from kernellab._formats.sporkbench import cublas
 from kernellab._formats.sporkbench.folder import (
     Member,
@@ -17,7 +18,6 @@ from kernellab._formats.sporkbench.manifest import NO_LIMIT, TENSORS, Entry
 from kernellab._formats.sporkbench.sweeps import default_cases
 from kernellab._frontends.exo.building import current_library
 from kernellab._launch.exo import Caller, caller, remembered
-from kernellab._model import recording
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.formula import MAX_CHARACTERS
 from kernellab._model.problem import Impl, Problem
@@ -36,11 +36,11 @@ def exo_problem(reference: str, device: str | None) -> Problem | None:
         hint = suggest(name or "", problems) if problems else f"Run: kernellab compile {root}"
         raise UsageError(f"Name a problem of {root}, as in {root.name}:NAME. {hint}")
     members, sm = problems[name], _capability(device)
-    entry, is_on_card = members[0].entry, members[0].is_on_card
+    entry, is_on_gpu = members[0].entry, members[0].is_on_gpu
     is_gemm, result = entry.algorithm == "gemm", _TORCH_TYPES[entry.types[2]]
-    precision = "tf32" if is_gemm and is_on_card and entry.types[0] == "f32" else None
+    precision = "tf32" if is_gemm and is_on_gpu and entry.types[0] == "f32" else None
     impls = {n: _impl(m, split, sm) for m in members for n, split in m.variants.items()}
-    if is_on_card:
+    if is_on_gpu:
         vendor = cublas.gemm if is_gemm else cublas.gemv
         baseline = Impl(vendor, name="cublas", outputs="filled", requires="device == 'cuda'")
     else:
@@ -50,7 +50,7 @@ def exo_problem(reference: str, device: str | None) -> Problem | None:
         _signature(entry),
         name=name,
         flops="2*L*M*N*K" if is_gemm else "2*M*K",
-        cases=default_cases(entry.algorithm, sm if is_on_card else None),
+        cases=default_cases(entry.algorithm, sm if is_on_gpu else None),
         impls={**impls, str(baseline.name): baseline},
         baseline=baseline.name,
         precision="f16" if entry.types[2] == "f16" else precision,
@@ -87,7 +87,7 @@ def _signature(entry: Entry) -> str:
 
 
 def _impl(member: Member, split: int, sm: int) -> Impl:
-    architecture = member.library.architecture if member.is_on_card else None
+    architecture = member.library.architecture if member.is_on_gpu else None
     terms = [architecture.requires if architecture else "device == 'cpu'"]
     if not architecture or architecture.runs_on(sm):  # Else no size would help.
         for term in dict.fromkeys(_size_terms(member, split)):
@@ -118,7 +118,7 @@ def _size_terms(member: Member, split: int) -> list[str]:
 def _run(member: Member, split: int, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
     # After a case, bench reads the code of all that lost. With dozens of procs that would take
     # longer than the timing, so it is left to `compile` and `diff`, whose tensors are not real.
-    if recording.current() and a.untyped_storage().device.type == "cuda":
+    if launch_log.current() and a.untyped_storage().device.type == "cuda":
         return
     remembered((member, split), (a, b, out), lambda: _caller(member, split, a, b, out))
 

@@ -37,7 +37,7 @@ FAMILIES = {"gemm": [*_STRIPS, *_SQUARES], "gemv": [Family("gemv", "GEMV, M=K", 
 
 
 def default_cases(algorithm: str, sm: int | None) -> list[Point]:
-    """`sm` is None for code on the CPU, where a card's sizes would take days."""
+    """`sm` is None for code on the CPU, where a GPU's sizes would take days."""
     is_large = sm in (90, 100)
     square = _SQUARES[0] if algorithm == "gemm" else FAMILIES["gemv"][0]
     if sm is None:

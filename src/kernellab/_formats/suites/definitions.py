@@ -10,11 +10,11 @@ import msgspec
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from kernellab._files.reading import Pairs, parse_json, read_text
 from kernellab._formats.suites.kinds import MAX_FILE_BYTES
 from kernellab._model.cases import MAX_CASES
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.formula import Formula
-from kernellab._model.reading import Pairs, parse_json, read_text
 
 T = TypeVar("T")
 Length = Annotated[int, Meta(ge=0)]

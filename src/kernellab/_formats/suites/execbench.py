@@ -6,15 +6,14 @@ from typing import Any
 
 import torch
 
-from kernellab._check.suites.posed import Posed
-from kernellab._check.suites.problem import Solution
-from kernellab._check.suites.rules import as_tolerance, share_close
 from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._formats.suites import definitions
 from kernellab._formats.suites.definitions import Input, Tolerance, Workload
 from kernellab._formats.suites.execbench_inputs import named_input, plain_input, saved_input
 from kernellab._formats.suites.execbench_solutions import Sources
+from kernellab._formats.suites.instance import Instance, as_tolerance, share_close
 from kernellab._formats.suites.kinds import Kind
+from kernellab._formats.suites.problem import Solution
 from kernellab._formats.suites.sources import SolutionModule, build_folder, members_of, stage
 from kernellab._formats.suites.suite import Suite, case_name
 from kernellab._model.cases import Case, Point
@@ -28,7 +27,7 @@ _LINE = "workload"
 """In a case, tells apart workloads that differ only in their saved inputs."""
 
 
-class _Posed(Posed):
+class _Instance(Instance):
     def __init__(self, suite: "ExecBench", workload: Workload, case: Case) -> None:
         super().__init__(suite.device)
         self._suite, self._definition, self._workload = suite, suite.definition, workload
@@ -165,7 +164,7 @@ class ExecBench(Suite):
     def cases(self) -> tuple[list[Point], list[Point]]:
         return self._points, self._points
 
-    def pose(self, case: Case) -> Posed:
+    def pose(self, case: Case) -> Instance:
         """A case of the user's own takes the first workload's kinds of input, and its tolerance."""
         if _LINE in self._points[0]:
             place = int(case.values[_LINE]) - 1
@@ -173,7 +172,7 @@ class ExecBench(Suite):
                 raise UsageError(f"{_LINE} must be from 1 to {len(self._points)}.")
         else:
             place = self._points.index(case.values) if case.values in self._points else 0
-        return _Posed(self, self._workloads[place], case)
+        return _Instance(self, self._workloads[place], case)
 
     def in_file(self, path: Path, name: str | None) -> Impl:
         if path.suffix.lower() == ".py":

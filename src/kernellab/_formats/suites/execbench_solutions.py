@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 
+from kernellab._binaries.launch_log import CompileError, NeedsGpu
+from kernellab._files.imports import ImportScope
 from kernellab._formats.suites.definitions import CompileOptions, SolutionFile
 from kernellab._formats.suites.sources import NEEDS_A_GPU, build_folder, callable_in, loading, stage
 from kernellab._model.errors import NotInstalled
-from kernellab._model.imports import ImportScope
-from kernellab._model.recording import CompileError, NeedsGpu
 
 _CPP = (".cpp", ".cc", ".cxx", ".c")
 _LIBRARIES = {"cublas": ["-lcublas", "-lcublasLt"], "cudnn": ["-lcudnn"]}

@@ -11,14 +11,13 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from kernellab._check.settings import TorchSettings
-from kernellab._check.suites.posed import Posed
-from kernellab._check.suites.rules import as_tolerance
 from kernellab._check.tensors import Tensors, same_bits
 from kernellab._formats.lab_project.document import Node, read_document
+from kernellab._formats.suites.instance import Instance, as_tolerance
 from kernellab._formats.suites.kinds import Kind
 from kernellab._formats.suites.sources import SolutionModule, members_of
 from kernellab._formats.suites.suite import Suite, case_name
-from kernellab._frontends.triton.pretence import cpu_as_cuda
+from kernellab._frontends.triton.fake_cuda import cpu_as_cuda
 from kernellab._model.cases import Case, Point
 from kernellab._model.errors import DeviceLimit, Unsupported, UsageError
 from kernellab._model.formula import Value
@@ -32,7 +31,7 @@ _PROTOCOL = ("generate_input", "ref_kernel")
 _TOLERANCES = (2e-2, 1e-2, 1e-3, 1e-4)
 
 
-class _Posed(Posed):
+class _Instance(Instance):
     takes_any_float = True
 
     def __init__(self, module: ModuleType, values: dict[str, Any], device: torch.device) -> None:
@@ -53,7 +52,7 @@ class _Posed(Posed):
     def accepts(self, inputs: Tensors, got: list[torch.Tensor]) -> bool:
         """The check may write to its data, as the reference does."""
         [data] = self.arguments([t.clone() if n in self.scratch else t for n, t in inputs.items()])
-        with TorchSettings().applied(), torch.no_grad(), self.pretending():
+        with TorchSettings().applied(), torch.no_grad(), self.faking_cuda():
             answer = self._module.check_implementation(data, tree_unflatten(got, self._nesting))
         return not answer if isinstance(answer, str | None) else bool(tree_flatten(answer)[0][0])
 
@@ -169,14 +168,14 @@ class GpuMode(Suite):
     def cases(self) -> tuple[list[Point], list[Point]]:
         return [*self._tests, *self._benchmarks], self._benchmarks or self._tests
 
-    def pose(self, case: Case) -> Posed:
+    def pose(self, case: Case) -> Instance:
         if isinstance(self._module, Unsupported):
             raise self._module
         values = {}
         for name, value in case.values.items():
             key, as_written = self._written[name]
             values[key] = as_written.get(value, value)
-        return _Posed(self._module, values, self.device)
+        return _Instance(self._module, values, self.device)
 
     def in_file(self, path: Path, name: str | None) -> Impl:
         if path.suffix.lower() != ".py":

@@ -14,13 +14,12 @@ from torch.utils._pytree import tree_map_only
 
 from kernellab._check.inputs import seed_torch
 from kernellab._check.roundings import narrow_error
-from kernellab._check.suites.posed import Posed
-from kernellab._check.suites.rules import as_tolerance, share_close
-from kernellab._check.suites.weights import draw_weight, drawing_weights, is_constant
 from kernellab._check.tensors import Tensors, torch_dtype
+from kernellab._formats.suites.instance import Instance, as_tolerance, share_close
 from kernellab._formats.suites.sources import SolutionModule, members_of
 from kernellab._formats.suites.suite import Suite
-from kernellab._frontends.triton.pretence import cpu_as_cuda
+from kernellab._formats.suites.weights import draw_weight, drawing_weights, is_constant
+from kernellab._frontends.triton.fake_cuda import cpu_as_cuda
 from kernellab._model.cases import Case, Point
 from kernellab._model.dtypes import DTYPES, TF32
 from kernellab._model.errors import UsageError
@@ -31,7 +30,7 @@ _USE_TF32 = {"convolution", "_cudnn_rnn"}
 """What cuDNN computes in TF32 under torch's defaults, which the suite leaves as they are."""
 
 
-class _Posed(Posed):
+class _Instance(Instance):
     def __init__(self, module: ModuleType, dtype: str, seed: int, device: torch.device) -> None:
         super().__init__(device)
         if dtype not in _TOLERANCES:
@@ -74,7 +73,7 @@ class _Posed(Posed):
 
     def generate(self, seed: int, is_own: bool) -> dict[str, Any]:
         try:
-            with self.device:  # A card draws gigabytes in milliseconds, and the CPU in seconds.
+            with self.device:  # A GPU draws gigabytes in milliseconds, and the CPU in seconds.
                 made = self._module.get_inputs()
         except (RuntimeError, TypeError) as error:  # Such as for a CPU's generator, or numpy.
             if isinstance(error, torch.OutOfMemoryError):
@@ -127,7 +126,7 @@ class _Posed(Posed):
         return all(share_close(*pair, self._closeness, self._closeness) == 1 for pair in pairs)
 
     def tolerance(self) -> float:
-        in_tf32 = self._dtype == torch.float32 and self.tally.operations & _USE_TF32
+        in_tf32 = self._dtype == torch.float32 and self.counter.operations & _USE_TF32
         return narrow_error(TF32) if in_tf32 else as_tolerance(self._closeness)
 
 
@@ -143,8 +142,8 @@ class KernelBench(Suite):
     def cases(self) -> tuple[list[Point], list[Point]]:
         return [{}], [{}]
 
-    def pose(self, case: Case) -> Posed:
-        return _Posed(self._module, str(case.dtype), self.options.seed, self.device)
+    def pose(self, case: Case) -> Instance:
+        return _Instance(self._module, str(case.dtype), self.options.seed, self.device)
 
     def in_file(self, path: Path, name: str | None) -> Impl:
         """The suite runs a solution among the problem's names, and some rely on that."""
@@ -153,12 +152,12 @@ class KernelBench(Suite):
         name = name or ("Model" if is_own else "ModelNew")
         return self.from_module(SolutionModule(path, names), name)
 
-    def prepared(self, found: Any, posed: _Posed, device: torch.device) -> Any:
+    def prepared(self, found: Any, instance: _Instance, device: torch.device) -> Any:
         """A class, or a function under its name, builds the model. Any other is called as it is."""
         builds = isinstance(found, type) or getattr(found, "__name__", "") == "ModelNew"
         if builds:
-            return posed.built(found, device)
-        return posed.with_weights(found) if isinstance(found, torch.nn.Module) else found
+            return instance.built(found, device)
+        return instance.with_weights(found) if isinstance(found, torch.nn.Module) else found
 
 
 ADAPTER = KernelBench

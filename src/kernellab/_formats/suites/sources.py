@@ -12,15 +12,15 @@ from typing import Any
 
 import torch
 
+from kernellab._binaries.launch_log import NeedsGpu
 from kernellab._check.failures import Crashed
+from kernellab._files.imports import ImportScope, execute
+from kernellab._files.reading import compile_python, read_at_most
+from kernellab._files.tracebacks import describe_error, is_missing_package
+from kernellab._files.writing import write_atomically
 from kernellab._formats.suites.kinds import MAX_FILE_BYTES
-from kernellab._frontends.triton.pretence import cpu_as_cuda
+from kernellab._frontends.triton.fake_cuda import cpu_as_cuda
 from kernellab._model.errors import NotInstalled, UsageError
-from kernellab._model.files import write_atomically
-from kernellab._model.imports import ImportScope, execute
-from kernellab._model.places import describe_error, is_missing_package
-from kernellab._model.reading import compile_python, read_at_most
-from kernellab._model.recording import NeedsGpu
 from kernellab._toolchains.cache import builds_folder, digest
 
 NEEDS_A_GPU = "It has kernels in C++ for a GPU, and there is none here."

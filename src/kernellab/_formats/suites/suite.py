@@ -1,4 +1,4 @@
-"""What the adapters share: a suite's problem, its examiner, and the Impl of a solution."""
+"""What the adapters share: a suite's problem, its checker, and the Impl of a solution."""
 
 import importlib
 import os
@@ -12,14 +12,14 @@ from typing import Any
 import torch
 
 from kernellab._check.suites.examiner import SuiteExaminer
-from kernellab._check.suites.posed import Posed
-from kernellab._check.suites.problem import Solution, SuiteProblem
+from kernellab._files.imports import ImportScope
+from kernellab._formats.suites.instance import Instance
 from kernellab._formats.suites.kinds import Kind, problem_named
 from kernellab._formats.suites.pairing import name_of_problem
+from kernellab._formats.suites.problem import Solution, SuiteProblem
 from kernellab._formats.suites.sources import SolutionModule
 from kernellab._model.cases import Case, Point
 from kernellab._model.errors import UsageError
-from kernellab._model.imports import ImportScope
 from kernellab._model.options import Options
 from kernellab._model.problem import Impl, as_impl
 
@@ -39,19 +39,19 @@ class Suite(ABC):
         """Those to check, and those to time."""
 
     @abstractmethod
-    def pose(self, case: Case) -> Posed: ...
+    def pose(self, case: Case) -> Instance: ...
 
     @abstractmethod
     def in_file(self, path: Path, name: str | None) -> Impl:
         """The solution in a file. It is run only when a case calls it."""
 
-    def prepared(self, found: Any, posed: Any, device: torch.device) -> Any:
+    def prepared(self, found: Any, instance: Any, device: torch.device) -> Any:
         """What is called, given what the solution defines."""
         return found
 
     def from_module(self, module: SolutionModule, name: str) -> Impl:
-        def make(posed: Posed, device: torch.device) -> Any:
-            return self.prepared(module.member(name, device), posed, device)
+        def make(instance: Instance, device: torch.device) -> Any:
+            return self.prepared(module.member(name, device), instance, device)
 
         return Impl(Solution(make, module.path, module.imports), outputs="returned")
 
@@ -77,11 +77,11 @@ class Suite(ABC):
             checked=checked,
             timed=timed,
             is_generic=self.is_generic,
-            for_want_of_a_card=self.device.type == "cpu" and self.options.device is None,
+            is_cpu_fallback=self.device.type == "cpu" and self.options.device is None,
         )
 
     @property
-    def examiner(self) -> "partial[SuiteExaminer]":
+    def checker(self) -> "partial[SuiteExaminer]":
         return partial(SuiteExaminer, self.title, self.options.strict)
 
 
@@ -100,7 +100,7 @@ def case_name(name: str) -> str:
 
 
 def _device(options: Options) -> torch.device:
-    """The worker has opened its card by now. One that only compiles has hidden it."""
+    """The worker has opened its GPU by now. One that only compiles has hidden it."""
     if torch.xpu.is_initialized() and (options.device or "xpu").startswith("xpu"):
         return torch.device("xpu", torch.xpu.current_device())
     is_open = torch.cuda.is_initialized() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from platform import machine
 
+from kernellab._binaries.launch_log import CompileError
+from kernellab._files.tracebacks import short_path
 from kernellab._frontends.cuda import abi
 from kernellab._frontends.cuda.source import Source, stem
 from kernellab._model.binary import Target
 from kernellab._model.errors import NotInstalled, Unsupported, UsageError, suggest
-from kernellab._model.places import short_path
-from kernellab._model.recording import CompileError
 from kernellab._toolchains import nvcc, nvrtc, packages
 from kernellab._toolchains.cache import Built, Products, cached, digest
 from kernellab._toolchains.portable import portable
@@ -48,14 +48,14 @@ def build(path: Path, name: str | None, target: Target, as_kernel: bool) -> Prog
         raise Unsupported(f"CUDA C++ does not compile for {target}.")
     source = Source.read(path)
     name, shown = name or source.only_kernel(), short_path(str(path))
-    if not re.fullmatch(r"[\w:]+(<[^;{}\n]*>)?", name) or not source.mentions(name):
+    if not re.fullmatch(r"[\w:]+(<[^;{}\n]*>)?", name) or not source.dependencies(name):
         raise UsageError(f"{shown} has no kernel '{name}'. {suggest(stem(name), source.kernels())}")
     if not as_kernel and stem(name) in source.kernels():
         raise UsageError(
             f"Say how to launch {name} of {shown}, such as: --grid 'cdiv(n, 256)' --block 256."
         )
     text = f'#line 1 "{path}"\n{source.text}\n{abi.probe(name, as_kernel)}'
-    # A launch on the card uses its own instructions, such as Hopper's wgmma.
+    # A launch on the GPU uses its own instructions, such as Hopper's wgmma.
     architecture = f"sm_{target.sm}{'a' if target.sm >= 90 else ''}"
 
     def compile_it() -> Built:

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernellab._files.tracebacks import short_path
 from kernellab._model.errors import UsageError, suggest
-from kernellab._model.places import short_path
 
 MAX_FILE_BYTES = 16 << 20
 
@@ -63,7 +63,7 @@ class Source:
             )
         return kernels[0]
 
-    def mentions(self, name: str) -> bool:
+    def dependencies(self, name: str) -> bool:
         """A macro may put a name together."""
         code = self.code
         return "##" in code or bool(re.search(rf"\b{re.escape(stem(name))}\b", code))

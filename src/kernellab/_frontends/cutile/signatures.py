@@ -52,7 +52,7 @@ def _constraint(value: object, annotation: Any) -> Any:
         dtype = ct.bool_ if isinstance(value, bool) else integer
         return compilation.ScalarConstraint(ct.float32 if isinstance(value, float) else dtype)
     if dataclasses.is_dataclass(value):
-        raise Unsupported(f"It passes cuTile a {type(value).__name__}. Compile it on the card.")
+        raise Unsupported(f"It passes cuTile a {type(value).__name__}. Compile it on the GPU.")
     return compilation.ConstantConstraint(
         _dtype(value) if isinstance(value, torch.dtype) else value
     )

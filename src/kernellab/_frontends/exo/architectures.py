@@ -1,17 +1,17 @@
-"""The cards that a source is meant for, as the start of its name says."""
+"""The GPUs that a source is meant for, as the start of its name says."""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernellab._files.tracebacks import short_path
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.formula import Formula
-from kernellab._model.places import short_path
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """`targets` get machine code. Other cards that `requires` allows compile its PTX."""
+    """`targets` get machine code. Other GPUs that `requires` allows compile its PTX."""
 
     name: str
     requires: str

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from kernellab._files.writing import cache_folder, write_atomically
 from kernellab._frontends.exo.architectures import Architecture, architecture_of
 from kernellab._frontends.exo.procs import Proc, read_procs
 from kernellab._frontends.exo.record import (
@@ -27,7 +28,6 @@ from kernellab._frontends.exo.record import (
     write_record,
 )
 from kernellab._model.errors import UsageError
-from kernellab._model.files import cache_folder, write_atomically
 from kernellab._toolchains import exo, nvcc
 from kernellab._toolchains.cache import digest
 
@@ -62,7 +62,7 @@ class Library:
     def path(self) -> Path:
         return self.folder / next(name for name in self.files if name.endswith(".so"))
 
-    def is_on_card(self, proc: Proc) -> bool:
+    def is_on_gpu(self, proc: Proc) -> bool:
         """Exo-GPU knows its memories. To PyPI's Exo all is DRAM, whatever it launches."""
         if f"{self.source.stem}.cu" not in self.files:
             return self.architecture is not None

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from kernellab._model.files import write_atomically
+from kernellab._files.writing import write_atomically
 from kernellab._toolchains import exo, programs
 
 SCHEMA = 1

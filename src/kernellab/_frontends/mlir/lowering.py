@@ -4,6 +4,8 @@ import functools
 import re
 from dataclasses import dataclass, replace
 
+from kernellab._binaries.bindings import Slot
+from kernellab._binaries.launch_log import CompileError
 from kernellab._frontends.mlir import generic
 from kernellab._frontends.mlir.generic import Operation, dictionary
 from kernellab._frontends.mlir.source import (
@@ -15,8 +17,6 @@ from kernellab._frontends.mlir.source import (
 )
 from kernellab._frontends.mlir.tools import run_tool
 from kernellab._model.binary import Extent
-from kernellab._model.bindings import Slot
-from kernellab._model.recording import CompileError
 
 _PASSES = (
     "builtin.module(gpu.module(inline{default-pipeline=},canonicalize,fold-memref-alias-ops,"

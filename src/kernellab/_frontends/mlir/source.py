@@ -6,12 +6,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernellab._files.reading import read_at_most
 from kernellab._frontends.mlir import generic
 from kernellab._frontends.mlir.generic import Operation
 from kernellab._frontends.mlir.tools import run_tool
 from kernellab._model.binary import Extent
 from kernellab._model.errors import Unsupported, UsageError, suggest
-from kernellab._model.reading import read_at_most
 
 MAX_SOURCE_BYTES = 16 << 20
 SLOT_ATTRIBUTE = "spirv.interface_var_abi"

@@ -7,8 +7,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from kernellab._binaries.launch_log import CompileError
 from kernellab._model.errors import NotInstalled
-from kernellab._model.recording import CompileError
 from kernellab._toolchains.cache import cached, digest
 from kernellab._toolchains.portable import portable
 

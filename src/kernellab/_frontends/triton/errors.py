@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from kernellab._model.places import frames_of
+from kernellab._files.tracebacks import frames_of
 
 _KERNEL_RUNNERS = ("triton.runtime.interpreter", "triton.compiler.code_generator")
 _SIZE_CHECKS = ("arange", "validate_block_shape", "validate", "make_tensor_descriptor")

@@ -1,7 +1,7 @@
 """Triton's interpreter, made safe to take a verdict from.
 
 It computes bf16 and fp8 wrongly without a word, and ignores TF32. The first two are refused
-here and the last is imitated, so that a verdict on the CPU is the one a card would give.
+here and the last is imitated, so that a verdict on the CPU is the one a GPU would give.
 """
 
 import functools

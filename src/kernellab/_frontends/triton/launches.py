@@ -1,16 +1,16 @@
-"""Notes which binaries Triton launches on a real card, and lets them run."""
+"""Notes which binaries Triton launches on a real GPU, and lets them run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
-from kernellab._frontends.triton.standin import binary_of
-from kernellab._model.recording import Recording
+from kernellab._binaries.launch_log import LaunchLog
+from kernellab._frontends.triton.fake_driver import binary_of
 
 
 @contextmanager
-def noting_launches(into: Recording) -> Iterator[None]:
+def noting_launches(into: LaunchLog) -> Iterator[None]:
     from triton.compiler import CompiledKernel
 
     # Triton asks for this before each launch, however the kernel was reached.

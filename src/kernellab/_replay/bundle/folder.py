@@ -17,8 +17,10 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from kernellab._binaries.cubin import interface_of
+from kernellab._binaries.elf import kernels_in
+from kernellab._files.reading import read_at_most
 from kernellab._model.errors import UsageError
-from kernellab._model.reading import read_at_most
 from kernellab._replay.bundle.manifest import (
     CUBIN,
     MANIFEST,
@@ -27,8 +29,6 @@ from kernellab._replay.bundle.manifest import (
     Manifest,
     contradiction,
 )
-from kernellab._toolchains.cubin import interface_of
-from kernellab._toolchains.elf import kernels_in
 
 Bytes = NDArray[np.uint8]
 

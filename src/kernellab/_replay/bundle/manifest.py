@@ -9,8 +9,8 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from kernellab._model.binary import Launch
-from kernellab._model.capture import FUNCTION_SETTINGS, LAUNCH_ATTRIBUTES
 from kernellab._model.dtypes import DTYPES
+from kernellab._replay.capture.records import FUNCTION_SETTINGS, LAUNCH_ATTRIBUTES
 
 SCHEMA = 1
 MANIFEST, CUBIN, MEMORY = "bundle.json", "kernel.cubin", "memory.safetensors"
@@ -104,7 +104,7 @@ def contradiction(manifest: Manifest) -> str | None:
     """What its types cannot rule out."""
     launch, names = manifest.launch, [buffer.name for buffer in manifest.buffers]
     if not all(0 < n < 2**31 for n in (*launch.grid, *launch.block, launch.shared_bytes + 1)):
-        return "the launch has a size that no card takes"
+        return "the launch has a size that no GPU takes"
     for name, values in manifest.attributes.items():
         if name not in LAUNCH_ATTRIBUTES or len(values) != LAUNCH_ATTRIBUTES[name].words:
             return f"no launch has the attribute {name!r} with {len(values)} values"

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from kernellab._binaries.cubin import interface_of, variables_of
+from kernellab._binaries.elf import kernels_in
+from kernellab._files.reading import read_at_most
 from kernellab._model.errors import UsageError, suggest
-from kernellab._model.reading import read_at_most
 from kernellab._replay.bundle.folder import MAX_CUBIN_BYTES, read_launch
 from kernellab._replay.bundle.manifest import CUBIN, MANIFEST, Manifest
-from kernellab._toolchains.cubin import interface_of, variables_of
-from kernellab._toolchains.elf import kernels_in
 
 
 class Candidate(NamedTuple):

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import kernellab
-from kernellab._model.capture import Request, Saved, Tally
+from kernellab._binaries.cubin import has_kernel, variables_of
+from kernellab._binaries.symbols import kernel_name
 from kernellab._model.errors import Unsupported, UsageError
-from kernellab._model.symbols import kernel_name
 from kernellab._replay.bundle.folder import Bundle, size_of, write_bundle
 from kernellab._replay.bundle.manifest import Manifest, Origin
 from kernellab._replay.capture import torch_state
 from kernellab._replay.capture.memory_map import MemoryMap
+from kernellab._replay.capture.records import Request, Saved, Tally
 from kernellab._replay.capture.tracing import Trace
-from kernellab._toolchains.cubin import has_kernel, variables_of
 
 if TYPE_CHECKING:
     from kernellab._runtimes.cuda.intercepting import Finish
@@ -55,7 +55,7 @@ class Capturer:
         self._symbol = symbol
         self.is_done = self._matched == self._request.skip + self._request.count
         if kernel_name(symbol).lower().startswith("nccl"):
-            raise Unsupported("It talks to other cards, which a replay would wait for in vain.")
+            raise Unsupported("It talks to other GPUs, which a replay would wait for in vain.")
         stopped.synchronize()
         memory = MemoryMap(
             torch_state.blocks(), torch_state.tensors(), stopped.mapping, self._request.whole
@@ -109,13 +109,13 @@ class Capturer:
         ours = str(Path(kernellab.__file__).parent)
         frames = [f for f in traceback.extract_stack() if not f.filename.startswith(ours)]
         modules = {name: sys.modules.get(name) for name in ("kernellab", "torch", "triton")}
-        card = stopped.card()
+        info = stopped.info()
         return Origin(
             program=_file_name(next(iter(getattr(sys, "argv", ())), "")),
             index=index,
             stack=[f"{_file_name(f.filename)}:{f.lineno} in {f.name}" for f in frames[-_FRAMES:]],
-            card=card.name,
-            sm=card.sm,
+            card=info.name,
+            sm=info.sm,
             versions={
                 n: str(m.__version__) for n, m in modules.items() if hasattr(m, "__version__") and m
             },
@@ -158,8 +158,8 @@ def _doubts(trace: Trace, stopped: Stopped, fault: str | None) -> list[str]:
         )
     if elsewhere := [f"'{n}'" for n, at in trace.starts.items() if stopped.is_elsewhere(at)]:
         doubts.append(
-            f"{', '.join(elsewhere[:5])} lay on the host or on another card. A replay has all "
-            "on one card, so its time is not the launch's."
+            f"{', '.join(elsewhere[:5])} lay on the host or on another GPU. A replay has all "
+            "on one GPU, so its time is not the launch's."
         )
     if _ACCESS_POLICY_WINDOW in stopped.call.dropped:
         doubts.append("It asked for a window of memory to stay in L2, and a replay does not.")

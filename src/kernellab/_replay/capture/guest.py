@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from kernellab._model.capture import Request, Tally
+from kernellab._files.writing import write_atomically
 from kernellab._model.errors import Unsupported
-from kernellab._model.files import write_atomically
+from kernellab._replay.capture.records import Request, Tally
 from kernellab._toolchains.packages import missing_package
 
 VARIABLE = "KERNELLAB_CAPTURE"

@@ -1,4 +1,4 @@
-"""What torch knows of the card's memory, if the program uses it."""
+"""What torch knows of the GPU's memory, if the program uses it."""
 
 import gc
 import sys

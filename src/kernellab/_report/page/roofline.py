@@ -1,4 +1,4 @@
-"""The roofline: each run under the limits that were measured on its card."""
+"""The roofline: each run under the limits that were measured on its GPU."""
 
 from collections import defaultdict
 from statistics import median

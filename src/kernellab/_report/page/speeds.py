@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from kernellab._model.run import Interval, Run
-from kernellab._model.sweep import Sweep, is_baseline, sweeps_along_axes
 from kernellab._report import words
 from kernellab._report.curves import axis_label, rate_of, size_of, unit_of
 from kernellab._report.page import scales
 from kernellab._report.page.marks import Bar, Bars, Chart, Line, Look, Point, Styles, left_out
 from kernellab._report.standings import Ranking, Standing, times
+from kernellab._report.sweeps import Sweep, is_baseline, sweeps_along_axes
 
 MOST_IMPLS = 6
 MOST_SIZES = 48

@@ -76,7 +76,7 @@ def load_cupti() -> ctypes.CDLL:
 
 def refusal(why: object) -> Unsupported:
     return Unsupported(
-        f"CUPTI refuses ({why}). It needs an NVIDIA card with its driver, and no other profiler."
+        f"CUPTI refuses ({why}). It needs an NVIDIA GPU with its driver, and no other profiler."
     )
 
 

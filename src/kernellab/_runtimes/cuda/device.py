@@ -1,4 +1,4 @@
-"""One NVIDIA card as a runtime."""
+"""One NVIDIA GPU as a runtime."""
 
 import warnings
 from collections.abc import Iterator
@@ -9,11 +9,11 @@ from typing import Literal
 import torch
 from cuda.bindings import driver as cu
 
-from kernellab._model.card import Card
+from kernellab._model.device import DeviceInfo
 from kernellab._runtimes.cuda import driver, memory
 from kernellab._runtimes.cuda.activity import ActivityTimer
 from kernellab._runtimes.cuda.events import EventTimer
-from kernellab._runtimes.protocols import Gauges, Timer
+from kernellab._runtimes.protocols import Telemetry, Timer
 from kernellab._toolchains import packages
 
 _BALLAST_CACHES = 2.5
@@ -27,17 +27,17 @@ class Cuda:
         torch.cuda.synchronize()  # Creates the context that the driver's calls need.
         properties = torch.cuda.get_device_properties(index)
         sm = 10 * properties.major + properties.minor
-        self.card = Card("cuda", properties.name, sm, properties.multi_processor_count)
+        self.info = DeviceInfo("cuda", properties.name, sm, properties.multi_processor_count)
         self.device = torch.device("cuda", index)
-        self.gauges: Gauges | None = None
+        self.telemetry: Telemetry | None = None
         self._index, self._driver = index, "unknown"
         if packages.is_installed("pynvml"):
-            from kernellab._runtimes.cuda.gauges import CudaGauges, driver_version
+            from kernellab._runtimes.cuda.telemetry import CudaTelemetry, driver_version
 
-            self.gauges, self._driver = CudaGauges(index, sm, self.card.sms), driver_version()
+            self.telemetry, self._driver = CudaTelemetry(index, sm, self.info.sms), driver_version()
 
     def versions(self) -> dict[str, str]:
-        return {"driver": self._driver, "sm": str(self.card.sm)}
+        return {"driver": self._driver, "sm": str(self.info.sm)}
 
     def synchronize(self) -> None:
         driver.synchronize()
@@ -61,11 +61,11 @@ class Cuda:
         memory.poison_free_blocks(byte, self._index)
         yield
 
-    def fenced(self, nbytes: int) -> AbstractContextManager[torch.Tensor]:
-        return memory.fenced(nbytes, self._index)
+    def guard_pages(self, nbytes: int) -> AbstractContextManager[torch.Tensor]:
+        return memory.guard_pages(nbytes, self._index)
 
-    def chill(self) -> None:
-        # Lines of a persisting window would survive. Cards without the feature refuse the call.
+    def flush_l2(self) -> None:
+        # Lines of a persisting window would survive. GPUs without the feature refuse the call.
         driver.synchronize()
         cu.cuCtxResetPersistingL2Cache()
         # Reading leaves clean lines. After a memset the kernel would pay for the write-backs.

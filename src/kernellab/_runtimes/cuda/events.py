@@ -16,7 +16,7 @@ _GATE_CYCLES = 2_000_000
 class EventTimer:
     """Times from an event that every stream waits for to one that waits for every stream.
 
-    The card first spins for about a millisecond, so the call is queued before the first event
+    The GPU first spins for about a millisecond, so the call is queued before the first event
     fires. The spin ends by itself: a call that compiles or synchronises cannot deadlock.
     """
 

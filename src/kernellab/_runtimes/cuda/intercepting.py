@@ -33,7 +33,7 @@ class Listener(Protocol):
         """Asked of every launch, so it must be quick."""
 
     def before(self, symbol: str, stopped: Stopped, may_wait: bool) -> Finish | None:
-        """While a CUDA graph is being recorded, waiting for the card would spoil it."""
+        """While a CUDA graph is being recorded, waiting for the GPU would spoil it."""
 
     def failed(self, error: Exception) -> None: ...
 

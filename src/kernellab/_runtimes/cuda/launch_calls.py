@@ -6,10 +6,10 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from kernellab._binaries.cubin import Slot
 from kernellab._model.binary import Launch
-from kernellab._model.capture import LAUNCH_ATTRIBUTES
 from kernellab._model.errors import Unsupported
-from kernellab._toolchains.cubin import Slot
+from kernellab._replay.capture.records import LAUNCH_ATTRIBUTES
 
 LAUNCHES = ("cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel")
 

@@ -9,7 +9,7 @@ import torch
 from cuda.bindings import driver as cu
 
 from kernellab._model.binary import Launch
-from kernellab._model.capture import LAUNCH_ATTRIBUTES
+from kernellab._replay.capture.records import LAUNCH_ATTRIBUTES
 from kernellab._runtimes.cuda.driver import ok
 
 _ATTRIBUTE = cu.CUfunction_attribute
@@ -17,10 +17,10 @@ _MAY_USE_SHARED = _ATTRIBUTE.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
 
 class LoadedKernel:
-    """It stays loaded for as long as the process lives, on the card that was current."""
+    """It stays loaded for as long as the process lives, on the GPU that was current."""
 
     def __init__(self, cubin: bytes, symbol: str) -> None:
-        torch.cuda.synchronize()  # This makes the card's context the current one.
+        torch.cuda.synchronize()  # This makes the GPU's context the current one.
         self._module = ok(cu.cuModuleLoadData(cubin))
         self.function = ok(cu.cuModuleGetFunction(self._module, symbol.encode()))
         self.most_threads = self._ask(_ATTRIBUTE.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)

@@ -1,4 +1,4 @@
-"""Device memory that exposes mistakes: fenced by unmapped pages, or poisoned while free."""
+"""Device memory that exposes mistakes: fenced by guard pages, or poisoned while free."""
 
 import functools
 from collections.abc import Iterator
@@ -11,11 +11,11 @@ from cuda.bindings import driver as cu
 from kernellab._runtimes.allocator import free_blocks
 from kernellab._runtimes.cuda.driver import ok, synchronize
 
-_FENCE_PAGES = 32
+_GUARD_PAGES = 32
 _FEWEST_KEPT_BYTES, _MOST_KEPT_BYTES = 2 << 20, 64 << 20
 
 
-def fenced(nbytes: int, index: int) -> AbstractContextManager[torch.Tensor]:
+def guard_pages(nbytes: int, index: int) -> AbstractContextManager[torch.Tensor]:
     """At least so many bytes. Mapping takes longer than most calls, so small ranges are kept."""
     if nbytes > _MOST_KEPT_BYTES:
         return _mapped(nbytes, index)
@@ -36,7 +36,7 @@ def _mapped(nbytes: int, index: int) -> Iterator[torch.Tensor]:
     properties.location.id = index
     smallest = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
     page = int(ok(cu.cuMemGetAllocationGranularity(properties, smallest)))
-    size, fence = -(-max(nbytes, 1) // page) * page, _FENCE_PAGES * page
+    size, fence = -(-max(nbytes, 1) // page) * page, _GUARD_PAGES * page
     access = cu.CUmemAccessDesc()
     access.location = properties.location
     access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE

@@ -1,4 +1,4 @@
-"""What the driver tells of a launch, and of the card's memory, while the launch is held up."""
+"""What the driver tells of a launch, and of the GPU's memory, while the launch is held up."""
 
 import itertools
 from functools import cached_property
@@ -8,12 +8,12 @@ import numpy as np
 from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
-from kernellab._model.capture import FUNCTION_SETTINGS
-from kernellab._model.card import Card
+from kernellab._binaries.cubin import Slot
+from kernellab._model.device import DeviceInfo
+from kernellab._replay.capture.records import FUNCTION_SETTINGS
 from kernellab._runtimes.cuda import driver
 from kernellab._runtimes.cuda.driver import ok
 from kernellab._runtimes.cuda.launch_calls import LaunchCall
-from kernellab._toolchains.cubin import Slot
 
 
 def _value(result: tuple[Any, ...]) -> Any:
@@ -34,13 +34,13 @@ class Stopped:
     def synchronize(self) -> None:
         driver.synchronize()
 
-    def card(self) -> Card:
+    def info(self) -> DeviceInfo:
         index = int(ok(cu.cuCtxGetDevice()))
         name = ok(cu.cuDeviceGetName(256, index)).partition(b"\0")[0].decode()
         major, minor = (
             driver.attribute(f"COMPUTE_CAPABILITY_{p}", index) for p in ("MAJOR", "MINOR")
         )
-        return Card(
+        return DeviceInfo(
             "cuda", name, 10 * major + minor, driver.attribute("MULTIPROCESSOR_COUNT", index)
         )
 
@@ -79,14 +79,14 @@ class Stopped:
         return int(start), int(start) + nbytes
 
     def is_elsewhere(self, address: int) -> bool:
-        """Whether it is in the host's memory, or in another card's."""
-        kind, card = (
+        """Whether it is in the host's memory, or in another GPU's."""
+        kind, info = (
             _value(cu.cuPointerGetAttribute(getattr(cu.CUpointer_attribute, name), address))
             for name in ("CU_POINTER_ATTRIBUTE_MEMORY_TYPE", "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL")
         )
         here = _value(cu.cuCtxGetDevice())
         is_on_host = kind == int(cu.CUmemorytype.CU_MEMORYTYPE_HOST)
-        return bool(is_on_host or (None not in (card, here) and card != int(here)))
+        return bool(is_on_host or (None not in (info, here) and info != int(here)))
 
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
         content = np.empty(nbytes, np.uint8)

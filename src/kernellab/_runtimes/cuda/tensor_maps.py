@@ -1,4 +1,4 @@
-"""The driver's encoding of a tensor for the copy engine."""
+"""The driver's encoding of a tensor for the TMA."""
 
 import ctypes
 import functools

@@ -8,9 +8,9 @@ from typing import Any
 
 import pyopencl as cl
 
+from kernellab._binaries.spirv.kernel import KernelInterface, imported_functions
+from kernellab._binaries.spirv.module import Module
 from kernellab._model.errors import Unsupported
-from kernellab._model.spirv.kernel import KernelInterface, imported_functions
-from kernellab._model.spirv.module import Module
 from kernellab._runtimes.opencl import hints, matrices
 from kernellab._runtimes.opencl.device import Device
 

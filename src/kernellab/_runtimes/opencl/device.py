@@ -40,7 +40,7 @@ class Device:
             max(handle.profiling_timer_resolution, 1) / 1e3,
         )
 
-    def chill(self) -> None:
+    def flush_l2(self) -> None:
         """Reads more than any cache holds, and writes little, so the lines stay clean."""
         import pyopencl as cl
 
@@ -56,7 +56,7 @@ class Device:
 
         nbytes = min(max(2 * self.handle.global_mem_cache_size, 8 * _PIECE_BYTES), _BALLAST_BYTES)
         flags = cl.mem_flags.READ_WRITE
-        # Random, since a card may compress memory that is all alike.
+        # Random, since a GPU may compress memory that is all alike.
         content = numpy.random.default_rng(0).bytes(nbytes)
         ballast = cl.Buffer(self.context, flags | cl.mem_flags.COPY_HOST_PTR, hostbuf=content)
         return ballast, cl.Buffer(self.context, flags, _PIECE_BYTES)

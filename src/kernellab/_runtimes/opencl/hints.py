@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from kernellab._model.spirv.module import Instruction, Module, Op, text_of
+from kernellab._binaries.spirv.module import Instruction, Module, Op, text_of
 
 TUNING_FLAG = re.compile(r"-(cl-intel-.*GRF.*|ze-opt-.*|ze-intel-.*GRF.*)")
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy
 import torch
 
+from kernellab._binaries.spirv.kernel import KernelInterface, Parameter
+from kernellab._binaries.spirv.module import Module
 from kernellab._model.binary import Launch
 from kernellab._model.errors import DeviceLimit, Unsupported
-from kernellab._model.spirv.kernel import KernelInterface, Parameter
-from kernellab._model.spirv.module import Module
 from kernellab._runtimes import queues
 from kernellab._runtimes.opencl.device import Device, current
 
@@ -50,7 +50,7 @@ class Program:
             self._kernel, self.notes = built.kernel, self.notes + built.notes
             queues.report_use(device.queue, self.notes)
         memory = {n: t.view(torch.uint8).numpy() for n, t in tensors.items() if t.numel()}
-        if device.shares_memory:  # The lab's own margins and unmapped pages then guard it.
+        if device.shares_memory:  # The lab's own margins and guard pages then guard it.
             self._dispatch(device, {name: cl.SVM(array) for name, array in memory.items()})
             return
         try:
@@ -74,7 +74,7 @@ class Program:
             margin.fill(fills[name])
             cl.enqueue_copy(device.commands, buffers[name], margin, dst_offset=array.nbytes)
         if queues.wants_cold_cache():
-            device.chill()
+            device.flush_l2()
         self._dispatch(device, buffers)
         for name, array in memory.items():
             cl.enqueue_copy(device.commands, array, buffers[name])

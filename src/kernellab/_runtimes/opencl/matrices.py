@@ -6,9 +6,9 @@ of the result. The rows of a, laid end to end, are dealt out to the lanes in tur
 
 from dataclasses import dataclass, replace
 
-from kernellab._model.spirv.kernel import imported_functions
-from kernellab._model.spirv.module import Decoration, Instruction, Module, Op, words_of
-from kernellab._model.spirv.types import OTHER, Number, types_of
+from kernellab._binaries.spirv.kernel import imported_functions
+from kernellab._binaries.spirv.module import Decoration, Instruction, Module, Op, words_of
+from kernellab._binaries.spirv.types import OTHER, Number, types_of
 
 LANES = 16
 _EXTENSION = "SPV_INTEL_subgroup_matrix_multiply_accumulate"

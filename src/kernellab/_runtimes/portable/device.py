@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 import torch
 
-from kernellab._model.card import Card
+from kernellab._model.device import DeviceInfo
 from kernellab._model.errors import Unsupported
 from kernellab._runtimes import allocator
 from kernellab._runtimes.gpus import require_gpu
 from kernellab._runtimes.portable.events import TorchEventTimer
-from kernellab._runtimes.protocols import Gauges, Timer
+from kernellab._runtimes.protocols import Telemetry, Timer
 from kernellab._toolchains.torch_build import TorchBuild, torch_build
 
 # 2.5 times the largest last-level cache, the MI300's, whose size torch does not report.
@@ -24,7 +24,7 @@ class Portable:
     """`module` is torch's for the device. `remedy` says how to get more than this runtime has."""
 
     alignment = 256
-    gauges: Gauges | None = None
+    telemetry: Telemetry | None = None
 
     def __init__(
         self, module: Any, device: torch.device, build: TorchBuild, remedy: str = ""
@@ -35,13 +35,13 @@ class Portable:
         # ROCm reports a capability too: gfx942 would pass for an sm_94.
         sm = 10 * properties.major + properties.minor if build.kind == "cuda" else 0
         count = "gpu_subslice_count" if build.kind == "xpu" else "multi_processor_count"
-        self.card = Card(build.kind, properties.name, sm, getattr(properties, count))
+        self.info = DeviceInfo(build.kind, properties.name, sm, getattr(properties, count))
         self.device = device
         self._module, self._build, self._remedy = module, build, remedy
         self._total_bytes = int(properties.total_memory)
 
     def versions(self) -> dict[str, str]:
-        sm = {"sm": str(self.card.sm)} if self.card.sm else {}
+        sm = {"sm": str(self.info.sm)} if self.info.sm else {}
         return {"runtime": "portable", self._build.kind: self._build.version, **sm}
 
     def synchronize(self) -> None:
@@ -72,13 +72,13 @@ class Portable:
         self.synchronize()
         yield
 
-    def fenced(self, nbytes: int) -> AbstractContextManager[torch.Tensor]:
+    def guard_pages(self, nbytes: int) -> AbstractContextManager[torch.Tensor]:
         lacks = "guard pages, so a stray read that changes no output goes unseen"
         if not allocator.lists_its_blocks(self._module):
             lacks += ", and cannot poison free memory, which a C++ extension may return unwritten"
         raise Unsupported(f"The portable runtime has no {lacks}. {self._remedy}".strip())
 
-    def chill(self) -> None:
+    def flush_l2(self) -> None:
         # Reading leaves clean lines. After a fill the kernel would pay for the write-backs.
         self._ballast.sum()
 

@@ -41,7 +41,7 @@ def _open(index: int) -> "Device":
 
     if not (found := physical_devices()):
         raise NotInstalled(
-            "There is no Vulkan 1.2 device that computes and has timestamps. Install the card's "
+            "There is no Vulkan 1.2 device that computes and has timestamps. Install the GPU's "
             f"driver, or one for the CPU: {INSTALL_DRIVER}"
         )
     return Device(found, index)

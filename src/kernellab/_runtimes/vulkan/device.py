@@ -10,7 +10,7 @@ import numpy
 import torch
 import vulkan as vk
 
-from kernellab._model.bindings import Limits
+from kernellab._binaries.bindings import Limits
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._runtimes.queues import Queue
 from kernellab._runtimes.vulkan.features import Features
@@ -25,7 +25,7 @@ _PREFERENCE = (
 _COPIED = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 _BOUND = vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
 _MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
-# Vulkan does not say how large a cache is. No card's is larger than half of this.
+# Vulkan does not say how large a cache is. No GPU's is larger than half of this.
 _BALLAST_BYTES = 256 << 20
 _CPU_BALLAST_BYTES = 64 << 20
 _PIECE_BYTES = 2 << 20
@@ -57,7 +57,7 @@ def _compute_family(physical: Any) -> tuple[int, int] | None:
 
 @functools.cache
 def physical_devices() -> list[Any]:
-    """Cards come before the CPU."""
+    """GPUs come before the CPU."""
     application = vk.VkApplicationInfo(apiVersion=vk.VK_MAKE_VERSION(1, 3, 0))
     try:
         instance = vk.vkCreateInstance(vk.VkInstanceCreateInfo(pApplicationInfo=application), None)
@@ -167,7 +167,7 @@ class Device:
         is_cpu = self._properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
         ballast = self._local(_CPU_BALLAST_BYTES if is_cpu else _BALLAST_BYTES)
         sink = self.mirrored(-1, _PIECE_BYTES)
-        # Random, since a card may compress memory that is all alike.
+        # Random, since a GPU may compress memory that is all alike.
         sink.host.numpy()[:] = numpy.random.default_rng(0).integers(0, 256, _PIECE_BYTES)
         with self.submitting() as commands:
             for start in range(0, ballast.nbytes, _PIECE_BYTES):
@@ -205,7 +205,7 @@ class Device:
         vk.vkFreeMemory(self.handle, allocation.memory, None)
 
 
-def chill(commands: Any, ballast: Allocation, sink: Allocation) -> None:
+def flush_l2(commands: Any, ballast: Allocation, sink: Allocation) -> None:
     """Reading leaves clean lines. After writing, the kernel would pay for the write-backs."""
     for start in range(0, ballast.nbytes, sink.nbytes):
         barrier(commands)

@@ -10,19 +10,19 @@ from collections.abc import Hashable
 import torch
 import vulkan as vk
 
-from kernellab._model.bindings import Slot, require_within
-from kernellab._model.dispatch import Dispatch, identity
+from kernellab._binaries.bindings import Slot, require_within
+from kernellab._binaries.dispatch import Dispatch, identity
+from kernellab._binaries.spirv.module import Module
 from kernellab._model.errors import DeviceLimit, Unsupported
-from kernellab._model.spirv.module import Module
 from kernellab._runtimes import queues
-from kernellab._runtimes.vulkan.device import Device, chill, copy
+from kernellab._runtimes.vulkan.device import Device, copy, flush_l2
 from kernellab._runtimes.vulkan.pipelines import Recipe, pipeline_for
 from kernellab._runtimes.vulkan.specialising import shared_bytes
 
 _LOOP_MERGE = 246
 _LOOPS_ARE_CUT = (
     "lavapipe ends a thread's loops after 65,535 turns in all, and reports nothing. A kernel that "
-    "needs more is wrong here through no fault of its own: give it a smaller case, or a card."
+    "needs more is wrong here through no fault of its own: give it a smaller case, or a GPU."
 )
 
 
@@ -71,7 +71,7 @@ def run(device: Device, dispatch: Dispatch) -> None:
         for _, _, mirror, padded in buffers:
             copy(commands, mirror.staging, mirror.local, padded)
         if ballast:
-            chill(commands, *ballast)
+            flush_l2(commands, *ballast)
         pipeline.bind(commands, dispatch.push)
         with device.timing(commands):
             vk.vkCmdDispatch(commands, *dispatch.launch.grid)

@@ -5,8 +5,8 @@ from typing import Any
 
 import vulkan as vk
 
+from kernellab._binaries.spirv.module import Module
 from kernellab._model.errors import DeviceLimit, Unsupported
-from kernellab._model.spirv.module import Module
 
 _OPTIONAL = {
     "VK_EXT_shader_atomic_float": vk.VkPhysicalDeviceShaderAtomicFloatFeaturesEXT,

@@ -6,9 +6,9 @@ from typing import Any
 
 import vulkan as vk
 
-from kernellab._model.bindings import Slot
-from kernellab._model.spirv.module import Module
-from kernellab._model.spirv.shader import with_aliasing
+from kernellab._binaries.bindings import Slot
+from kernellab._binaries.spirv.module import Module
+from kernellab._binaries.spirv.shader import with_aliasing
 from kernellab._runtimes.vulkan.device import Allocation, Device
 
 _STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT

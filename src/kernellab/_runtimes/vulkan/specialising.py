@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from kernellab._model.spirv.module import Decoration, Instruction, Module, Op, Words
-from kernellab._model.spirv.shader import shader_interface
+from kernellab._binaries.spirv.module import Decoration, Instruction, Module, Op, Words
+from kernellab._binaries.spirv.shader import shader_interface
 
 _SPEC_CONSTANT_OP, _COMPOSITE_EXTRACT = 52, 81
 _ARITHMETIC: dict[int, Callable[[int, int], int]] = {

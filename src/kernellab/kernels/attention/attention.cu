@@ -1,4 +1,4 @@
-// Attention in CUDA C++, on the tensor cores of any card from Ampere on.
+// Attention in CUDA C++, on the tensor cores of any GPU from Ampere on.
 //
 // A block of four warps owns 64 queries, and walks along the keys without ever storing the scores.
 // Those leave the first product in just the pattern in which the second takes its left operand,

@@ -1,4 +1,4 @@
-"""Launches hopper.cu on Hopper, and attention.cu on other cards."""
+"""Launches hopper.cu on Hopper, and attention.cu on other GPUs."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ _TILE, _STAGES = 128, 6
 
 
 @functools.cache
-def _any_card(name: str) -> kl.Kernel:
+def _any_gpu(name: str) -> kl.Kernel:
     return kl.Kernel(_FOLDER / "attention.cu", name, grid="heads * cdiv(s, 64)", block=128)
 
 
@@ -34,16 +34,16 @@ def _hopper(name: str, width: int) -> kl.Kernel:
 def attention(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, *, portable: bool = False
 ) -> torch.Tensor:
-    """`portable` runs the kernel for other cards on Hopper too."""
+    """`portable` runs the kernel for other GPUs on Hopper too."""
     (b, h, s, d), out = q.shape, q.new_empty(q.shape)
     if not out.numel():
         return out
     width = 64 if d <= 64 else 128
     name = f"attention<{CUDA_TYPES[q.dtype]}, {width}, {int(causal)}>"
     sizes = {"heads": b * h, "s": s, "scale": math.log2(math.e) / math.sqrt(d)}
-    card = torch.cuda.get_device_properties(q.device)
-    if portable or card.major != 9:
-        _any_card(name)(q=q, k=k, v=v, out=out, d=d, **sizes)
+    info = torch.cuda.get_device_properties(q.device)
+    if portable or info.major != 9:
+        _any_gpu(name)(q=q, k=k, v=v, out=out, d=d, **sizes)
         return out
 
     def mapped(x: torch.Tensor, rows: int = _TILE) -> kl.TensorMap:
@@ -51,7 +51,7 @@ def attention(
 
     # A block takes causal tiles in pairs. More blocks than the waves need would only cost power.
     shares = math.ceil(b * h * math.ceil(s / _TILE) / (1 + causal))
-    blocks = math.ceil(shares / math.ceil(shares / card.multi_processor_count))
+    blocks = math.ceil(shares / math.ceil(shares / info.multi_processor_count))
     _hopper(name, width)(
         q=mapped(q), k=mapped(k), v=mapped(v), out=mapped(out, 16), blocks=blocks, **sizes
     )

@@ -23,9 +23,9 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 Tile = tuple[int, int, int, int]
 
 _HOPPER: Tile = (64, 64, 4, 3)
-_ANY_CARD: Tile = (64, 64, 4, 2)
+_ANY_GPU: Tile = (64, 64, 4, 2)
 
-SPACE = {"tile": [_HOPPER, _ANY_CARD, (128, 128, 8, 3), (128, 128, 8, 2), (128, 64, 8, 3)]}
+SPACE = {"tile": [_HOPPER, _ANY_GPU, (128, 128, 8, 3), (128, 128, 8, 2), (128, 64, 8, 3)]}
 
 
 @triton.jit
@@ -77,7 +77,7 @@ def attention(
     (b, h, s, d), out = q.shape, q.new_empty(q.shape)
     target = triton.runtime.driver.active.get_current_target()
     is_hopper = target.backend == "cuda" and target.arch == 90
-    bm, bn, warps, stages = tile or (_HOPPER if is_hopper else _ANY_CARD)
+    bm, bn, warps, stages = tile or (_HOPPER if is_hopper else _ANY_GPU)
     width = max(16, triton.next_power_of_2(d))
     descriptors = [
         TensorDescriptor.from_tensor(x.view(b * h, s, d), [1, rows, width])

@@ -1,4 +1,4 @@
-// The matrix product in CUDA C++, on the tensor cores of any card from Ampere on.
+// The matrix product in CUDA C++, on the tensor cores of any GPU from Ampere on.
 //
 // A block of four warps keeps a 128 x 128 tile of the result in its registers, and walks along k.
 // While it multiplies the operands of one step, cp.async copies those of the next two to shared

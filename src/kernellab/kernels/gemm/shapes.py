@@ -1,4 +1,4 @@
-"""What the kernels of the matrix product have to know of their operands and of the card."""
+"""What the kernels of the matrix product have to know of their operands and of the GPU."""
 
 import functools
 import itertools
@@ -21,7 +21,7 @@ def batched(*matrices: torch.Tensor) -> list[torch.Tensor]:
 
 
 def suits_tma(x: torch.Tensor) -> bool:
-    """The copy engine takes contiguous rows that are aligned to 16 bytes."""
+    """The TMA takes contiguous rows that are aligned to 16 bytes."""
     steps = (x.data_ptr(), *(stride * x.itemsize for stride in x.stride()[:-1]))
     return x.stride(-1) == 1 and x.numel() > 0 and not any(step % 16 for step in steps)
 
@@ -43,7 +43,7 @@ def tiles(shape: tuple[int, ...], rows: int, columns: int) -> int:
 def plan(
     choices: tuple[Tile, ...], shape: tuple[int, ...], depth_bytes: int, multiprocessors: int
 ) -> tuple[Tile, int]:
-    """The tile and the split of k that end soonest. The card works in waves of tiles."""
+    """The tile and the split of k that end soonest. The GPU works in waves of tiles."""
 
     def cost(choice: tuple[Tile, int]) -> float:
         (rows, columns, *_), parts = choice

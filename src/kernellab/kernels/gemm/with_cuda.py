@@ -1,4 +1,4 @@
-"""Launches the kernels for Hopper where the card and the tensors allow it, and else gemm.cu."""
+"""Launches the kernels for Hopper where the GPU and the tensors allow it, and else gemm.cu."""
 
 import functools
 from pathlib import Path
@@ -30,7 +30,7 @@ _FOLDER = Path(__file__).parent
 
 
 @functools.cache
-def _any_card(dtype: torch.dtype, is_wide: bool) -> kl.Kernel:
+def _any_gpu(dtype: torch.dtype, is_wide: bool) -> kl.Kernel:
     strides = [f"{name}.stride({axis})" for name in "ab" for axis in range(3)]
     return kl.Kernel(
         _FOLDER / "gemm.cu",
@@ -103,7 +103,7 @@ def _plan(
 ) -> tuple[Tile, int]:
     """The tile that ends soonest, and the fewest blocks that need no more waves for it.
 
-    Power sets the card's speed, and what idle multiprocessors save goes to the others.
+    Power sets the GPU's speed, and what idle multiprocessors save goes to the others.
     """
 
     def clusters(tile: Tile) -> int:
@@ -124,17 +124,17 @@ def matmul(a: torch.Tensor, b: torch.Tensor, *, tile: Tile | None = None) -> tor
     a, b, c = batched(a, b, out)
     (batches, m, k), n = a.shape, b.shape[2]
     sizes = {"batches": batches, "m": m, "n": n, "k": k}
-    card = torch.cuda.get_device_properties(a.device)
+    info = torch.cuda.get_device_properties(a.device)
     stored = b if b.stride(2) == 1 else b.mT
-    use_tma = card.major == 9 and all(map(suits_tma, (a, stored, c)))
+    use_tma = info.major == 9 and all(map(suits_tma, (a, stored, c)))
 
     if a.dtype == torch.float32:
         if not use_tma:
             raise kl.Unsupported("In TF32 it needs Hopper, and rows aligned to 16 bytes.")
-        _in_tf32(a, b, c, tile, card.multi_processor_count)
+        _in_tf32(a, b, c, tile, info.multi_processor_count)
     elif use_tma:
         tile, blocks = _plan(
-            (tile,) if tile else (*_TILES,), c.shape, k, card.multi_processor_count
+            (tile,) if tile else (*_TILES,), c.shape, k, info.multi_processor_count
         )
         _hopper(a.dtype, tile, stored is b)(
             a=kl.TensorMap(a, (1, 64, 64), 128),
@@ -145,5 +145,5 @@ def matmul(a: torch.Tensor, b: torch.Tensor, *, tile: Tile | None = None) -> tor
         )
     else:
         is_wide = all(suits_tma(x) and x.shape[2] % 8 == 0 for x in (a, b))
-        _any_card(a.dtype, is_wide)(a=a, b=b, c=c, **sizes)
+        _any_gpu(a.dtype, is_wide)(a=a, b=b, c=c, **sizes)
     return out

@@ -5,16 +5,16 @@ for a whole row or column of the tile. Triton pipelines that loop `num_stages` d
 
 - Tiles are visited in bands of a few rows, so that programs which run at the same time share
   their operands in L2.
-- From Hopper on, the copy engine (TMA) fetches the tiles. It needs no registers for addresses
+- From Hopper on, the TMA (TMA) fetches the tiles. It needs no registers for addresses
   and fills with zeros beyond the edges, but wants every row aligned to 16 bytes.
 - There the kernel is persistent: one program for each multiprocessor loops over tiles, and
   the loads of the next tile overlap the store of the last.
-- A deep product with few tiles would leave most of the card idle. So k is split: each part is
+- A deep product with few tiles would leave most of the GPU idle. So k is split: each part is
   summed by a program of its own, in f32, and a second kernel adds the parts in a fixed order.
 - From shared memory, the tensor cores take TF32 only with k contiguous. A b that is stored by
   rows is not, so the transposed product is computed, whose left operand may come from registers.
 
-Every other shape and card takes the kernel with pointers and masks.
+Every other shape and GPU takes the kernel with pointers and masks.
 """
 
 import functools
@@ -32,10 +32,10 @@ _TALL: Tile = (256, 128, 128, 8, 3)
 _MEDIUM: Tile = (128, 128, 128, 4, 5)
 _SMALL: Tile = (64, 128, 128, 4, 6)
 _THIN: Tile = (16, 128, 256, 4, 4)
-_ANY_CARD: Tile = (128, 128, 64, 4, 4)
+_ANY_GPU: Tile = (128, 128, 64, 4, 4)
 _WITHOUT_TENSOR_CORES: Tile = (64, 64, 64, 4, 3)
 
-SPACE = {"tile": [_LARGE, _TALL, _MEDIUM, _SMALL, _THIN, _ANY_CARD, (128, 64, 256, 4, 4)]}
+SPACE = {"tile": [_LARGE, _TALL, _MEDIUM, _SMALL, _THIN, _ANY_GPU, (128, 64, 256, 4, 4)]}
 
 
 @triton.jit
@@ -136,9 +136,9 @@ def matmul(
     use_tma = target.backend == "cuda" and target.arch >= 90 and not is_exact
     use_tma &= all(map(suits_tma, (a, stored, c)))
 
-    choices: tuple[Tile, ...] = (tile or (_WITHOUT_TENSOR_CORES if is_exact else _ANY_CARD),)
+    choices: tuple[Tile, ...] = (tile or (_WITHOUT_TENSOR_CORES if is_exact else _ANY_GPU),)
     swap = use_tma and a.itemsize == 4 and stored is b
-    if tile is None and use_tma and target.arch < 120:  # Consumer cards lack the shared memory.
+    if tile is None and use_tma and target.arch < 120:  # Consumer GPUs lack the shared memory.
         choices = (_TALL if swap else _LARGE, _MEDIUM, _SMALL) if m > 32 else (_THIN,)
     tile, best = plan(choices, c.shape, k * a.itemsize, multiprocessors)
     bm, bn, depth_bytes, warps, stages = tile

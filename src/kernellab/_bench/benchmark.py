@@ -1,0 +1,132 @@
+"""Times the right implementations of one case, and writes what was found into their runs."""
+
+import random
+
+from msgspec.structs import replace
+
+from kernellab._bench.context import parts_of, with_context
+from kernellab._bench.rounds import Rounds, Series
+from kernellab._bench.sampling import Dropped, Sampler
+from kernellab._bench.stopping import rule_of
+from kernellab._check.bound_impl import BoundImpl
+from kernellab._check.checker import Checker
+from kernellab._check.failures import Failure
+from kernellab._frontends.triton.autotune import config_line
+from kernellab._model.options import Options
+from kernellab._model.run import Interval, Run, config_text
+from kernellab._runtimes.protocols import Timer
+from kernellab._runtimes.queues import QueueTimer
+from kernellab._stats.estimates import central
+from kernellab._stats.ratios import read
+
+Runs = dict[BoundImpl, Run]
+
+
+class Benchmark:
+    """Its methods raise `Dropped` if an implementation fails while it is timed."""
+
+    def __init__(self, checker: Checker, timer: Timer, options: Options) -> None:
+        self._task = checker.buffers.task
+        self._telemetry = (
+            None if isinstance(timer, QueueTimer) else checker.buffers.runtime.telemetry
+        )
+        self._checker, self._options, self._timer = checker, options, timer
+        self._sampler = Sampler(checker, timer, options)
+        self.rounds: Rounds[BoundImpl] = Rounds(
+            self._sampler, timer.resolution_us, rule_of(options), random.Random(options.seed)
+        )
+        if self._telemetry:
+            self.rounds.at_look = self._telemetry.read
+
+    def bench(self, runs: Runs, baseline: BoundImpl | None) -> Runs:
+        self.rounds.warm_up(list(runs), self._options.warmup)
+        series = self.rounds.measure(list(runs), baseline)
+        rivals = [bound for bound in runs if bound is not baseline]
+        sources = dict.fromkeys(runs, series)
+        best = None
+        if len(rivals) > 1:
+            # The lowest of several noisy times is too low, so the winner's is taken again.
+            best = series.fastest(rivals)
+            sources[best] = self.rounds.measure([best, *filter(None, [baseline])], baseline)
+        return self._figures(runs, sources, baseline, best)
+
+    def tune(self, runs: Runs, baseline: BoundImpl | None) -> Runs:
+        """Only the winner, measured afresh, and the baseline are given times."""
+        self.rounds.warm_up(list(runs), self._options.warmup)
+        rivals = [bound for bound in runs if bound is not baseline]
+        if not rivals:
+            return runs
+        best, race = self.rounds.race(rivals)
+        try:
+            self._checker.repeat(best, self._checker.first_vectors(1)[0])
+        except Failure as failure:
+            raise Dropped(best, failure) from None
+        finalists = [best, *filter(None, [baseline])]
+        series = self.rounds.measure(finalists, baseline)
+        timed = self._figures(runs, dict.fromkeys(finalists, series), baseline, best)
+        for loser in set(rivals) - {best}:
+            behind = race.speedup(best, loser).value
+            note = f"{behind:.3g}× the winner's time in {len(race.samples[loser])} rounds."
+            timed[loser] = replace(runs[loser], notes=[*runs[loser].notes, note])
+        config = timed[best].config
+        line = config_text(config) if best.impl.tune else config_line(config)
+        note = (
+            f"The fastest of {len(rivals)} right configurations. To fix it in the source:\n{line}"
+        )
+        timed[best] = replace(timed[best], notes=[*timed[best].notes, note])
+        return timed
+
+    def _figures(
+        self,
+        runs: Runs,
+        sources: dict[BoundImpl, Series[BoundImpl]],
+        baseline: BoundImpl | None,
+        best: BoundImpl | None,
+    ) -> Runs:
+        conditions = self._telemetry.conditions() if self._telemetry else None
+        timed = {}
+        for bound, series in sources.items():
+            run = replace(runs[bound], best=bound is best, conditions=conditions)
+            run = self._with_time(run, bound, series)
+            if baseline:
+                run = replace(run, baseline=runs[baseline].impl)
+                run = self._with_speedup(run, bound, series, baseline)
+            timed[bound] = with_context(run, self._task, self._telemetry)
+        return timed
+
+    def _with_time(self, run: Run, bound: BoundImpl, series: Series[BoundImpl]) -> Run:
+        samples, joules = series.samples[bound], self._sampler.joules[bound]
+        cost = self._sampler.host_cost(bound)
+        warnings = [*run.warnings, *filter(None, [self._timer.warning])]
+        if not any(sample.busy_us for sample in samples):
+            warnings.append("It starts no work on the GPU, so its time is only the timer's tick.")
+        return replace(
+            run,
+            timer=self._timer.name,
+            cache="sustained" if self._options.sustained else self._options.cache,
+            samples_us=series.times_us(bound),
+            time_us=series.time(bound),
+            span_us=central([sample.span_us for sample in samples]),
+            wall_us=cost.wall_us,
+            host_us=cost.host_us,
+            resolution_us=series.resolution_us,
+            looks=series.look,
+            parts=parts_of(samples),
+            peak_bytes=cost.peak_bytes,
+            joules=central(joules) if joules else None,
+            warnings=warnings,
+        )
+
+    def _with_speedup(
+        self, run: Run, bound: BoundImpl, series: Series[BoundImpl], baseline: BoundImpl
+    ) -> Run:
+        if bound is baseline:
+            return replace(run, speedup=Interval(1.0, 1.0, 1.0))
+        speedup, band = series.speedup(bound, baseline), self._options.band
+        return replace(
+            run,
+            speedup=speedup,
+            reading=read(speedup, band),
+            band=band,
+            baseline_samples_us=series.times_us(baseline),
+        )

@@ -1,0 +1,220 @@
+"""What one result should be, and how far each element may lie from that.
+
+docs/checking.md states the rule and the reason for each term.
+"""
+
+from functools import cached_property
+from typing import Protocol
+
+import torch
+
+from kernellab._check.tensors import pieces, same_bits, torch_dtype
+from kernellab._model.task import TensorType
+
+FEW_ELEMENTS = 256
+OWN_SIZE = 1.5
+_NEIGHBOURS = 2.5
+_UNPERTURBED_NEIGHBOURS = 3.0
+_JUMP = 1.5
+_OWN_NEIGHBOURS = 4.0
+_OWN_OUTLIER = 64.0
+
+
+class Expected(Protocol):
+    truth: torch.Tensor
+
+    def off(self, got: torch.Tensor) -> torch.Tensor | None:
+        """A mask of the elements that are not allowed, or None if all are."""
+
+    def extent(self) -> tuple[float, float, float] | None:
+        """The least and greatest value and a typical tolerance; None if nothing can be judged."""
+
+
+def _neighbourhood(values: torch.Tensor) -> torch.Tensor:
+    """The mean of each row, or of the whole if that is more."""
+    return values.mean(-1, keepdim=True).clamp_min(values.mean()) if values.ndim else values
+
+
+def _finite(values: torch.Tensor) -> torch.Tensor:
+    return values.nan_to_num_(0.0, 0.0, 0.0)
+
+
+def _same(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return (a == b) | (a.isnan() & b.isnan())
+
+
+def _distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    working = torch.float64 if a.itemsize == 8 else torch.float32
+    return (a.to(working) - b.to(working)).abs_()
+
+
+def _underflow(dtype: torch.dtype) -> float:
+    """GPUs flush subnormal f32 and bf16 to zero, and keep those of the other types."""
+    info = torch.finfo(dtype)
+    return float(info.tiny if info.tiny < 1e-30 else info.tiny * info.eps)
+
+
+class ExpectedFloats:
+    def __init__(
+        self, type_: TensorType, relative: float, truth: torch.Tensor, own: torch.Tensor | None
+    ) -> None:
+        self.type, self.relative, self.truth = type_, relative, truth.double()
+        self._dtype = torch_dtype(type_.dtype)
+        self._largest = float(torch.finfo(self._dtype).max)
+        self.own = self.truth.to(self._dtype) if own is None else own
+        self._in_range = self.truth.abs() <= self._largest
+        self._moved: torch.Tensor | None = None
+        self._moved_nearby: torch.Tensor | float = 0.0
+        self._perturbations = 0
+        self._floor = 0.0
+        self.own_factor = 1.0
+
+    def movement(self, perturbed: torch.Tensor) -> torch.Tensor:
+        return _finite((perturbed.double() - self.truth).abs_()).mul_(self._in_range)
+
+    def add_perturbed(self, perturbed: torch.Tensor) -> None:
+        moved = self.movement(perturbed)
+        self._moved_nearby = self._moved_nearby + _neighbourhood(moved)
+        self._moved = moved if self._moved is None else self._moved.maximum(moved)
+        self._perturbations += 1
+        self.__dict__.pop("tolerance", None)
+
+    def add_floor(self, typical_movement: float) -> None:
+        self._floor = max(self._floor, _NEIGHBOURS * typical_movement)
+        self.__dict__.pop("tolerance", None)
+
+    @cached_property
+    def tolerance(self) -> torch.Tensor:
+        size = self.truth.abs().where(self._in_range, 0.0)
+        last_rounding = self.type.dtype.rounding if self._dtype.itemsize == 1 else 0.0
+        tolerance = size * (OWN_SIZE * self.relative + last_rounding)
+        tolerance += self._floor + _underflow(self._dtype)
+        if self._moved is None:
+            tolerance += _UNPERTURBED_NEIGHBOURS * self.relative * _neighbourhood(size)
+        else:
+            tolerance += self._moved
+            tolerance += self._moved_nearby * (_NEIGHBOURS / self._perturbations)
+        del size
+        if self._dtype.itemsize == 1:  # The last rounding would drown the reference's own error.
+            return tolerance
+
+        # The reference's own error, beyond that of storing the result.
+        error = _finite((self.own.double() - self.truth.to(self._dtype)).abs_())
+        ratios = error / tolerance
+        worst, mean = torch.stack([ratios.max(), ratios.mean()]).tolist()
+        self.own_factor = max(1.0, min(2 * worst, _OWN_OUTLIER * mean))
+        tolerance *= self.own_factor
+        return tolerance.maximum(2 * error + _OWN_NEIGHBOURS * _neighbourhood(error))
+
+    @cached_property
+    def _unjudged(self) -> torch.Tensor:
+        """Where the reference itself breaks down in the result's type."""
+        finite = self.own.double().isfinite()
+        return (self._in_range & ~finite) | (self.truth.isnan() & finite)
+
+    def off(self, got: torch.Tensor) -> torch.Tensor | None:
+        got = got.double()
+        allowed = (got - self.truth).abs_() <= self.tolerance
+        if allowed.all():
+            return None
+        allowed |= self._unjudged | _same(got, self.truth) | _same(got, self.own.double())
+        overflows = self.truth.abs() + self.tolerance > self._largest
+        # The fp8 conversions of GPUs saturate; those of torch may not.
+        beyond = got.abs() >= self._largest if self._dtype.itemsize == 1 else got.isinf()
+        allowed |= overflows & beyond & (got.sign() == self.truth.sign())
+        return None if allowed.all() else ~allowed
+
+    def extent(self) -> tuple[float, float, float] | None:
+        judged = self._in_range & ~self._unjudged
+        if not judged.any():
+            return None
+        low = self.truth.where(judged, torch.inf).min()
+        high = self.truth.where(judged, -torch.inf).max()
+        return low.item(), high.item(), self.tolerance.mean().item()
+
+
+class ExpectedIntegers:
+    """Exact, but for elements that a slight change of the floating-point inputs would change.
+
+    `longest_axis` is that of the inputs. If the results could be indices along it, one that jumps
+    is part of a tie, whose other members no number of shakes would all bring up.
+    """
+
+    def __init__(
+        self, relative: float, truth: torch.Tensor, own: torch.Tensor, longest_axis: int
+    ) -> None:
+        self.relative, self.truth = relative, truth
+        self._own, self._longest_axis = own, longest_axis
+        self._moved: torch.Tensor | None = None
+
+    def add_perturbed(self, perturbed: torch.Tensor) -> None:
+        moved = (perturbed.long() - self.truth.long()).abs_()
+        self._moved = moved if self._moved is None else self._moved.maximum(moved)
+
+    def off(self, got: torch.Tensor) -> torch.Tensor | None:
+        if same_bits(got, self._own):
+            return None
+        # An unwritten boolean holds a byte that is neither 0 nor 1.
+        values = (got.view(torch.uint8) if got.dtype == torch.bool else got).long()
+        allowed = (values == self.truth) | (values == self._own)
+        if self._moved is not None:
+            near = (values - self.truth.long()).abs_() <= _JUMP * self._moved
+            allowed |= near & (self._moved > 0)
+            if got.itemsize >= 4 and self._could_index(self.truth).all():
+                allowed |= (self._moved > 1) & self._could_index(values)
+        return None if allowed.all() else ~allowed
+
+    def _could_index(self, values: torch.Tensor) -> torch.Tensor:
+        return (values >= 0) & (values < self._longest_axis)
+
+    def extent(self) -> tuple[float, float, float] | None:
+        return (self.truth.min().item(), self.truth.max().item(), 0) if self.truth.numel() else None
+
+
+class ExpectedInPieces:
+    """For results too large to widen: the reference's own values, compared a piece at a time."""
+
+    def __init__(self, relative: float, own: torch.Tensor) -> None:
+        self.relative, self.truth = relative, own.contiguous()
+        self._moved: torch.Tensor | None = None
+
+    def add_perturbed(self, perturbed: torch.Tensor) -> None:
+        """The movements are kept in bf16, which has the range for them and takes little room."""
+        flat, truth = perturbed.reshape(-1), self.truth.view(-1)
+        if self._moved is None:
+            self._moved = torch.zeros_like(truth, dtype=torch.bfloat16)
+        for piece in pieces(len(flat)):
+            moved = _finite(_distance(flat[piece], truth[piece])).bfloat16()
+            self._moved[piece] = self._moved[piece].maximum(moved)
+
+    def off(self, got: torch.Tensor) -> torch.Tensor | None:
+        if same_bits(got, self.truth):
+            return None
+        mask = None
+        flat, truth = got.reshape(-1), self.truth.view(-1)
+        for piece in pieces(len(flat)):
+            allowed = self._allowed(flat[piece], truth[piece])
+            if self._moved is not None:
+                allowed |= _distance(flat[piece], truth[piece]) < _JUMP * self._moved[piece]
+            if not allowed.all():
+                mask = torch.zeros_like(flat, dtype=torch.bool) if mask is None else mask
+                mask[piece] = ~allowed
+        return None if mask is None else mask.view(got.shape)
+
+    def _allowed(self, got: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+        if not truth.is_floating_point():
+            return got == truth
+        info = torch.finfo(truth.dtype)
+        relative = OWN_SIZE * self.relative + (info.eps if info.bits == 8 else 0)
+        floor = _underflow(truth.dtype)
+        working = torch.float64 if info.bits == 64 else torch.float32
+        got, truth = got.to(working), truth.to(working)
+        size = _finite(truth.abs())
+        floor += _UNPERTURBED_NEIGHBOURS * self.relative * size.mean().item()
+        return ((got - truth).abs_() <= size.mul_(relative).add_(floor)) | _same(got, truth)
+
+    def extent(self) -> tuple[float, float, float] | None:
+        flat = self.truth.view(-1)
+        sample = flat[:: max(1, len(flat) >> 20) | 1].double()
+        sample = sample[sample.isfinite()]
+        return (sample.min().item(), sample.max().item(), 0) if sample.numel() else None

@@ -1,0 +1,1 @@
+"""The user's files: reading, importing, finding their dependencies, and writing atomically."""

@@ -1,0 +1,348 @@
+"""Gives each of the user's files the modules that Python would give it alone, in one process.
+
+A scope holds the user's own modules, `sys.path` and the variables that its file set. Libraries are
+shared. So is a module that claims a name which a process has only once: see `_claim`.
+"""
+
+import functools
+import importlib.util
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.machinery import (
+    EXTENSION_SUFFIXES,
+    ExtensionFileLoader,
+    ModuleSpec,
+    PathFinder,
+    SourceFileLoader,
+)
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any, TypeVar
+
+from kernellab._files.reading import compile_python
+from kernellab._files.tracebacks import is_users_file, short_path
+from kernellab._model.errors import UsageError
+
+_LIBRARIES = frozenset({"kernellab", "torch", "triton", "numpy", "cuda"})
+_SUFFIXES = (".py", *EXTENSION_SUFFIXES)
+_PYC_MARGIN_SECONDS = 2
+_T = TypeVar("_T")
+
+_active: "ImportScope | None" = None
+_executing: list[ModuleType] = []
+_executed: set[str] = set()
+_owners: dict[str, tuple[str, "ImportScope | None"]] = {}
+_shared: dict[str, tuple[ModuleType, dict[str, str]]] = {}
+_builds: dict[str, Any] = {}
+
+
+class ImportScope:
+    """
+    Args:
+        first: Folders to search before the rest of `sys.path`.
+        files: Modules that are found at these paths, whatever their own names are.
+        modules: Those that it starts with.
+    """
+
+    def __init__(
+        self,
+        first: Sequence[Path] = (),
+        files: Mapping[str, Path] | None = None,
+        modules: Mapping[str, ModuleType] | None = None,
+    ) -> None:
+        self.files, self.modules = dict(files or {}), dict(modules or {})
+        self._path: list[str] | None = None
+        self._first = list(map(str, first))
+        self._shadowing = self._first
+        self._variables: dict[str, str] = {}
+        self._extensions: dict[str, Any] = {}
+        self._shadowed: list[str] = []
+        self._seen = -1
+
+    @staticmethod
+    def current() -> "ImportScope":
+        return _active or ImportScope()
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Scopes nest: the outer one is put away meanwhile."""
+        outer = _active
+        _switch(self)
+        try:
+            yield
+        finally:
+            _switch(outer)
+
+    def load(self, run: Callable[[], _T]) -> _T:
+        """Imports through `run`. The variables that it sets are set again at each activation."""
+        modules, path, before = self.modules, self._path, dict(os.environ)
+        with self.active():
+            try:
+                loaded = run()
+            except Exception:
+                if not self._hides_more():
+                    raise
+            else:
+                if not self._hides_more():
+                    self._variables |= {k: v for k, v in os.environ.items() if before.get(k) != v}
+                    return loaded
+            _switch(None)
+        self.modules, self._path, self._seen = modules, path, -1
+        return self.load(run)
+
+    def _hides_more(self) -> bool:
+        """Whether it put a folder first that has its own copy of a library that is loaded."""
+        ahead = itertools.takewhile(lambda folder: folder not in self._outer_path, sys.path)
+        new = [folder for folder in ahead if folder not in self._shadowing]
+        self._shadowing = [*self._shadowing, *new]
+        return not self._outer_names.isdisjoint(_provided_by(filter(is_users_file, new)))
+
+    def _enter(self) -> None:
+        self._outer_path = sys.path[:]
+        own = self._path or [*self._first, *sys.path]
+        sys.path[:] = [*own, *(folder for folder in self._outer_path if folder not in own)]
+        if self._seen != len(sys.modules):
+            provided = {*self.files, *_provided_by(self._shadowing)}
+            self._shadowed = [n for n in list(sys.modules) if n.partition(".")[0] in provided]
+            self._seen = len(sys.modules)
+        self._hidden = {
+            n: sys.modules.pop(n) for n in {*self._shadowed, *self.modules} if n in sys.modules
+        }
+        self._outer_names = set(sys.modules)
+        sys.modules.update(self.modules)
+        os.environ.update(self._variables)
+        if built := _built_extensions():
+            # torch knows an extension by its name and sources, and not by its headers. With no
+            # hash, another scope's build under that name is never taken for this one's.
+            built.update({n: e._replace(hash=None) for n, e in _builds.items()} | self._extensions)
+        self._outer_extensions = dict(built)
+
+    def _leave(self) -> None:
+        added = sys.modules.keys() - self._outer_names
+        own = [name for name in added if self._is_own(name, sys.modules[name])]
+        self.modules = {name: sys.modules.pop(name) for name in own}
+        sys.modules.update(self._hidden)
+        # A library adds its folders only at its first import, so they stay for all.
+        kept = [f for f in sys.path if f not in self._outer_path and not is_users_file(str(f))]
+        self._path, sys.path[:] = sys.path[:], [*self._outer_path, *kept]
+        for name, entry in _built_extensions().items():
+            if entry != self._outer_extensions.get(name):
+                self._extensions[name] = _builds[name] = entry
+        if dynamo := sys.modules.get("torch._dynamo.symbolic_convert"):
+            dynamo._import_module.cache_clear()  # It finds a function's globals by module name.
+
+    def _is_own(self, name: str, module: object) -> bool:
+        top = name.partition(".")[0]
+        if top in _LIBRARIES or top in ("__main__", "__mp_main__"):
+            return False
+        if name in self.modules or top in self._hidden:
+            return True
+        members = vars(module) if isinstance(module, ModuleType) else {}
+        if isinstance(file := members.get("__file__"), str):
+            return os.path.isabs(file) and is_users_file(file)
+        # A package with no __init__.py, whose `__path__` would search anew if it were read.
+        path = members.get("__path__")
+        places = path if isinstance(path, list) else getattr(path, "_path", ())
+        return any(is_users_file(place) for place in places)
+
+
+def _built_extensions() -> dict[str, Any]:
+    module = sys.modules.get("torch.utils.cpp_extension")
+    versioner = getattr(module, "JIT_EXTENSION_VERSIONER", None)
+    return versioner.entries if versioner else {}
+
+
+def _provided_by(folders: Iterable[str]) -> set[str]:
+    names = {
+        entry.name.partition(".")[0]
+        for folder in filter(os.path.isdir, folders)
+        for entry in os.scandir(folder)
+        if entry.name.endswith(_SUFFIXES) or os.path.isfile(f"{entry.path}/__init__.py")
+    }
+    return names - _LIBRARIES - sys.stdlib_module_names - {"__main__"}
+
+
+def executed_files() -> list[str]:
+    """The user's Python files that have run in any scope."""
+    return sorted(_executed)
+
+
+def _switch(scope: ImportScope | None) -> None:
+    global _active
+    if scope is _active:
+        return
+    _install()
+    if _active:
+        _active._leave()
+    _active = scope
+    if scope:
+        scope._enter()
+
+
+def _package_of(path: Path) -> tuple[Path, list[str]]:
+    """The folder that Python must search for the file, and the packages between the two."""
+    root, package = path.parent, list[str]()
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, package = root.parent, [root.name, *package]
+    return root, package
+
+
+def scope_of(path: Path) -> ImportScope:
+    """As for a script; and for a file in a package, as for `python -m` too."""
+    return ImportScope(list(dict.fromkeys([_package_of(path)[0], path.parent])))
+
+
+def import_file(path: Path) -> ModuleType:
+    """Within the file's scope. It may have any name, also one that `import` could not reach."""
+    package = _package_of(path)[1]
+    if package and package[0] in _LIBRARIES and is_users_file(str(path)):
+        package = []
+    if package:
+        importlib.import_module(".".join(package))
+    for module in list(sys.modules.values()):  # Its package may have imported it.
+        if type(module) is ModuleType and vars(module).get("__file__") == str(path):
+            return module
+    name = ".".join([*package, path.stem.replace(".", "_")])
+    while name in sys.modules or name in _LIBRARIES or name in sys.stdlib_module_names:
+        name += "_"
+    if shared := shared_module(path):
+        return sys.modules.setdefault(name, shared)
+    spec = ModuleSpec(name, None, origin=str(path))
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module.__file__ = str(path)
+    execute(module, compile_python(path.read_bytes(), path))
+    return module
+
+
+def execute(module: ModuleType, code: CodeType) -> None:
+    _executing.append(module)
+    _executed.add(code.co_filename)
+    before = dict(_built_extensions())
+    try:
+        exec(code, vars(module))
+        if any(before.get(name) != entry for name, entry in _built_extensions().items()):
+            _share(module)
+    finally:
+        _executing.pop()
+
+
+def shared_module(path: Path) -> ModuleType | None:
+    """The module that this file gave before, if it must not run twice."""
+    if not (found := _shared.get(os.path.realpath(path))):
+        return None
+    module, used = found
+    for name, file in used.items():
+        spec = PathFinder.find_spec(name)
+        if spec and spec.origin and os.path.realpath(spec.origin) != os.path.realpath(file):
+            raise UsageError(
+                f"{short_path(str(path))} registers an operator or builds an extension, so it can "
+                f"run only once, but its `import {name}` means both {short_path(file)} and "
+                f"{short_path(spec.origin)}. Run the two apart, and use `kernellab compare`."
+            )
+    return module
+
+
+def _share(module: ModuleType) -> None:
+    homes = {
+        (value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None))
+        for value in vars(module).values()
+        if isinstance(value, ModuleType) or callable(value)
+    }
+    tops = {home.partition(".")[0] for home in homes if isinstance(home, str)}
+    files = {top: getattr(sys.modules.get(top), "__file__", None) for top in tops}
+    used = {top: file for top, file in files.items() if file and is_users_file(file)}
+    _shared[os.path.realpath(str(module.__file__))] = module, used
+
+
+def _claim(what: str, file: str) -> None:
+    """An operator's or a native module's name stands for one thing in a process."""
+    owner, scope = _owners.setdefault(what, (file, _active))
+    if scope is not _active and os.path.realpath(owner) != os.path.realpath(file):
+        raise UsageError(
+            f"{short_path(owner)} and {short_path(file)} both define {what}, and a process can "
+            "hold only one. Rename one, or run them apart and use `kernellab compare`."
+        )
+
+
+class _Loader(SourceFileLoader):
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return shared_module(Path(self.path))
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module is not shared_module(Path(self.path)) and (code := self.get_code(self.name)):
+            execute(module, code)
+
+
+class _Finder:
+    """Stands before Python's own search of `sys.path`."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if not _active:
+            return None
+        if file := _active.files.get(name):
+            spec = importlib.util.spec_from_file_location(name, file)
+        else:
+            spec = PathFinder.find_spec(name, path, target)
+        if not spec or not spec.origin or not is_users_file(spec.origin):
+            return None
+        # A user's triton.py is no Triton, and their profile.py is not the one that torch wants.
+        if name in _LIBRARIES or (name in sys.stdlib_module_names and not _is_users_import()):
+            return PathFinder.find_spec(name, _active._outer_path)
+        if type(spec.loader) is SourceFileLoader:
+            spec.loader = _Loader(name, spec.origin)
+        elif isinstance(spec.loader, ExtensionFileLoader):
+            _claim(f"the native module {name}", spec.origin)
+        return spec
+
+
+def _is_users_import() -> bool:
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "importlib":
+        frame = frame.f_back
+    return is_users_file(frame.f_code.co_filename)
+
+
+@functools.cache
+def _install() -> None:
+    """Outside a scope none of this has any effect."""
+    from torch.library import Library
+
+    get_code = SourceFileLoader.get_code
+    define: Any = Library.define
+
+    def get_current_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        """A .pyc knows its source by size and second, which a quick edit leaves as they were."""
+        if _active and is_users_file(loader.path):
+            _executed.add(loader.path)
+            cached = Path(importlib.util.cache_from_source(loader.path))
+            changed = os.stat(loader.path).st_ctime
+            if cached.exists() and cached.stat().st_mtime < changed + _PYC_MARGIN_SECONDS:
+                return loader.source_to_code(loader.get_data(loader.path), loader.path)
+        return get_code(loader, name)
+
+    @functools.wraps(define)
+    def define_once(library: Library, schema: str, *args: Any, **kwargs: Any) -> Any:
+        if _active and (file := _defining_file()):
+            name = schema.partition("(")[0].rpartition("::")[2].strip()
+            if _executing:
+                _share(_executing[-1])
+                file = str(_executing[-1].__file__)
+            _claim(f"the operator {library.ns}::{name}", file)
+        return define(library, schema, *args, **kwargs)
+
+    setattr(SourceFileLoader, "get_code", get_current_code)  # noqa: B010
+    setattr(Library, "define", define_once)  # noqa: B010
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder())
+
+
+def _defining_file() -> str | None:
+    """The user's file that this call comes from. None within a library's own import."""
+    frame: Any = sys._getframe(1)
+    while frame and not is_users_file(frame.f_code.co_filename):
+        if frame.f_code.co_name == "<module>":
+            return None
+        frame = frame.f_back
+    return frame.f_code.co_filename if frame else None

@@ -1,0 +1,85 @@
+"""The files that users ask for. One may replace only a file of its own kind that the lab wrote."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernellab._files.writing import StrPath, require_writable, write_atomically
+from kernellab._model.errors import UsageError
+
+MARK = "Written by kernellab"
+"""Stands in each kind of file that nothing else tells from a user's."""
+
+_END_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Output:
+    """A kind of file. `pattern` is found in the first or last 64 KiB of one that the lab wrote."""
+
+    name: str
+    pattern: str
+
+    def is_at(self, path: Path) -> bool:
+        try:
+            with path.open("rb") as file:
+                start = file.read(_END_BYTES)
+                file.seek(max(file.seek(0, os.SEEK_END) - _END_BYTES, len(start)))
+                return bool(re.search(self.pattern.encode(), start + file.read(), re.DOTALL))
+        except OSError:
+            return False
+
+    def may_replace(self, path: Path) -> bool:
+        """A pipe or a device holds nothing to lose."""
+        return not path.is_file() or not path.stat().st_size or self.is_at(path)
+
+    def require(self, path: StrPath, read: Iterable[StrPath] = ()) -> None:
+        """Fails now, before long work, where `write` would. The call itself reads `read`."""
+        require_writable(path)
+        target = Path(path).expanduser()
+        if target.is_file() and any(os.path.isfile(p) and target.samefile(p) for p in read):
+            raise UsageError(f"{path} is an input of this call. Write to another file.")
+        if not self.may_replace(target):
+            raise UsageError(
+                f"{path} exists, and is no {self.name} that kernellab wrote. "
+                "Write to another place, or remove it."
+            )
+
+    def write(self, path: StrPath, content: bytes) -> None:
+        self.require(path)
+        write_atomically(path, content)
+
+
+_START = r"\A(\xef\xbb\xbf)?\s*"
+
+RESULT = Output("result", _START + r'\{\s*"schema":\s*\d+,\s*"environment":\s*\{[^{}]*\},\s*"runs"')
+CSV = Output("CSV file", _START + r"problem,[^\n]*,time_us_low,time_us_high,")
+PAGE = Output(
+    "page", _START + r'<!doctype html>.*?default-src \'none\'.*?<link rel="icon" href="data:,">'
+)
+MARKDOWN = Output("Markdown report", _START + rf"\*\*.*\n<!-- {MARK} -->\s*\Z")
+PLOT = Output("plot", rf"\A(\x89PNG|<\?xml).*{MARK}")
+DIFF = Output("diff", rf"\n{MARK} diff\.\s*\Z")
+SCRIPT = Output("script", r'\A"""Times kernels with nvbench, and takes its options\.')
+DATA_FILE = Output("data file", _START + r'\[.*"written_by": "kernellab"')
+TENSOR = Output("tensor", rf"\APK.*{MARK}\Z")
+PROFILE = Output("report of Nsight Compute", r"\ANVR.*kernellab\._")
+JOURNAL = Output("journal", _START + r'\{"type":\s*"(case|subject)",\s*"schema"')
+
+
+FILES = {"json": RESULT, "csv": CSV, "html": PAGE, "md": MARKDOWN}
+"""The forms of a result, by their flags and suffixes."""
+
+
+def require_outputs(*outputs: tuple[Output, StrPath | None]) -> None:
+    seen = set()
+    for kind, path in outputs:
+        if not path:
+            continue
+        kind.require(path)
+        target = Path(path).expanduser()
+        if (target.is_file() or not target.exists()) and target.resolve() in seen:
+            raise UsageError(f"{path} is named for two outputs. Give each a file of its own.")
+        seen.add(target.resolve())

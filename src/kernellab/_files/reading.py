@@ -1,0 +1,97 @@
+"""Reading a file whose size has a limit, and text as people and programs save it."""
+
+import codecs
+import json
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from kernellab._files.tracebacks import short_path
+from kernellab._model.errors import UsageError
+
+Pairs = Iterable[tuple[str, Any]]
+
+# By what stands where the parser stopped. Its own message for most is "Expecting value".
+_JSON_SLIPS = {
+    r"//|/\*|#": "JSON has no comments. Remove this one.",
+    r"```": "this is a fence of Markdown. Keep only what is inside it.",
+    r",\s*[\]}]": "a comma follows the last item. Remove it.",
+    r"['\u2018\u2019\u201c\u201d]": 'JSON takes only straight double quotes. Write ".',
+    r"(True|False|None)\b": "this is Python. Write true, false or null.",
+    r"\xa0": "this is a space that does not break. Write an ordinary one.",
+    r"\s*\Z": "the JSON ends too early. Close its brackets, or copy it again.",
+}
+
+
+def read_at_most(path: Path, most_bytes: int, remedy: str = "Make it smaller.") -> bytes:
+    shown = short_path(str(path))
+    try:
+        with path.open("rb") as file:
+            content = file.read(most_bytes + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {shown}: {error.strerror}.") from None
+    if len(content) > most_bytes:
+        raise UsageError(f"{shown} is larger than {most_bytes >> 20:,} MiB. {remedy}")
+    return content
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    """UTF-8 or UTF-16, with a byte-order mark or without."""
+    content = read_at_most(path, most_bytes)
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeError:
+        raise UsageError(f"{short_path(str(path))} is not in UTF-8. Save it as that.") from None
+
+
+def compile_python(source: bytes, path: Path) -> CodeType:
+    if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise SyntaxError("it is in UTF-16, which Python does not read. Save it as UTF-8.")
+    return compile(source, str(path), "exec", dont_inherit=True)
+
+
+def read_json(path: Path, most_bytes: int, tidy: Callable[[Pairs], Pairs] = iter) -> Any:
+    return parse_json(read_text(path, most_bytes), short_path(str(path)), tidy)
+
+
+def parse_json(text: str, shown: str, tidy: Callable[[Pairs], Pairs], line: int = 1) -> Any:
+    """Python's reader, which takes Infinity and NaN.
+
+    Args:
+        tidy: Is given the entries of each object.
+        line: Of the file, where the text begins.
+    """
+
+    def unique(pairs: Pairs) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in tidy(pairs):
+            if key in found and found[key] != value:
+                raise UsageError(f"{shown}: an entry sets '{key[:80]}' twice. Keep one.")
+            found[key] = value
+        return found
+
+    if not text or text.isspace():
+        raise UsageError(f"{shown} is empty. Write it, or copy it again.")
+    try:
+        return json.loads(text, object_pairs_hook=unique)
+    except json.JSONDecodeError as error:
+        place = f"{shown}:{line + error.lineno - 1}:{error.colno}"
+        raise UsageError(f"{place}: {_cause(error)}") from None
+    except RecursionError:
+        raise UsageError(f"{shown} nests hundreds of levels deep. Flatten it.") from None
+    except UsageError:
+        raise
+    except ValueError:
+        raise UsageError(f"{shown} has a number of thousands of digits. Correct it.") from None
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    text, at = error.doc, error.pos
+    if text.startswith(("]", "}"), at) and text[:at].rstrip().endswith(","):
+        at = text.rindex(",", 0, at)  # Where Python 3.13 stops.
+    for slip, cause in _JSON_SLIPS.items():
+        if re.compile(slip).match(text, at):
+            return cause
+    return f"{error.msg.removesuffix(' at')} here. Correct the JSON."

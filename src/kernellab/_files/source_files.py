@@ -1,0 +1,267 @@
+"""The user's files that a subject consists of, found without running any of them.
+
+They are what is sent to another machine, and what must be unchanged for a run to be resumed.
+"""
+
+import contextlib
+import importlib.machinery
+import importlib.util
+import itertools
+import os
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernellab._files.dependency_scan import CODE, Dependencies, dependencies_of
+from kernellab._files.tracebacks import is_users_file, short_path
+from kernellab._formats.lab_project import metrics
+from kernellab._formats.lab_project.config import FILENAME, split_reference
+from kernellab._formats.spirv_dump.description import FILE_NAME, inside, read_description
+from kernellab._formats.sporkbench import folder as exo
+from kernellab._jobs.records import ProblemRef
+from kernellab._model.errors import UsageError
+from kernellab._replay.bundle.manifest import CUBIN, MANIFEST, MEMORY
+from kernellab._toolchains import nvcc
+
+MAX_FILES = 20_000
+
+_PASSED_OVER = ("__pycache__", "node_modules", "site-packages", "outputs", "results")
+_LIBRARIES = ("kernellab", "torch", "triton", "numpy", *sys.stdlib_module_names)
+_USUAL_IMPLS = ("triton", "cutile", "cuda", "cublas", "torch", "pytorch", "reference")
+_RESULT_START = b'{"schema":1,"environment":'
+_MOST_FOLDERS = 32
+_ANCESTORS = 4
+
+
+@dataclass
+class SourceFiles:
+    """
+    Attributes:
+        files: Each by its absolute path, with the folder that it was found from. That is None
+            for a file that the call itself names.
+        fixed: Those that a text names by an absolute path, which no copy could stand in for.
+        import_path: The folders of `sys.path` that modules were found in.
+    """
+
+    files: dict[Path, Path | None] = field(default_factory=dict)
+    fixed: set[Path] = field(default_factory=set)
+    import_path: list[Path] = field(default_factory=list)
+
+
+def named_path(name: str) -> str | None:
+    """The start of an argument such as `file.py:name` that names a file or a folder."""
+    ends = [len(name), *(at for at in reversed(range(1, len(name))) if name[at] == ":")]
+    return next(
+        (name[:end] for end in ends if os.path.exists(os.path.expanduser(name[:end]))), None
+    )
+
+
+def source_files_of(
+    subject: ProblemRef, more: Sequence[str] = (), pickled: Iterable[tuple[Path, Dependencies]] = ()
+) -> SourceFiles:
+    """`more` are files and folders. `pickled` is what Python objects mention, by their file."""
+    search = _Search()
+    names = [
+        subject.problem,
+        *(n for n in (*subject.impls, subject.baseline) if n not in _USUAL_IMPLS),
+    ]
+    if replay := subject.replay:
+        beside = [*replay.others, *replay.expected]
+        names += [replay.folder, *beside, *(os.path.join(replay.folder, name) for name in beside)]
+    for name in filter(None, names):
+        if found := named_path(name):
+            search.add_named(_real(found))
+    if (project := split_reference(subject.problem or "")) and project[1]:
+        root = _real(project[0].parent)
+        search.follow(root / "config", Dependencies(frozenset([f"kernels.{project[1]}"])), (root,))
+        search.add(root / metrics.FILE, root, (root,))
+    for name in more:
+        path = _real(name)
+        search.sweep(path) if path.is_dir() else search.add_named(path)
+    for file, dependencies in pickled:
+        search.follow(file, dependencies, ())
+    return search.finish()
+
+
+def users_files_from(file: Path) -> set[Path]:
+    """The file, and all that it refers to."""
+    search = _Search()
+    search.add(file, None, ())
+    return set(search.finish().files)
+
+
+def headers_of(file: Path) -> set[Path]:
+    """Also those in the folders that the environment names."""
+    search = _Search()
+    search.add(file, None, tuple(nvcc.include_folders()))
+    return {found for found in search.finish().files if found != file}
+
+
+def headers_in_the_environment(sources: SourceFiles) -> set[Path]:
+    cuda = [file for file in sources.files if file.suffix.lower() == ".cu"]
+    return {header for file in cuda if nvcc.include_folders() for header in headers_of(file)}
+
+
+def _real(name: str | Path) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(name)))
+
+
+class _Search:
+    """Each file is looked through once, with the folders that the files before it named."""
+
+    def __init__(self) -> None:
+        self._found = SourceFiles()
+        self._queue: deque[tuple[Path, tuple[Path, ...]]] = deque()
+
+    def finish(self) -> SourceFiles:
+        while self._queue:
+            file, folders = self._queue.popleft()
+            self.follow(file, dependencies_of(file), folders)
+        return self._found
+
+    def add_named(self, path: Path) -> None:
+        """A folder gives only the files that its format reads."""
+        if path.is_dir():
+            for file in _files_of_format(path):
+                self.add(file, path, (path,))
+            return
+        self.add(path, None, ())
+        for workloads in _workloads_of(path) if path.suffix.lower() == ".json" else ():
+            self.add(workloads, workloads.parent, ())
+
+    def add(self, path: Path, origin: Path | None, folders: tuple[Path, ...]) -> None:
+        path, files = Path(os.path.normpath(path)), self._found.files
+        if path in files and origin is None:
+            files[path] = None
+        if path in files or not os.path.isfile(path) or _is_result(path):
+            return
+        if len(files) >= MAX_FILES:
+            raise UsageError(f"The kernels consist of more than {MAX_FILES:,} files. Name fewer.")
+        files[path] = origin
+        self._queue.append((path, folders))
+
+    def sweep(self, top: Path) -> None:
+        shown, seen = short_path(str(top)), 0
+        if _real("~").is_relative_to(top):
+            raise UsageError(f"{top} is a whole home folder. Keep the kernels in one of their own.")
+        for folder, below, names in os.walk(top):
+            if "pyvenv.cfg" in names or "conda-meta" in below:
+                below.clear()
+                continue
+            below[:] = sorted(n for n in below if n[0] != "." and n not in _PASSED_OVER)
+            if (seen := seen + len(names) + len(below)) > MAX_FILES:
+                raise UsageError(f"{shown} holds more than {MAX_FILES:,} files. Name a part of it.")
+            for name in sorted(names):
+                if name[0] != ".":
+                    self.add(Path(folder, name), top, (top,))
+
+    def follow(self, file: Path, dependencies: Dependencies, inherited: tuple[Path, ...]) -> None:
+        home, words = file.parent, sorted(dependencies.words)
+        above = [*itertools.islice(home.parents, _ANCESTORS)]
+        named = (
+            Path(os.path.normpath(base / word))
+            for word in (words if file.suffix == ".py" else ())
+            for base in (home, Path.cwd(), *above[:1])
+            if word[0] != "/" and os.path.isdir(base / word)
+        )
+        folders = tuple(dict.fromkeys([home, *inherited, *named]))[:_MOST_FOLDERS]
+        for word in (word for word in words if "." in word.rpartition("/")[2][1:]):
+            is_source = word.lower().endswith(CODE)
+            bases = [*folders, Path.cwd(), *(above if is_source or "/" in word else ())]
+            self._add_word(word, is_source, bases, folders)
+        if file.suffix != ".py" and not dependencies.modules:
+            return
+        packages = [*itertools.takewhile(_is_package, (home, *home.parents))]
+        for package in packages:
+            self.add(package / "__init__.py", package, folders)
+        near = [home, *(package.parent for package in packages[-1:])]
+        for module in sorted(dependencies.modules):
+            self._add_module(module, near, [*folders, Path.cwd(), *above], folders)
+
+    def _add_word(
+        self, word: str, is_source: bool, bases: list[Path], folders: tuple[Path, ...]
+    ) -> None:
+        if word.startswith(("/", "~")):
+            if os.path.isfile(path := os.path.expanduser(word)):
+                self._found.fixed.add(Path(path))
+            return
+        for base in dict.fromkeys(bases):
+            found = [base / word] if os.path.isfile(base / word) else []
+            if "*" in word and is_source and not word.endswith(".py") and base in folders:
+                with contextlib.suppress(ValueError, OSError):
+                    found = sorted(base.glob(word.replace("**", "*")))
+            for each in found:
+                self.add(each, base, folders)
+            if found and base not in folders:
+                return
+
+    def _add_module(
+        self, module: str, near: list[Path], far: list[Path], folders: tuple[Path, ...]
+    ) -> None:
+        """`near` folders are searched before the import path, and `far` ones after it."""
+        parts = module.lstrip(".").split(".")
+        if level := len(module) - len(module.lstrip(".")):
+            roots: Iterable[Path] = [near[0].joinpath(*[".."] * (level - 1))]
+        elif parts[0] in _LIBRARIES or not parts[0].isidentifier():
+            return
+        else:
+            roots = itertools.chain(near, self._roots(parts[0], far))
+        for root in roots:
+            if files := [file for file in _module_files(root, parts) if os.path.isfile(file)]:
+                for file in files:
+                    self.add(file, root, folders)
+                return
+
+    def _roots(self, name: str, far: list[Path]) -> Iterator[Path]:
+        """What is installed is no file of the user's, unless it was installed as editable."""
+        spec = None
+        with contextlib.suppress(ImportError, ValueError):
+            spec = importlib.util.find_spec(name)
+        places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
+        own = [_real(Path(p).parent) for p in places if os.path.exists(p) and is_users_file(p)]
+        self._found.import_path += [root for root in own if root not in self._found.import_path]
+        yield from own if places else far
+
+
+def _module_files(root: Path, parts: list[str]) -> Iterator[Path]:
+    for count in range(1, len(parts) + 1):
+        stem = root.joinpath(*parts[:count])
+        yield from (stem / "__init__.py", Path(f"{stem}.py"))
+        yield from (Path(f"{stem}{suffix}") for suffix in importlib.machinery.EXTENSION_SUFFIXES)
+
+
+def _files_of_format(folder: Path) -> Iterator[Path]:
+    if (folder / MANIFEST).is_file():
+        yield from (folder / name for name in (MANIFEST, CUBIN, MEMORY))
+    elif (folder / FILE_NAME).is_file():
+        dump = read_description(folder)
+        names = [FILE_NAME, dump.spv_name, *(f"{name}.pt" for name in dump.tensor_names)]
+        yield from (inside(folder, name) for name in names)
+    else:
+        yield folder / FILENAME
+        for source in exo.sources_in(folder):
+            yield from (source, source.with_name(f"{source.name}.json"))
+            yield from sorted(exo.build_folder(folder, source).glob("[!.]*"))
+
+
+def _workloads_of(definition: Path) -> Iterator[Path]:
+    """The one kind of file that a format finds by its place alone."""
+    yield from (definition.with_suffix(".jsonl"), definition.with_name("workload.jsonl"))
+    for folder in (parent for parent in definition.parents if parent.name == "definitions"):
+        own = (folder.with_name("workloads") / definition.relative_to(folder)).with_suffix(".jsonl")
+        yield from [own] if own.exists() else sorted(own.parent.glob("*.jsonl"))
+
+
+def _is_package(folder: Path) -> bool:
+    return os.path.isfile(folder / "__init__.py")
+
+
+def _is_result(path: Path) -> bool:
+    """The lab's own results lie among the sources, and change from one call to the next."""
+    if path.suffix.lower() != ".json":
+        return False
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(len(_RESULT_START)) == _RESULT_START
+    return False

@@ -1,0 +1,254 @@
+"""A suite's problem at one case. Its shapes are found by running it once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_unflatten
+
+from kernellab._check.inputs import Distribution, default_generators, seed_torch
+from kernellab._check.op_counter import OpCounter
+from kernellab._check.settings import TorchSettings
+from kernellab._check.tensors import Tensors, bits, pattern, pieces
+from kernellab._check.tolerance import OWN_SIZE
+from kernellab._formats.suites.generator import OWN, UNWRITTEN, Drawing, with_cuda_as
+from kernellab._formats.suites.objects import with_objects_opened
+from kernellab._frontends.triton.fake_cuda import cpu_as_cuda
+from kernellab._model.dtypes import dtype_name, lab_dtype
+from kernellab._model.errors import Unsupported
+
+_PLAIN = (bool, int, float, str, type(None), torch.dtype, torch.device)
+_SAMPLE = 1 << 16
+_CLEARLY_OTHER = 0.02
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """A tensor among the arguments. The lab holds it with its axes in the `order` of memory."""
+
+    name: str
+    place: int
+    shape: torch.Size
+    order: tuple[int, ...]
+
+    def held(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.detach().permute(self.order).contiguous()
+
+    def passed(self, tensor: torch.Tensor) -> torch.Tensor:
+        places = range(len(self.order))
+        if self.order == tuple(places):
+            return tensor
+        return tensor.permute([self.order.index(axis) for axis in places])
+
+
+class Instance(ABC):
+    """An adapter states the abstract parts, and `probe` finds the attributes.
+
+    Attributes:
+        signature: Of the tensors among the arguments and the results.
+        scratch: Output buffers among the arguments, and what else the reference overwrites.
+        exact: Floating-point arguments that hold masks or indices.
+        is_random: Whether the results depend on torch's seed.
+    """
+
+    zeroes_outputs = False
+    """Whether the suite promises zeros in the outputs that it passes."""
+
+    takes_any_float = False
+    """Whether the suite compares values only, whatever their floating-point types."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.counter = device, OpCounter()
+        self.signature, self.scratch, self.exact = "", tuple[str, ...](), tuple[str, ...]()
+        self.is_random = self.needs_fake_cuda = False
+        self._slots: list[_Slot] = []
+
+    @abstractmethod
+    def generate(self, seed: int, is_own: bool) -> dict[str, Any]:
+        """The suite's arguments, in order. They may nest. torch is seeded already."""
+
+    @abstractmethod
+    def reference(self, *arguments: Any) -> Any: ...
+
+    @abstractmethod
+    def accepts(self, inputs: Tensors, got: list[torch.Tensor]) -> bool:
+        """The suite's own verdict."""
+
+    @abstractmethod
+    def tolerance(self) -> float:
+        """The relative error that the suite allows."""
+
+    def weights(self) -> list[torch.Tensor]:
+        """What the reference computes with beside its arguments."""
+        return []
+
+    def is_another_answer(
+        self, inputs: Tensors, got: list[torch.Tensor], want: list[torch.Tensor]
+    ) -> bool:
+        """Whether the problem has several right answers, and the suite says that this is one."""
+        return False
+
+    def other_weights(self) -> AbstractContextManager[bool]:
+        """Whether, inside, the reference and what is loaded anew have weights that are drawn."""
+        return nullcontext(False)
+
+    def results(self, returned: Any) -> list[Any]:
+        return [leaf for leaf in tree_leaves(returned) if leaf is not None]
+
+    def arguments(self, tensors: Sequence[torch.Tensor]) -> list[Any]:
+        leaves = list(self._leaves)
+        for slot, tensor in zip(self._slots, tensors, strict=True):
+            leaves[slot.place] = slot.passed(tensor)
+        return list(tree_unflatten(leaves, self._tree).values())
+
+    def on_tensors(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """`fn` as the lab calls it. Outputs to fill come after the inputs."""
+        count = len(self._slots)
+
+        def call(*tensors: torch.Tensor, **keywords: Any) -> Any:
+            with torch.no_grad():
+                returned = fn(*self.arguments(tensors[:count]), *tensors[count:], **keywords)
+            return self.results(returned)
+
+        return call
+
+    def faking_cuda(self) -> AbstractContextManager[None]:
+        """For a reference that names CUDA, where there is only the CPU."""
+        return cpu_as_cuda() if self.needs_fake_cuda else nullcontext()
+
+    def answer(self, *tensors: torch.Tensor) -> Any:
+        with self.faking_cuda():
+            return self.on_tensors(self.reference)(*tensors)
+
+    def wanted(self, inputs: Tensors) -> Any:
+        """The results as the suite works them out: with torch's defaults, and no new seed."""
+        with TorchSettings().applied():
+            return self.answer(*(t.clone() if n in self.scratch else t for n, t in inputs.items()))
+
+    def draw(self, seed: int, distribution: Distribution = OWN) -> Tensors:
+        leaves = tree_leaves(self._generated(seed, distribution))
+        if len(leaves) != len(self._leaves) or any(
+            getattr(leaves[slot.place], "shape", None) != slot.shape for slot in self._slots
+        ):  # Its shapes are random too, so only the probe's seed fits the signature.
+            leaves = tree_leaves(self._generated(0, OWN))
+        return {slot.name: slot.held(leaves[slot.place]).to(self.device) for slot in self._slots}
+
+    def _generated(self, seed: int, distribution: Distribution) -> dict[str, Any]:
+        seed_torch(seed, self.device)
+        with with_cuda_as(self.device), Drawing(distribution), torch.no_grad():
+            return with_objects_opened(self.generate(seed, distribution is OWN))
+
+    def probe(self, counter: OpCounter) -> None:
+        self.counter = counter
+        with counter:
+            inputs = self._find_slots(self._generated(0, OWN))
+        declared = _declared(inputs, "argument")
+        unwritten = [name for name, tensor in inputs.items() if _is_all(tensor, UNWRITTEN)]
+        versions = {name: tensor._version for name, tensor in inputs.items()}
+        counter.flops = 0
+        try:
+            results, drew = self._seeded(inputs, 0, counter)
+        except (AssertionError, RuntimeError):
+            if self.device.type != "cpu":
+                raise
+            self.needs_fake_cuda, counter.flops = True, 0
+            results, drew = self._seeded(inputs, 0, counter)
+        written = [name for name, tensor in inputs.items() if tensor._version != versions[name]]
+        shapes = [getattr(result, "shape", None) for result in results]
+        zeroed = [name for name, t in inputs.items() if t.shape in shapes and _is_all(t, 0)]
+        self.scratch = tuple(dict.fromkeys([*unwritten, *written, *zeroed]))
+        if not results:
+            raise Unsupported("The reference returns nothing.")
+        outputs = {f"output{at or ''}": result for at, result in enumerate(results)}
+        if self.takes_any_float and all(t.dtype != torch.float64 for t in inputs.values()):
+            # The reference only took care. No kernel on these inputs is meant to be that exact.
+            wide = [n for n, t in outputs.items() if getattr(t, "dtype", None) == torch.float64]
+            outputs |= {name: outputs[name].float() for name in wide}
+        self.signature = f"{declared} -> {_declared(outputs, 'result')}"
+        first = _samples(results)
+        del results, outputs
+        if self.weights() or drew:
+            inputs = self.draw(0) if written else inputs
+            if _differ(first, _samples(self._seeded(inputs, 0)[0])):
+                raise Unsupported(
+                    "The reference keeps state from call to call, so no call has one right answer."
+                )
+            self.is_random = drew and _differ(first, _samples(self._seeded(inputs, 1)[0]))
+
+    def _seeded(
+        self, inputs: Tensors, seed: int, counter: OpCounter | None = None
+    ) -> tuple[Any, bool]:
+        """The results, and whether random numbers were drawn for them."""
+        seed_torch(seed, self.device)
+        states = {generator: generator.get_state() for generator in default_generators(self.device)}
+        with counter or nullcontext():
+            results = self.wanted(inputs)
+        return results, not all(torch.equal(g.get_state(), state) for g, state in states.items())
+
+    def _find_slots(self, arguments: dict[str, Any]) -> Tensors:
+        found, self._tree = tree_flatten_with_path(arguments)
+        self._leaves = [None if isinstance(leaf, torch.Tensor) else leaf for _, leaf in found]
+        inputs: Tensors = {}
+        for place, (path, leaf) in enumerate(found):
+            name = "_".join(str(key).strip("[]'.") for key in path)
+            name = "".join(c if c.isascii() and c.isalnum() else "_" for c in name)
+            while name in inputs or name.rstrip("0123456789") == "output":
+                name += "_"
+            if isinstance(leaf, torch.Tensor):
+                order = tuple(range(leaf.ndim))
+                if not leaf.is_contiguous() and all(leaf.stride()):
+                    order = tuple(sorted(order, key=leaf.stride, reverse=True))
+                self._slots.append(_Slot(name, place, leaf.shape, order))
+                inputs[name] = self._slots[-1].held(leaf).to(self.device)
+            elif not isinstance(leaf, _PLAIN):
+                raise Unsupported(
+                    f"The argument '{name}' is of type {type(leaf).__name__}. The lab can pass "
+                    "tensors, numbers and strings, and containers and plain objects of those."
+                )
+        if not inputs:
+            raise Unsupported("The problem has no tensor among its arguments.")
+        return inputs
+
+
+def _declared(tensors: dict[str, Any], role: str) -> str:
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, torch.Tensor) or not lab_dtype(tensor.dtype):
+            kind = getattr(tensor, "dtype", type(tensor).__name__)
+            raise Unsupported(f"The {role} '{name}' is of type {kind}, which the lab cannot check.")
+    return " ".join(f"{n}:{dtype_name(t.dtype)}{list(t.shape)}" for n, t in tensors.items())
+
+
+def _is_all(tensor: torch.Tensor, byte: int) -> bool:
+    if not tensor.numel() or not lab_dtype(tensor.dtype):
+        return False
+    flat, value = bits(tensor).view(-1), pattern(byte, tensor.itemsize)
+    return bool(flat[0] == value and (flat == value).all())
+
+
+def _samples(results: list[torch.Tensor]) -> list[torch.Tensor]:
+    flats = [result.reshape(-1) for result in results]
+    return [flat[:: len(flat) // _SAMPLE | 1].double().nan_to_num(0, 0, 0) for flat in flats]
+
+
+def _differ(first: list[torch.Tensor], second: list[torch.Tensor]) -> bool:
+    """By more than another order of atomic sums explains."""
+    pairs = zip(first, second, strict=True)
+    return any((a - b).norm() > _CLEARLY_OTHER * a.norm() for a, b in pairs)
+
+
+def as_tolerance(rtol: float) -> float:
+    """The least ε at which the lab allows every element a relative error of `rtol`."""
+    return rtol / OWN_SIZE
+
+
+def share_close(got: torch.Tensor, want: torch.Tensor, rtol: float, atol: float) -> float:
+    """The share of the elements that `torch.isclose` accepts."""
+    got, want = got.reshape(-1), want.reshape(-1)
+    close = sum(
+        int(got[piece].float().isclose(want[piece].float(), rtol, atol).count_nonzero())
+        for piece in pieces(len(got))
+    )
+    return close / len(got) if len(got) else 1.0

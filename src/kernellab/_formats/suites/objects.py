@@ -1,0 +1,88 @@
+"""Arguments that are objects with tensors inside, such as a KV cache or a dataclass of weights."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from types import FunctionType, ModuleType
+from typing import Any
+
+import torch
+from torch.utils._pytree import GetAttrKey, register_pytree_node, tree_map
+
+
+@dataclass(eq=False)
+class _Template:
+    """A copy of an object, with a mark in each tensor's place."""
+
+    stripped: object
+    marks: dict[str, torch.Tensor]
+
+    def filled(self, tensors: Any) -> object:
+        """Each call gets a new object, so one that counts its calls starts where it did."""
+        memo = {
+            id(mark): _like(mark, tensor)
+            for mark, tensor in zip(self.marks.values(), tensors, strict=True)
+        }
+        return copy.deepcopy(self.stripped, memo)
+
+
+@dataclass
+class _Opened:
+    """Flattens to the object's tensors, and unflattens to an object."""
+
+    template: _Template
+    tensors: dict[str, torch.Tensor]
+
+
+register_pytree_node(
+    _Opened,
+    lambda opened: (list(opened.tensors.values()), opened.template),
+    lambda tensors, template: template.filled(tensors),
+    flatten_with_keys_fn=lambda opened: (
+        [(GetAttrKey(name), tensor) for name, tensor in opened.tensors.items()],
+        opened.template,
+    ),
+)
+
+
+def with_objects_opened(arguments: dict[str, Any]) -> dict[str, Any]:
+    opened: dict[str, Any] = tree_map(_opened, arguments)
+    return opened
+
+
+def _opened(value: object) -> object:
+    if isinstance(value, torch.Tensor) or not _has_members(value):
+        return value
+    tensors = dict(_tensors_in(value, "", set()))
+    marks = {name: _like(tensor, torch.empty(0)) for name, tensor in tensors.items()}
+    stripped = copy.deepcopy(value, {id(tensors[name]): mark for name, mark in marks.items()})
+    return _Opened(_Template(stripped, marks), tensors)
+
+
+def _like(model: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+    is_weight = isinstance(model, torch.nn.Parameter)
+    return torch.nn.Parameter(tensor, requires_grad=False) if is_weight else tensor
+
+
+def _has_members(value: object) -> bool:
+    has_slots = hasattr(value, "__dict__") or hasattr(value, "__slots__")
+    return has_slots and not isinstance(value, type | FunctionType | ModuleType)
+
+
+def _tensors_in(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, torch.Tensor]]:
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    members: Mapping[Any, object] = {}
+    if isinstance(value, torch.Tensor):
+        yield path.strip("_"), value
+    elif isinstance(value, Mapping):
+        members = value
+    elif isinstance(value, list | tuple):
+        members = dict(enumerate(value))
+    elif _has_members(value):
+        slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
+        members = getattr(value, "__dict__", {}) | slots
+    for name, member in members.items():
+        is_plumbing = name in ("_parameters", "_buffers", "_modules")
+        yield from _tensors_in(member, path if is_plumbing else f"{path}_{name}", seen)

@@ -1,0 +1,1 @@
+"""What runs in a worker: load, plan, check, time, compile, call once."""

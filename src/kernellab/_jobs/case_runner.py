@@ -1,0 +1,244 @@
+"""Runs the job of one case: checks each implementation, then times those that are right."""
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from msgspec.structs import replace
+
+from kernellab._bench.benchmark import Benchmark, Runs
+from kernellab._bench.sampling import Dropped
+from kernellab._check.bound_impl import BoundImpl, call_once
+from kernellab._check.checker import Checker
+from kernellab._check.failures import Failure, Refused, Wrong
+from kernellab._jobs.case_selection import small_case
+from kernellab._jobs.expectations import needs_its_code, with_code_read, with_speed_judged
+from kernellab._jobs.loading import LoadedProblem
+from kernellab._jobs.planner import Planner
+from kernellab._jobs.records import NO_REF, CaseJob, Event, FollowUp, PlanJob, RunState, Update
+from kernellab._jobs.save_failed import save_call
+from kernellab._model.errors import Unsupported, UsageError
+from kernellab._model.run import Run
+from kernellab._model.steps import Announce, Step
+from kernellab._model.task import Task
+from kernellab._runtimes.protocols import Runtime
+from kernellab._runtimes.queues import Queue, QueueTimer, Watch, watching
+
+_CONSTANT = (
+    "The reference gives the same value everywhere, on all inputs, so this problem proves "
+    "nothing. Check the reference."
+)
+
+
+def _once(*remarks: str) -> list[str]:
+    return list(dict.fromkeys(remarks))
+
+
+class WorkerTainted(Exception):
+    """The worker can no longer be trusted."""
+
+
+@dataclass
+class CaseRunner:
+    """`isolated` says that a fault would cost only a worker, not the user's own process."""
+
+    job: CaseJob
+    loaded: LoadedProblem
+    runtime: Runtime
+    announce: Announce
+    emit: Callable[[Event], None]
+    isolated: bool
+    _states: list[RunState] = field(init=False)
+    _right: Runs = field(default_factory=dict)
+    _checker: Checker | None = None
+
+    def __post_init__(self) -> None:
+        self._states = list(self.job.states)
+        self._threads = threading.active_count()
+        self._task = Task.of(self.loaded.problem, self.job.case, backward=self.job.options.backward)
+
+    def run(self) -> None:
+        if self.job.action == "warm":
+            self._warm()
+            return
+        # torch.compile would turn to kernels for any size, and at last to eager code.
+        if self.isolated and (dynamo := sys.modules.get("torch._dynamo")):
+            dynamo.reset()
+        for index, state in enumerate(self.job.states):
+            if not state.in_reserve:
+                self._admit(index)
+        for index, state in enumerate(self.job.states):
+            if state.in_reserve and self._needs_reserve():
+                self._admit(index)
+        while self._right and self.job.action != "screen":
+            self._time()
+        for index, state in enumerate(self._states):
+            if self.job.action in ("check", "bench") and state.run.verdict == "right":
+                self._read_code(index, state.run)
+
+    def _read_code(self, index: int, run: Run) -> None:
+        """It comes last, so that it can cost neither a verdict nor a time."""
+        bound = self._bound_impl(index)
+        if not needs_its_code(run, bound, self.runtime.info):
+            return
+        self.announce(Step("reading its code", index))
+        try:
+            self._record(index, with_code_read(run, bound, self.runtime), "done")
+        except (Failure, Unsupported, UsageError, torch.OutOfMemoryError) as error:
+            warning = f"Its code could not be read. {error}"
+            self._record(index, replace(run, warnings=[*run.warnings, warning]), "done")
+            if isinstance(error, Failure) and error.taints_worker:
+                raise WorkerTainted from None
+
+    def _bound_impl(self, index: int) -> BoundImpl:
+        state = self._states[index]
+        entry = self.loaded.entries[state.impl]
+        return BoundImpl(index, entry, state.run.config, self._task)
+
+    def _examining(self) -> Checker:
+        if self._checker is None:
+            self._checker = self.loaded.checker(
+                self._task, self.runtime, self.job.options.seed, self.announce
+            )
+        return self._checker
+
+    def _warm(self) -> None:
+        for index in range(len(self._states)):
+            self.announce(Step("compiling", index))
+            try:
+                call_once(self._bound_impl(index), self.runtime)
+            except torch.OutOfMemoryError:
+                continue
+            except Failure as failure:  # The check will find it again, and say more.
+                if failure.taints_worker:
+                    raise WorkerTainted from None
+
+    def _needs_reserve(self) -> bool:
+        """Something is right, and there is no baseline beside it."""
+        runs = [state.run for state in self._states if not state.in_reserve]
+        return self._baseline() is None and (not runs or any(r.verdict == "right" for r in runs))
+
+    def _baseline(self) -> BoundImpl | None:
+        ranks = {c: self._states[c.index].baseline for c in self._right}
+        ranked = {c: rank for c, rank in ranks.items() if rank is not None}
+        return min(ranked, key=ranked.__getitem__, default=None)
+
+    def _admit(self, index: int) -> None:
+        state = self._states[index]
+        if state.stage == "done":
+            return
+        bound, run = None, state.run
+        try:
+            bound = self._bound_impl(index)
+            # Only a call shows this worker the queue that an earlier one saw it use.
+            if state.stage == "waiting" or run.device != self.runtime.info.name:
+                run = self._checked(bound)
+        except torch.OutOfMemoryError:
+            why = "The lab's own buffers do not fit in memory at this case."
+            self._fail(index, Refused(why, "out-of-memory"))
+        except Failure as failure:
+            if bound and isinstance(failure, Wrong) and (out := self.job.options.save_failed):
+                run = self._states[index].run
+                notes = save_call(self._examining(), bound, failure, out)
+                self._record(index, replace(run, notes=[*run.notes, *notes]), state.stage)
+            self._fail(index, failure, interpreted=bool(bound and bound.interpreted))
+        else:
+            to_time = self.job.action != "check" and not run.interpreted
+            self._record(index, run, "checked" if to_time else "done")
+            if to_time:
+                self._right[bound] = run
+
+    def _use_queue(self, bound: BoundImpl, queue: Queue, notes: Sequence[str]) -> None:
+        bound.queue, state = queue, self._states[bound.index]
+        if self.job.options.sanitize:
+            notes = [*notes, "compute-sanitizer does not see what runs on Vulkan."]
+        run = replace(state.run, device=queue.device, notes=_once(*state.run.notes, *notes))
+        if run != state.run:
+            self._record(bound.index, run, state.stage)
+
+    def _checked(self, bound: BoundImpl) -> Run:
+        checker = self._examining()
+        is_candidate = self._states[bound.index].winner_key is not None
+        with watching(Watch(partial(self._use_queue, bound))):
+            notes = checker.check(bound, may_fault=self.isolated, briefly=is_candidate)
+        run = self._states[bound.index].run
+        oracle, case = checker.oracle, self.job.case
+        unchecked = checker.unchecked.get(bound.index)
+        degenerate = case.chosen_by_lab and 1 in (case.values[a] for a in self._axes())
+        return replace(
+            run,
+            verdict="unchecked" if unchecked else "right",
+            reason=unchecked,
+            cause=checker.left_out.get(bound.index),
+            in_range_only=bound.index in checker.in_range_only,
+            interpreted=bound.interpreted,
+            checked_against=oracle.truth.name,
+            notes=_once(*run.notes, *notes, *filter(None, [oracle.note])),
+            warnings=_once(
+                *run.warnings,
+                *checker.warnings,
+                *([_CONSTANT] if oracle.is_constant() and not degenerate else []),
+            ),
+        )
+
+    def _axes(self) -> list[str]:
+        return self.loaded.problem._parsed.axes
+
+    def _time(self) -> None:
+        self.announce(Step("preparing to time"))
+        options, baseline = self.job.options, self._baseline()
+        # Times of two clocks are never ranked together.
+        queue = next(iter(self._right)).queue
+        runs = {c: run for c, run in self._right.items() if c.queue == queue}
+        try:
+            timer = QueueTimer(queue, options) if queue else self.runtime.timer(options.timer)
+            options = replace(options, sustained=options.sustained and not queue)
+            benchmark = Benchmark(self._examining(), timer, options)
+            measure = benchmark.tune if self.job.action == "tune" else benchmark.bench
+            timed = measure(runs, baseline if baseline in runs else None)
+            if self.job.action == "bench":
+                by_place = {self._states[c.index].impl: c for c in timed}
+                timed = with_speed_judged(
+                    timed, by_place, self.loaded, benchmark, self.runtime.info
+                )
+        except Dropped as dropped:
+            del self._right[dropped.bound]
+            self._fail(dropped.bound.index, dropped.failure)
+            return
+        except (torch.OutOfMemoryError, Refused):
+            note = "It was not timed: the lab's own buffers do not fit in memory."
+            timed = {
+                c: replace(run, warnings=[*run.warnings, note], cause="out-of-memory")
+                for c, run in runs.items()
+            }
+        for bound, run in timed.items():
+            self._record(bound.index, run, "done")
+            del self._right[bound]
+
+    def _fail(self, index: int, failure: Failure, interpreted: bool = False) -> None:
+        run = replace(self._states[index].run, error_map=failure.error_map, cause=failure.cause)
+        ran = interpreted and not isinstance(failure, Refused)
+        run = replace(run, verdict=failure.verdict, reason=str(failure), interpreted=ran)
+        self._record(index, run, "done")
+        if failure.cause == "too-large":
+            self._follow_up_smaller(self._states[index])
+        # A thread that it left behind could write to the next implementation's buffers.
+        if failure.taints_worker or threading.active_count() > self._threads:
+            raise WorkerTainted
+
+    def _follow_up_smaller(self, state: RunState) -> None:
+        requires = self.loaded.entries[state.impl].impl.requires
+        small = small_case(self.loaded.problem, self.job.case, requires, self.runtime.info)
+        if small and small != self.job.case and not state.winner_key:
+            check = PlanJob("check", NO_REF, self.job.options)
+            planner = Planner(check, self.loaded, self.runtime, self.announce)
+            self.emit(FollowUp(planner.job(small, [state.impl])))
+
+    def _record(self, index: int, run: Run, stage: str) -> None:
+        if self._checker and index in self._checker.suite_verdicts:
+            run = replace(run, suite_verdict=self._checker.suite_verdicts[index])
+        self._states[index] = replace(self._states[index], run=run, stage=stage)
+        self.emit(Update(index, self._states[index]))

@@ -1,0 +1,129 @@
+"""Compiles one implementation: calls its host function on a stand-in GPU, and keeps what it launches."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+import torch
+from msgspec.structs import replace
+
+from kernellab._binaries.launch_log import LaunchLog, recording
+from kernellab._check.bound_impl import BoundImpl
+from kernellab._check.buffers import Shape
+from kernellab._check.failures import Crashed, Failure, Refused, failure_of
+from kernellab._check.refusals import Progress, lack_of_a_gpu, observing, refusal_of
+from kernellab._frontends.triton.autotune import covering, list_configs
+from kernellab._jobs.expectations import with_code_judged
+from kernellab._jobs.loading import LoadedProblem
+from kernellab._jobs.records import NO_REF, CaseJob, Event, FollowUp, Update
+from kernellab._launch.fake_gpu import fake_gpu
+from kernellab._model.binary import Target
+from kernellab._model.errors import UsageError
+from kernellab._model.problem import Config
+from kernellab._model.steps import Announce, Step
+from kernellab._model.task import Task
+
+_for_life = ExitStack()
+_targets: list[Target] = []
+
+
+def become(target: Target, ahead_of_a_launch: bool = False) -> None:
+    """From now on this worker stands in for the target. Files may ask for it as they load."""
+    if not _targets:
+        # No library may reach a real GPU with addresses that are made up.
+        os.environ.update(CUDA_VISIBLE_DEVICES="", TORCHDYNAMO_DISABLE="1")
+        os.environ.pop("TRITON_INTERPRET", None)
+        _for_life.enter_context(fake_gpu(target, ahead_of_a_launch))
+        _targets.append(target)
+    assert _targets == [target]
+
+
+@dataclass
+class Builder:
+    job: CaseJob
+    loaded: LoadedProblem
+    announce: Announce
+    emit: Callable[[Event], None]
+
+    def run(self) -> None:
+        [state] = self.job.states
+        run, self._configs = state.run, list[Config]()
+        self.announce(Step("compiling", 0))
+        try:
+            recorded = self._record(run.config)
+            if self._configs:
+                first, *others = covering(self._configs)
+                for config in others:
+                    other = replace(state, run=replace(run, config=config))
+                    self.emit(FollowUp(replace(self.job, ref=NO_REF, states=[other])))
+                run = replace(run, config=first)
+                self.emit(Update(0, replace(state, run=run)))
+                self.announce(Step("compiling", 0))
+                recorded = self._record(first)
+            unseen = ", ".join(list(dict.fromkeys(recorded.unseen))[:5])
+            if not recorded.binaries:
+                raise Refused(
+                    f"It only calls torch ({unseen}), which chooses its code on a GPU. "
+                    "Compile it there."
+                    if unseen
+                    else "It launches no Triton, cuTile or CUDA C++ kernel that can be seen "
+                    "without a GPU.",
+                    "needs-gpu",
+                )
+        except Failure as failure:
+            run = replace(run, verdict=failure.verdict, reason=str(failure), cause=failure.cause)
+            state = replace(state, run=run, has_unseen=run.cause != "does-not-compile")
+        else:
+            note = f"It also calls torch ({unseen}), whose code only a GPU shows."
+            state = replace(
+                state,
+                run=replace(run, verdict="compiled", notes=[note] if unseen else []),
+                binaries=[replace(b, config=b.config or run.config) for b in recorded.binaries],
+                has_unseen=bool(unseen),
+            )
+        if state.binaries and self.job.target and self.job.action != "warm":
+            impl, case = self.loaded.entries[state.impl].impl, self.job.case
+            judged = with_code_judged(state.run, impl, state.binaries, case, self.job.target)
+            state = replace(state, run=judged)
+        self.emit(Update(0, replace(state, stage="done")))
+
+    def _record(self, config: Config) -> LaunchLog:
+        """With no configuration, autotuners launch nothing and their choices are noted."""
+        job, entry = self.job, self.loaded.entries[self.job.states[0].impl]
+        assert job.target
+        task = Task.of(self.loaded.problem, job.case, backward=job.options.backward)
+        bound = BoundImpl(0, entry, config, task)
+        variables = {name: str(value) for name, value in (entry.impl.env or {}).items()}
+        types = (*task.drawn, *(task.outputs if bound.fills else ()))
+        tensors = {type_.name: _meta(Shape.in_task(task, type_)) for type_ in types}
+        is_read = job.action != "warm"
+        progress = Progress()
+        try:
+            with bound.active(), recording(job.target, variables, is_read) as recorded:
+                if config or entry.impl.tune:
+                    bound.stage(tensors)()
+                else:
+                    self._configs = list_configs(lambda: bound.stage(tensors)())
+        except (KeyboardInterrupt, UsageError):
+            raise
+        except BaseException as error:
+            failure = failure_of(error)
+            if isinstance(failure, Crashed) and not failure.cause:
+                with (
+                    suppress(Exception),
+                    bound.active(),
+                    recording(job.target, variables),
+                    observing() as progress,
+                ):
+                    bound.stage(tensors)()
+                refusal = lack_of_a_gpu(error) or refusal_of(error, job.case, progress, False)
+                failure = refusal or failure
+            raise failure from None
+        return recorded
+
+
+def _meta(shape: Shape) -> torch.Tensor:
+    elements = (shape.shift + shape.nbytes) // shape.dtype.itemsize
+    storage = torch.empty(elements, dtype=shape.dtype, device="meta")
+    return storage.as_strided(shape.sizes, shape.strides, shape.shift // shape.dtype.itemsize)

@@ -1,0 +1,146 @@
+"""Jobs and the events that they give rise to. All are plain data."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from kernellab._model.binary import Binary, Target
+from kernellab._model.cases import Case
+from kernellab._model.device import DeviceInfo
+from kernellab._model.options import Options
+from kernellab._model.replay import Replay
+from kernellab._model.run import Run
+
+Command = Literal["check", "bench", "tune", "compile"]
+
+FAKE_GPU = "standin"
+"""The kind of worker that compiles: it has neither a GPU nor Triton's interpreter."""
+
+
+_AS_IN_JOURNALS = {"stage": "state", "states": "entrants", "ref": "subject"}
+
+
+class ProblemRef(Struct, frozen=True):
+    """The problem and the implementations, as the user named them.
+
+    None stands for a Python object, which is at the same place in `pickled`.
+    """
+
+    problem: str | None
+    impls: list[str | None]
+    baseline: str | None = None
+    pickled: bytes | None = None
+    replay: Replay | None = None
+
+    def renamed(self, rename: Callable[[str], str]) -> "ProblemRef":
+        """Every name that may be a path is passed through `rename`."""
+        problem, baseline, *impls = (
+            name and rename(name) for name in (self.problem, self.baseline, *self.impls)
+        )
+        if replay := self.replay:
+            others, expected = ([*map(rename, names)] for names in (replay.others, replay.expected))
+            replay = replace(replay, folder=rename(replay.folder), others=others, expected=expected)
+        return replace(self, problem=problem, impls=impls, baseline=baseline, replay=replay)
+
+
+class RunState(Struct, frozen=True, rename=_AS_IN_JOURNALS):
+    """
+    Attributes:
+        impl: Its place in the subject's lineup.
+        run: All that is known of it so far.
+        stage: "screened" is for a run that came before the timed cases, and did not fail.
+        baseline: Its rank as a baseline. The first that is right serves.
+        in_reserve: It runs only if no baseline ranked before it can.
+        winner_key: Where its configuration is kept if it wins a tuning.
+        tuned_key: Where its configuration was looked up.
+        has_unseen: It may launch more than `binaries`, which only a GPU would show.
+    """
+
+    impl: int
+    run: Run
+    stage: Literal["waiting", "checked", "done", "screened"] = "waiting"
+    baseline: int | None = None
+    in_reserve: bool = False
+    winner_key: str | None = None
+    binaries: list[Binary] = field(default_factory=list)
+    has_unseen: bool = False
+    tuned_key: str | None = None
+
+
+class PlanJob(Struct, frozen=True, tag=True):
+    """Loads the subject, and says which jobs the command needs.
+
+    With `only`, a case and places in the lineup, it makes the job of that one for its own GPU.
+    """
+
+    command: Command
+    ref: ProblemRef
+    options: Options
+    only: tuple[Case, list[int]] | None = None
+
+
+class CaseJob(Struct, frozen=True, tag=True, rename=_AS_IN_JOURNALS):
+    """All the implementations of one case.
+
+    "warm" only calls them once, to fill compilers' caches. "screen" is the check of a tuning,
+    which a later "tune" goes on from. "watch" takes the binaries that a real call launches.
+    """
+
+    action: Command | Literal["warm", "screen", "watch"]
+    ref: ProblemRef
+    options: Options
+    case: Case
+    states: list[RunState]
+    target: Target | None = None
+
+
+Job = PlanJob | CaseJob
+
+
+class Planned(Struct, frozen=True, tag=True):
+    """Its jobs come without their subject, which may be large.
+
+    `modules` are the user's files that loading it imported.
+    """
+
+    jobs: list[CaseJob]
+    info: DeviceInfo
+    free_bytes: int
+    environment: dict[str, str]
+    modules: list[str] = field(default_factory=list)
+
+
+class Update(Struct, frozen=True, tag=True):
+    index: int
+    state: RunState
+
+
+class FollowUp(Struct, frozen=True, tag=True):
+    """One more job turned out to be needed."""
+
+    job: CaseJob
+
+
+class Ended(Struct, frozen=True, tag=True):
+    """The last event of a job.
+
+    "spoiled" and "timer lost" ask for a fresh worker to go on; "bad" is a UsageError; "not
+    portable" says that the pickled objects did not load.
+    """
+
+    how: Literal["done", "spoiled", "timer lost", "bad", "not portable"]
+    message: str = ""
+
+
+class Finished(Struct, frozen=True, tag=True, rename=_AS_IN_JOURNALS):
+    """What became of a CaseJob, through however many workers."""
+
+    states: list[RunState]
+    follow_ups: list[CaseJob]
+
+
+Event = Planned | Update | FollowUp | Ended
+
+NO_REF = ProblemRef(None, [])

@@ -1,0 +1,29 @@
+"""Stands in for a GPU before torch and every language at once."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from kernellab._frontends.cutile import fake_driver as cutile
+from kernellab._frontends.triton import fake_driver as triton
+from kernellab._model.binary import Target
+from kernellab._runtimes.fake_cuda import fake_cuda
+from kernellab._runtimes.fake_cupy import fake_cupy
+from kernellab._toolchains.packages import is_installed
+
+
+@contextmanager
+def fake_gpu(target: Target, ahead_of_a_launch: bool = False) -> Iterator[None]:
+    """Inside, a launch compiles its kernel and goes to the current LaunchLog.
+
+    Ahead of a launch, binaries go where that will look for them. cuTile's cannot, so it fails.
+    """
+    with ExitStack() as stack:
+        if is_installed("triton"):
+            stack.enter_context(triton.fake_gpu(target))
+            if not ahead_of_a_launch:
+                stack.enter_context(triton.in_the_labs_cache())
+        if not ahead_of_a_launch:
+            stack.enter_context(cutile.fake_gpu(target))
+            stack.enter_context(fake_cupy())
+        stack.enter_context(fake_cuda(target))
+        yield

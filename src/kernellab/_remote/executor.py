@@ -1,0 +1,210 @@
+"""A seat is one GPU that cases can be handed to, on this machine or through an agent."""
+
+import importlib.metadata
+import json
+import os
+import shlex
+import socket
+import sys
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+import kernellab
+from kernellab._bench.winners import load_winner
+from kernellab._files.source_files import named_path
+from kernellab._files.writing import write_atomically
+from kernellab._jobs.pickling import NotPortable
+from kernellab._jobs.records import CaseJob, Finished, PlanJob, Planned, RunState
+from kernellab._model.errors import UsageError
+from kernellab._remote.agent import python_release
+from kernellab._remote.messages import Greeting, Hello, Refusal, Reply, Request, Work
+from kernellab._remote.upload import Upload
+from kernellab._workers.executor import Station
+
+_Job = TypeVar("_Job", PlanJob, CaseJob)
+
+
+class Lost(Exception):
+    """The connection or the machine went away. That alone says nothing about a kernel."""
+
+
+class Seat(Protocol):
+    """One thread uses it. Only `stop` may come from another."""
+
+    name: str
+    among: int
+    """How many seats may share its machine."""
+
+    def open(self) -> None:
+        """Waits until it can take a job, after a loss too. UsageError says that it never will."""
+
+    def plan(self, job: PlanJob, upload: Upload | None) -> Planned: ...
+
+    def finish(self, job: CaseJob, upload: Upload | None) -> Finished: ...
+
+    def stop(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Link(Protocol):
+    """The way to one agent. `label` tells it from the others on its host."""
+
+    label: str
+
+    def connect(self) -> None: ...
+
+    def ask(self, message: bytes) -> bytes: ...
+
+    def stop(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def _on_device(job: _Job, device: str | None) -> _Job:
+    return replace(job, options=replace(job.options, device=device))
+
+
+class LocalSeat:
+    def __init__(self, device: str, among: int) -> None:
+        self.name, self.among = f"{socket.gethostname()} {device}", among
+        self._device, self._station = device, Station(device, among=among)
+        self._serving: object = None
+
+    def open(self) -> None:
+        """A worker starts with the first job."""
+
+    def plan(self, job: PlanJob, upload: Upload | None) -> Planned:
+        if self._serving != job.ref:  # Two subjects may each have a module of one name.
+            self._station.close()
+            self._serving = job.ref
+        return self._station.plan(_on_device(job, self._device))
+
+    def finish(self, job: CaseJob, upload: Upload | None) -> Finished:
+        return self._station.finish(_on_device(job, self._device))
+
+    def stop(self) -> None:
+        self._station.stop()
+
+    def close(self) -> None:
+        self._station.close()
+
+
+class RemoteExecutor:
+    """`name` is how the user named the place, until the agent has said where it is."""
+
+    def __init__(self, link: Link, name: str, device: str | None, among: int = 1) -> None:
+        self.name, self.device, self.among = name, device, among
+        self.greeting: Greeting | None = None
+        self._link, self._is_open = link, False
+        self._holds: str | None = None
+
+    def open(self, counts_gpus: bool = False) -> None:
+        if not self._is_open:
+            self._link.connect()
+            greeting = self._ask(Hello(counts_gpus, self.greeting)).answer
+            assert isinstance(greeting, Greeting)
+            require_version(greeting.version, greeting.host, "pip")
+            self.greeting, self._holds, self._is_open = greeting, greeting.holds, True
+        assert self.greeting
+        self.name = " ".join(filter(None, (self.greeting.host, self._link.label, self.device)))
+
+    def plan(self, job: PlanJob, upload: Upload | None) -> Planned:
+        planned = self._work(job, upload)
+        assert isinstance(planned, Planned)
+        jobs = [
+            replace(each, ref=job.ref, states=list(map(_tuned_here, each.states)))
+            for each in planned.jobs
+        ]
+        return replace(planned, jobs=jobs)
+
+    def finish(self, job: CaseJob, upload: Upload | None) -> Finished:
+        outcome = self._work(job, upload)
+        assert isinstance(outcome, Finished)
+        return outcome
+
+    def stop(self) -> None:
+        self._link.stop()
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _work(self, job: PlanJob | CaseJob, upload: Upload | None) -> object:
+        assert self.greeting
+        assert upload
+        if job.ref.pickled and self.greeting.python != python_release():
+            raise NotPortable(
+                f"{self.greeting.host} has Python {self.greeting.python}, not {python_release()}"
+            )
+        sent = replace(
+            job,
+            ref=job.ref.renamed(_as_it_is_sent),
+            options=replace(job.options, device=self.device),
+        )
+        held, self._holds = self._holds, None
+        reply = self._ask(Work(sent, self.among, None if held == upload.digest else upload))
+        sys.stderr.write(reply.printed)
+        if isinstance(refusal := reply.answer, Refusal):
+            error = UsageError if refusal.how == "bad" else NotPortable
+            is_missing = any(words in refusal.message for words in _MISSING)
+            hint = "\nIf that is a file of yours, add: --send FILE" if is_missing else ""
+            raise error(f"On {self.greeting.host}: {refusal.message}{hint}")
+        self._holds = upload.digest
+        if out := job.ref.replay and job.ref.replay.out:
+            for name, content in reply.written.items():
+                write_atomically(Path(out, os.path.basename(name)), content)
+        return reply.answer
+
+    def _ask(self, request: Request) -> Reply:
+        try:
+            answer = self._link.ask(msgspec.msgpack.encode(request))
+        except Lost:
+            self._is_open = False
+            raise
+        try:
+            return msgspec.msgpack.decode(answer, type=Reply)
+        except msgspec.DecodeError as error:
+            raise UsageError(
+                f"The kernellab on {self.name} is another build than this one ({error}). "
+                "Install the same on both."
+            ) from None
+
+
+_MISSING = ("ModuleNotFoundError", "FileNotFoundError")
+
+
+def installing(pip: str) -> str:
+    """From where this one came, and never by name: an index may have a stranger's under it."""
+    found = next(iter(importlib.metadata.distributions(name="kernellab")), None)
+    origin = json.loads((found and found.read_text("direct_url.json")) or "{}")
+    if (vcs := origin.get("vcs_info")) and not origin["url"].startswith("file:"):
+        source = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+        return f"{pip} install {shlex.quote(source)}"
+    return f"{pip} install .  # in a checkout of kernellab {kernellab.__version__}"
+
+
+def require_version(version: str, host: str, pip: str) -> None:
+    if version != kernellab.__version__:
+        raise UsageError(
+            f"{host} has kernellab {version}, and this is {kernellab.__version__}. "
+            f"Run there: {installing(pip)}"
+        )
+
+
+def _as_it_is_sent(name: str) -> str:
+    """The far side has no links, another home folder, and only the folders that hold a file."""
+    path = named_path(name)
+    if path is None:
+        return name
+    real = os.path.realpath(os.path.expanduser(path))
+    is_plain = os.path.normpath(path) == (path.removeprefix("./").rstrip("/") or ".")
+    return name if is_plain and os.path.abspath(path) == real else real + name[len(path) :]
+
+
+def _tuned_here(state: RunState) -> RunState:
+    """Winners are kept on the user's machine, whichever GPU they won on."""
+    config = load_winner(state.tuned_key) if state.tuned_key else None
+    return replace(state, run=replace(state.run, config=config)) if config else state

@@ -1,0 +1,157 @@
+"""The Result, and its file."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from kernellab._files.outputs import FILES, RESULT
+from kernellab._files.reading import read_at_most
+from kernellab._files.writing import StrPath
+from kernellab._model.errors import UsageError
+from kernellab._model.run import Run, exit_status
+from kernellab._report import terminal
+from kernellab._report.markdown import as_markdown
+from kernellab._report.spreadsheet import as_csv
+from kernellab._report.summary import Summary, summarize
+from kernellab._report.words import printable
+
+SCHEMA = 1
+MAX_FILE_BYTES = 1 << 30
+_SHOWN = 5
+
+
+class _File(msgspec.Struct):
+    schema: int
+    environment: dict[str, str | None]
+    runs: list[Run]
+    interrupted: bool = False
+    compile_only: bool = False
+
+
+class _Version(msgspec.Struct):
+    schema: int
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """What a call found. It prints as a table.
+
+    Attributes:
+        runs: One for each implementation at each case.
+        environment: The versions that it ran with.
+        interrupted: Whether it holds only what was finished before Ctrl-C.
+        compile_only: Whether compiling was all that was asked for.
+    """
+
+    runs: list[Run]
+    environment: dict[str, str | None] = field(default_factory=dict)
+    interrupted: bool = False
+    compile_only: bool = False
+
+    @property
+    def status(self) -> int:
+        """The command's exit status: 0, 1 or 3, or 130 if it was interrupted."""
+        return 130 if self.interrupted else exit_status(self.runs, self.compile_only)
+
+    @property
+    def ok(self) -> bool:
+        """Whether all that ran holds, and all that was asked for ran."""
+        return self.status == 0
+
+    def __bool__(self) -> bool:
+        """So that `assert kl.check(...)` cannot pass for a wrong kernel."""
+        return self.ok
+
+    def save(self, path: StrPath) -> None:
+        """Writes JSON that `kl.load` reads; or what the name ends in, if .csv, .md or .html."""
+        writers = {"csv": self._as_csv, "md": self._as_markdown, "html": self._as_page}
+        form = Path(path).suffix.lower()[1:]
+        FILES.get(form, RESULT).write(path, writers.get(form, self._as_json)())
+
+    def report(self, out: StrPath, *, code: StrPath | Sequence[StrPath] = ()) -> list[Path]:
+        """Writes a page, a Markdown table and plots into a folder. Returns the files.
+
+        Args:
+            out: The folder.
+            code: Folders that `compile` wrote, for the page's diffs.
+        """
+        from kernellab._api.reporting import report
+
+        return report(self, out, code)
+
+    def _as_json(self) -> bytes:
+        stored = _File(SCHEMA, self.environment, self.runs, self.interrupted, self.compile_only)
+        return msgspec.json.encode(stored) + b"\n"
+
+    def _as_csv(self) -> bytes:
+        return as_csv(self.runs).encode()
+
+    def _summary(self) -> Summary:
+        return summarize(self.runs, self.interrupted, self.compile_only)
+
+    def _as_markdown(self) -> bytes:
+        return as_markdown(self.runs, self._summary()).encode(errors="replace")
+
+    def _as_page(self) -> bytes:
+        from kernellab._api.reporting import page
+
+        return page(self)
+
+    def _repr_html_(self) -> str:
+        from kernellab._report.curves import sweeps_of
+        from kernellab._report.notebook import as_html
+
+        return as_html(repr(self), sweeps_of(self.runs, self.environment))
+
+    def __rich__(self) -> RenderableType:
+        table = terminal.render(self.runs)
+        if self.interrupted:
+            return Group(table, Text("\nInterrupted: these are the runs that were finished."))
+        if missing := terminal.not_run(self.runs, self.compile_only):
+            more = [f"And {len(missing) - _SHOWN:,} more."] if len(missing) > _SHOWN else []
+            return Group(table, Text(printable("\n".join(["", *missing[:_SHOWN], *more]))))
+        return table
+
+    def __repr__(self) -> str:
+        return terminal.as_text(self.__rich__())
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the `result` of what was finished."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__()
+        self.result = result
+
+
+def _migrated(run: Run) -> Run:
+    """Files of 0.1 have `in_range_only` only as a warning."""
+    said = any(warning.startswith("It FAILS outside") for warning in run.warnings)
+    return msgspec.structs.replace(run, in_range_only=True) if said and not run.asked else run
+
+
+def load(path: StrPath) -> Result:
+    """Reads a file that `Result.save` or `--json` wrote."""
+    content = read_at_most(Path(path).expanduser(), MAX_FILE_BYTES, "Split the sweep.")
+    try:
+        text = content.decode(json.detect_encoding(content))
+        if (schema := msgspec.json.decode(text, type=_Version).schema) != SCHEMA:
+            raise UsageError(
+                f"{path} has schema {schema}, and this kernellab reads {SCHEMA}. Upgrade kernellab."
+            )
+        stored = msgspec.json.decode(text, type=_File)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UsageError(
+            f"{path} is not a whole kernellab result: {error}. Write it again with --json."
+        ) from None
+    return Result(
+        list(map(_migrated, stored.runs)),
+        stored.environment,
+        stored.interrupted,
+        stored.compile_only,
+    )

@@ -1,1 +1,0 @@
-"""Cases on other cards than one's own: all of this machine's, one over ssh, or a Ray cluster's."""
