@@ -10,21 +10,21 @@ _HOMES = {
     "Problem": "_model.problem",
     "Impl": "_model.problem",
     "Kernel": "_launch.kernel",
-    "check": "_api.measuring",
-    "bench": "_api.measuring",
-    "tune": "_api.measuring",
-    "compile": "_api.measuring",
-    "Compilation": "_api.compiling",
+    "check": "_api.commands",
+    "bench": "_api.commands",
+    "tune": "_api.commands",
+    "compile": "_api.commands",
+    "Compilation": "_results.result",
     "Binary": "_model.binary",
     "TensorMap": "_launch.tensor_map",
     "capture": "_api.capturing",
     "Capture": "_api.capturing",
     "replay": "_api.replaying",
-    "calls": "_api.exporting",
-    "compare": "_api.comparing",
-    "Comparison": "_api.comparing",
+    "calls": "_api.calls",
+    "compare": "_results.comparison",
+    "Comparison": "_results.comparison",
     "diff": "_api.diffing",
-    "Diff": "_api.diffing",
+    "Diff": "_results.diff",
     "profile": "_api.profiling",
     "Profile": "_api.profiling",
     "assert_code": "_api.asserting",
@@ -33,9 +33,9 @@ _HOMES = {
     "in_order": "_model.expectation",
     "at_most": "_model.expectation",
     "faster_than": "_model.expectation",
-    "Result": "_api.result",
-    "Interrupted": "_api.result",
-    "load": "_api.result",
+    "Result": "_results.result",
+    "Interrupted": "_results.result",
+    "load": "_api.reporting",
     "Run": "_model.run",
     "Interval": "_model.run",
     "close": "_check.comparisons",
@@ -47,19 +47,18 @@ __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from kernellab._api.asserting import assert_code as assert_code
+    from kernellab._api.calls import calls as calls
     from kernellab._api.capturing import Capture as Capture
     from kernellab._api.capturing import capture as capture
-    from kernellab._api.compiling import Compilation as Compilation
-    from kernellab._api.diffing import Diff as Diff
+    from kernellab._api.commands import bench as bench
+    from kernellab._api.commands import check as check
+    from kernellab._api.commands import compile as compile
+    from kernellab._api.commands import tune as tune
     from kernellab._api.diffing import diff as diff
-    from kernellab._api.exporting import calls as calls
-    from kernellab._api.measuring import bench as bench
-    from kernellab._api.measuring import check as check
-    from kernellab._api.measuring import compile as compile
-    from kernellab._api.measuring import tune as tune
     from kernellab._api.profiling import Profile as Profile
     from kernellab._api.profiling import profile as profile
     from kernellab._api.replaying import replay as replay
+    from kernellab._api.reporting import load as load
     from kernellab._check.comparisons import close as close
     from kernellab._check.comparisons import same_choice as same_choice
     from kernellab._launch.kernel import Kernel as Kernel
@@ -78,9 +77,10 @@ if TYPE_CHECKING:
     from kernellab._model.run import Run as Run
     from kernellab._results.comparison import Comparison as Comparison
     from kernellab._results.comparison import compare as compare
+    from kernellab._results.diff import Diff as Diff
+    from kernellab._results.result import Compilation as Compilation
     from kernellab._results.result import Interrupted as Interrupted
     from kernellab._results.result import Result as Result
-    from kernellab._results.result import load as load
 else:
 
     def __getattr__(name: str) -> object:

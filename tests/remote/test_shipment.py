@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernellab as kl
-from kernellab._files.source_files import source_files_of
 from kernellab._files.writing import SHIPPED_ROOT
 from kernellab._frontends.cuda.building import build
 from kernellab._jobs.records import ProblemRef
+from kernellab._jobs.source_files import source_files_of
 from kernellab._model.binary import TARGETS
 from kernellab._remote import upload
 from kernellab._remote.upload import under, upload_of

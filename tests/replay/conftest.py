@@ -13,19 +13,19 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-
-from kernellab._api import scrubbing
 from kernellab._api.call import calling
-from kernellab._formats import cuda_bundle
+
+from kernellab._api import capturing
+from kernellab._formats.replay import cuda_bundle
 from kernellab._jobs.records import ProblemRef
 from kernellab._model.binary import Launch
+from kernellab._model.capture import Request
 from kernellab._model.device import DeviceInfo
 from kernellab._model.errors import Unsupported
 from kernellab._model.options import Options
 from kernellab._model.replay import Replay
 from kernellab._replay.capture import torch_state
 from kernellab._replay.capture.capturer import Capturer
-from kernellab._replay.capture.records import Request
 from kernellab._session.session import Session
 from kernellab._toolchains import nvrtc
 from kernellab._workers.executor import Station
@@ -172,5 +172,5 @@ def replayed(card, monkeypatch):
         return run_replay(Replay(folder=str(folder), **options)).runs
 
     monkeypatch.setattr(cuda_bundle, "LoadedKernel", load)
-    monkeypatch.setattr(scrubbing, "run_replay", run_replay)
+    monkeypatch.setattr(capturing, "run_replay", run_replay)
     return replayed

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from kernellab._replay.capture.records import Tally
+from kernellab._model.capture import Tally
 from kernellab._report.captures import listing
 
 

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import os
+import shutil
+import tempfile
 import warnings
 from pathlib import Path
 
-from kernellab._files.writing import StrPath, require_writable
+from msgspec.structs import replace
+
+from kernellab._files.outputs import vacant
+from kernellab._files.writing import StrPath
+from kernellab._model.capture import Request, Saved, Tally
 from kernellab._model.errors import UsageError
+from kernellab._model.replay import Replay
 from kernellab._replay.capture.guest import VARIABLE
-from kernellab._replay.capture.records import Request, Saved, Tally
 from kernellab._report.captures import outcome
 
 _DEFAULT_COUNT = 100
@@ -55,7 +61,7 @@ class Capture:
         Capture._is_entered = False
         tally, new = self._tally, slice(self._earlier, None)
         if self._scrub and error_type is not KeyboardInterrupt:
-            tally.saved[new] = scrub_all(tally.saved[new])
+            tally.saved[new] = map(scrubbed, tally.saved[new])
         is_empty = not (tally.saved or self._request.skip)  # A later block may have its turn.
         if is_empty or tally.refused or tally.in_graphs or any(s.doubts for s in tally.saved):
             warnings.warn(repr(self), stacklevel=2)
@@ -87,20 +93,41 @@ def capture(
     return Capture(request, scrub)
 
 
-def scrub_all(bundles: list[Saved]) -> list[Saved]:
-    if not bundles:
-        return []
-    from kernellab._api.scrubbing import scrubbed
-
-    return [scrubbed(saved) for saved in bundles]
+_TIMEOUT_SECONDS = 30
 
 
-def vacant(out: StrPath) -> str:
-    """Its whole path, since the program may change its own folder."""
-    folder = Path(out).expanduser().absolute()
-    if not os.fspath(out):
-        raise UsageError("The folder for the bundles has an empty name. Name one.")
-    require_writable(folder / "bundle")
-    if folder.is_dir() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
-        raise UsageError(f"{out} is not empty. Remove it, or choose another folder.")
-    return str(folder)
+def scrubbed(saved: Saved) -> Saved:
+    """Replays a bundle, and replaces it by a copy without the memory that its kernel does not read.
+
+    Where that cannot be done, the bundle stays as it is, and a doubt says why.
+    """
+    from kernellab._replay.bundle.folder import DRAFTS, read_launch, size_of
+
+    folder = Path(saved.folder)
+    prefix, suffix = DRAFTS.split("*")
+    with tempfile.TemporaryDirectory(suffix, prefix, folder.parent) as draft:
+        try:
+            why = "it has no outputs." if read_launch(folder)[0].fault else _scrub(folder, draft)
+        except UsageError as error:
+            why = str(error)
+        if why:
+            doubt = f"It may hold memory that its kernel does not read, since {why}"
+            return replace(saved, doubts=[*saved.doubts, doubt])
+        [copy] = Path(draft).iterdir()
+        shutil.copymode(folder, copy)
+        folder.rename(Path(draft, "raw"))
+        copy.rename(folder)
+    return replace(saved, nbytes=size_of(folder), is_scrubbed=True)
+
+
+def _scrub(folder: Path, draft: str) -> str | None:
+    from kernellab._api.replaying import run_replay
+
+    asked = Replay(
+        folder=str(folder), others=[], outputs=None, expected=[], tolerance=None, scrub=draft
+    )
+    [run] = run_replay(asked, False, {"timeout": _TIMEOUT_SECONDS}).runs
+    if run.verdict != "right":
+        first_lines = " ".join(str(run.reason).splitlines()[:2])
+        return f"a test replay was '{run.verdict}'. {first_lines}"
+    return None if any(Path(draft).iterdir()) else "its outputs differ from run to run."

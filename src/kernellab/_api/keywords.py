@@ -1,26 +1,28 @@
-"""The keywords of `check`, `bench` and `tune`, and their reading into Options."""
+"""Keywords to a Request. The TypedDicts repeat the options' names for type checkers."""
 
 import os
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypedDict, get_args
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
 
 import msgspec
 
-from kernellab._api.capturing import vacant
+from kernellab._files.outputs import vacant
 from kernellab._files.writing import StrPath
-from kernellab._formats.lab_project.config import read_sizes
-from kernellab._launch.flags import FLAGS
-from kernellab._model.address import read_address
-from kernellab._model.binary import target_named
-from kernellab._model.cases import Cases, Layout, expand_cases
-from kernellab._model.dtypes import dtype_name
+from kernellab._model.cases import Cases
 from kernellab._model.errors import UsageError, suggest
-from kernellab._model.options import ALL_GPUS, Options, share
-from kernellab._model.problem import Implementation
+from kernellab._model.options import ALL_GPUS, Command, Options, Request, options_for, options_of
+from kernellab._model.problem import Implementation, as_impl
 from kernellab._runtimes import device_kind
 
 
-class LaunchKeywords(TypedDict, total=False):
+class _Call(TypedDict, total=False):
+    cases: Cases | None
+    dtype: object
+    device: object
+    backward: bool
+    layout: str | Sequence[str]
+    tuned: bool
+    timeout: float
     kernel: str
     grid: str
     block: str
@@ -30,14 +32,12 @@ class LaunchKeywords(TypedDict, total=False):
     constants: str
 
 
-class SubjectKeywords(LaunchKeywords, total=False):
-    cases: Cases | None
-    dtype: object
-    device: object
-    backward: bool
-    layout: str | Sequence[str]
-    tuned: bool
-    timeout: float
+class ProfileKeywords(_Call, total=False):
+    cache: Literal["cold", "warm"]
+    seed: int
+
+
+class CallsKeywords(_Call, total=False):
     json: StrPath | None
     csv: StrPath | None
     target: str | int | Sequence[str | int]
@@ -46,12 +46,12 @@ class SubjectKeywords(LaunchKeywords, total=False):
     config: StrPath | None
 
 
-class CompileKeywords(SubjectKeywords, total=False):
+class CompileKeywords(CallsKeywords, total=False):
     out: StrPath | None
     html: StrPath | None
 
 
-class CheckKeywords(SubjectKeywords, total=False):
+class CheckKeywords(CallsKeywords, total=False):
     huge: bool
     sanitize: bool
     save_failed: StrPath | None
@@ -66,8 +66,7 @@ class CheckKeywords(SubjectKeywords, total=False):
     send: StrPath | Sequence[StrPath]
 
 
-class BenchKeywords(CheckKeywords, total=False):
-    baseline: str | Implementation | None
+class _Timing(TypedDict, total=False):
     cache: Literal["cold", "warm"]
     timer: Literal["auto", "events"]
     precision: float | str
@@ -75,66 +74,74 @@ class BenchKeywords(CheckKeywords, total=False):
     budget: float
     warmup: int
     rounds: int | None
+
+
+class BenchKeywords(CheckKeywords, _Timing, total=False):
+    baseline: str | Implementation | None
     sustained: bool
     output_format: Literal["json", "csv", "both"]
 
 
-def _listed(value: object) -> list[Any]:
-    items = value if isinstance(value, list | tuple) else [value]
-    return [word.strip() for item in items for word in str(item).split(",")]
+class ReplayKeywords(_Timing, total=False):
+    device: object
+    timeout: float
+    json: StrPath | None
+    csv: StrPath | None
+    html: StrPath | None
+    on: str | None
 
 
-def _choice(value: object, name: str, choices: Sequence[str]) -> str:
-    word = str(value).lower()
-    if word not in choices:
-        raise UsageError(f"There is no {name} '{value}'. {suggest(word, choices)}")
-    return word
+def read_request(
+    command: Command,
+    problem: object,
+    impls: Sequence[object],
+    keywords: Mapping[str, Any],
+    function: str | None = None,
+) -> Request:
+    """The keywords are those of the `function`, if that is not the command."""
+    known, given = options_for(function or command), {}
+    for name, value in keywords.items():
+        if name not in known:
+            raise UsageError(f"There is no option '{name}'. {suggest(name, known)}")
+        if value is not None:
+            given[name] = read(value) if (read := known[name][1].read) else value
+    own: dict[str, Any] = {n: value for n, value in given.items() if n in options_of(Request)}
+    if problem and own.get("config"):
+        raise UsageError(f"Both --config and {problem} say what to run. Leave one out.")
+    return Request(
+        command=command,
+        problem=problem or own.get("config", problem),
+        impls=_flat(impls),
+        options=_options({name: value for name, value in given.items() if name not in own}),
+        given=frozenset(given),
+        **own,
+    )
 
 
-def _paths(value: Any) -> list[str]:
-    paths = [os.fspath(path) for path in (value if isinstance(value, list | tuple) else [value])]
-    for path in paths:
-        if not os.path.exists(os.path.expanduser(path)):
-            raise UsageError(f"There is no {path} to send. The current folder is {os.getcwd()}.")
-    return paths
-
-
-def read_options(keywords: dict[str, Any], known: type) -> Options:
-    names = list(known.__annotations__)
-    for name in keywords:
-        if name not in names:
-            raise UsageError(f"There is no option '{name}'. {suggest(name, names)}")
-    fields = Options.__struct_fields__
-    given = {k: v for k, v in keywords.items() if k in fields and v is not None}
-    given["launch"] = {k: str(keywords[k]) for k in FLAGS if keywords.get(k) is not None}
-    readers: dict[str, Callable[[Any], object]] = {
-        "cases": expand_cases,
-        "dtype": lambda value: [dtype_name(word) for word in _listed(value)],
-        "layout": lambda value: [_choice(w, "layout", get_args(Layout)) for w in _listed(value)],
-        "target": lambda value: list(dict.fromkeys(target_named(w).name for w in _listed(value))),
-        "backends": _listed,
-        "scratch": _listed,
-        "sizes": lambda value: read_sizes(",".join(_listed(value))),
-        "device": lambda value: str(value).strip().lower(),
-        "on": lambda value: str(value).strip() or None,
-        "send": _paths,
-        "cache": lambda value: _choice(value, "cache state", ("cold", "warm")),
-        "timer": lambda value: _choice(value, "timer", ("auto", "events")),
-        "precision": lambda value: share(value, "precision"),
-        "save_failed": vacant,
-        "band": lambda value: share(value, "band"),
-    }
-    given |= {name: read(given[name]) for name, read in readers.items() if name in given}
+def _options(given: dict[str, Any]) -> Options:
     if "cases" in given and "sizes" in given:
         raise UsageError("Give either --case or --sizes.")
     if "cases" in given and not given["cases"]:
         raise UsageError("`cases` is empty. Give a case, or leave it out.")
+    for path in given.get("send", ()):
+        if not os.path.exists(os.path.expanduser(path)):
+            raise UsageError(f"There is no {path} to send. The current folder is {os.getcwd()}.")
+    if "save_failed" in given:
+        given["save_failed"] = vacant(given["save_failed"])
     try:
         options = msgspec.convert(given, Options)
     except msgspec.ValidationError as error:
         raise UsageError(str(error).replace("`$.", "`")) from None
-    if options.on:
-        read_address(options.on)
     if options.device and options.device != ALL_GPUS:
         device_kind(options.device)
     return options
+
+
+def _flat(impls: Sequence[object]) -> list[object]:
+    flat: list[object] = []
+    for given in impls:
+        if isinstance(given, Mapping):
+            flat += [as_impl(impl, name) for name, impl in given.items()]
+        else:
+            flat += given if isinstance(given, list | tuple) else [given]
+    return [os.fspath(each) if isinstance(each, os.PathLike) else each for each in flat]

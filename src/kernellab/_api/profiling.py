@@ -6,42 +6,33 @@ import re
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from kernellab._api.keywords import LaunchKeywords, read_options
-from kernellab._api.subjects import require_outside_worker, subject_of
+from kernellab._api import keywords
 from kernellab._codegen.counters import Counters, read_counters
 from kernellab._files.outputs import PROFILE
 from kernellab._files.writing import StrPath, require_writable
+from kernellab._formats import claimed
 from kernellab._jobs.pickling import NotPortable
 from kernellab._jobs.records import PlanJob
-from kernellab._model.cases import Cases
 from kernellab._model.errors import UsageError
 from kernellab._model.problem import Implementation, Problem
 from kernellab._model.run import FAILURES, Run, config_text
 from kernellab._report import words
 from kernellab._report.counters import describe_launches
 from kernellab._report.terminal import as_text
+from kernellab._session.items import WorkItem, require_outside_worker
 from kernellab._toolchains import ncu
-from kernellab._workers.profiling import record_call
+from kernellab._workers.tools import profiled
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class ProfileKeywords(LaunchKeywords, total=False):
-    cases: Cases | None
-    dtype: object
-    layout: str
-    backward: bool
-    device: object
-    cache: Literal["cold", "warm"]
-    tuned: bool
-    timeout: float
-    seed: int
+class ProfileKeywords(keywords.ProfileKeywords, total=False):
     out: StrPath | None
 
 
@@ -97,24 +88,25 @@ def profile(
     PROBLEM_IMPL.ncu-rep in the current folder.
     """
     require_outside_worker("profile")
-    settings = read_options(dict(options), ProfileKeywords)
-    if out := options.get("out"):
+    out = options.pop("out", None)
+    settings = keywords.read_request("profile", problem, [], options).options
+    if out:
         PROFILE.require(out)
     require_writable(out or "report.ncu-rep")
     ncu.find_ncu()
-    try:
-        job = PlanJob("bench", subject_of(problem, impl), settings)
-    except NotPortable as why:
-        raise UsageError(
-            f"It cannot be sent to a process ({why}). Name it as 'file.py:name'."
-        ) from None
     with tempfile.TemporaryDirectory(prefix="kernellab-") as folder:
         draft = Path(folder) / "report.ncu-rep"
-        run, trouble = record_call(job, draft)
+        try:
+            ref = claimed(WorkItem(problem, [impl], settings)).ref()
+            run, trouble = profiled(PlanJob("profile", ref, settings), draft)
+        except NotPortable as why:
+            raise UsageError(
+                f"It cannot be sent to a process ({why}). Name it as 'file.py:name'."
+            ) from None
         if trouble or not run:
             return Profile(reason=trouble or "The process ended before the call did.", _run=run)
         stem = re.sub(r"[^\w-]+", "_", f"{run.problem}_{run.impl}")[-200:]
-        kept = Path(options.get("out") or f"{stem}.ncu-rep")
+        kept = Path(out or f"{stem}.ncu-rep")
         PROFILE.write(kept, draft.read_bytes())
         launches = list(filter(None, map(read_counters, ncu.read_launches(draft))))
     return Profile(launches, kept, None if launches else "The report holds no rates.", run)

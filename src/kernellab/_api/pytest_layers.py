@@ -2,27 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from kernellab._api import measuring
-from kernellab._api.keywords import BenchKeywords, CheckKeywords, CompileKeywords, read_options
-from kernellab._api.subjects import subject_of
+from kernellab._api import commands
+from kernellab._api.keywords import read_request
+from kernellab._formats import claimed
 from kernellab._jobs.pickling import NotPortable
 from kernellab._jobs.records import PlanJob
 from kernellab._model.cases import Point, case_text
 from kernellab._model.errors import Cause
 from kernellab._model.expectation import Expectation, Expecting, as_expectations
+from kernellab._model.options import options_for
 from kernellab._results.result import Result
 from kernellab._runtimes import default_device
-from kernellab._workers.supervisor import Supervisor
-from kernellab._workers.worker import LocalWorker
+from kernellab._session.items import WorkItem
+from kernellab._workers.executor import LocalExecutor
+from kernellab._workers.pool import Pool
 
-_KEYWORDS: dict[str, type] = {
-    "answer": CheckKeywords,
-    "code": CompileKeywords,
-    "speed": BenchKeywords,
-}
+_COMMANDS = {"answer": "check", "code": "compile", "speed": "bench"}
 _CPU_FLOPS, _CPU_BYTES = 1e9, 1 << 27
 
 
@@ -43,31 +40,31 @@ class Layer:
 
     def run(self, problem: Any, impl: Any, expectations: Sequence[Expectation]) -> Result:
         """Each layer judges only its own expectations, so one fault fails one test."""
-        known = _KEYWORDS[self.name].__annotations__
+        known = options_for(_COMMANDS[self.name])
         options = {name: value for name, value in self.options.items() if name in known}
         options |= {"cases": self.case, "target": self.target}
         given: Any = Expecting(impl, as_expectations(expectations), self.name)
         if self.name == "code":
-            return _unless_unbuilt(measuring.compile(problem, given, **options))
+            return _unless_unbuilt(commands.compile(problem, given, **options))
         lacks_a_gpu = not options.get("device") and default_device() == "cpu"
         if self.name == "answer":
             if lacks_a_gpu and self.case and _outgrows_a_cpu(problem, impl, options):
                 raise Untestable("There is no GPU, and the case is too large for a CPU.")
-            return _unless_unchecked(measuring.check(problem, given, **options))
+            return _unless_unchecked(commands.check(problem, given, **options))
         if lacks_a_gpu:
             raise Untestable("There is no GPU.")
-        return _unless_untimed(measuring.bench(problem, given, **options))
+        return _unless_untimed(commands.bench(problem, given, **options))
 
 
 def layers_of(keywords: dict[str, Any]) -> list[Layer]:
     """For each case: its answer, its code on each target, and its speed."""
-    options = read_options(keywords, BenchKeywords)
+    options = read_request("bench", None, [], keywords).options
     cases: Sequence[Point | None] = options.cases or [None]
     targets: Sequence[str | None] = options.target or [None]
     return [
         Layer(name, case, target, keywords)
         for case in cases
-        for name in _KEYWORDS
+        for name in _COMMANDS
         for target in (targets if name == "code" else [None])
     ]
 
@@ -75,9 +72,10 @@ def layers_of(keywords: dict[str, Any]) -> list[Layer]:
 def _outgrows_a_cpu(problem: object, impl: object, keywords: dict[str, Any]) -> bool:
     """The reference alone would take minutes there."""
     try:
-        job = PlanJob("check", subject_of(problem, impl), read_options(keywords, CheckKeywords))
-        with Supervisor(partial(LocalWorker, "auto")) as supervisor:
-            runs = [each.states[0].run for each in supervisor.plan(job).jobs]
+        options = read_request("check", None, [], keywords).options
+        job = PlanJob("check", claimed(WorkItem(problem, [impl], options)).ref(), options)
+        with Pool([LocalExecutor()], inline=True) as pool:
+            runs = [each.states[0].run for each in pool.plan(job).jobs]
     except NotPortable:
         return False
     return any((run.flops or 0) > _CPU_FLOPS or (run.bytes or 0) > _CPU_BYTES for run in runs)

@@ -5,21 +5,22 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from kernellab._api.bundles import bundle_in
-from kernellab._api.keywords import read_options
-from kernellab._files.outputs import FILES, require_outputs
+from kernellab._api.keywords import ReplayKeywords, read_request
+from kernellab._api.running import run
 from kernellab._files.writing import StrPath, require_writable
-from kernellab._formats.saved import format_of
+from kernellab._formats.replay import kind_of
+from kernellab._formats.replay.bundles import bundle_in
 from kernellab._model.dtypes import TF32, dtype_name
 from kernellab._model.errors import UsageError
+from kernellab._model.options import Request
 from kernellab._model.replay import Replay, Tolerance
 from kernellab._results.result import Result
+from kernellab._session.items import WorkItem
 from kernellab._session.session import Session
 from kernellab._toolchains.programs import has_cuda_driver
 
@@ -27,22 +28,6 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Names = StrPath | Sequence[StrPath]
-
-
-class ReplayKeywords(TypedDict, total=False):
-    device: object
-    timeout: float
-    json: StrPath | None
-    csv: StrPath | None
-    html: StrPath | None
-    cache: Literal["cold", "warm"]
-    timer: Literal["auto", "events"]
-    band: float | str
-    warmup: int
-    precision: float | str
-    budget: float
-    rounds: int | None
-    on: str | None
 
 
 def replay(
@@ -87,30 +72,31 @@ def replay(
 
 
 def run_replay(asked: Replay, profile: bool, keywords: dict[str, Any]) -> Result:
-    saved = format_of(asked.folder)
-    options = read_options(
-        {**keywords, "device": keywords.get("device") or saved.device}, ReplayKeywords
-    )
+    saved = kind_of(asked.folder)
+    keywords = {**keywords, "device": keywords.get("device") or saved.device}
+    request = read_request("bench" if profile else "check", None, [], keywords, "replay")
+    options = request.options
     if str(options.device).partition(":")[0] != saved.device:
         raise UsageError(f"{asked.folder} runs on {saved.device}. Leave --device out.")
     if asked.out:
         require_writable(Path(asked.out, "output.pt"))
         if Path(asked.out).resolve() == Path(asked.folder).resolve():
             raise UsageError("The outputs would replace the saved tensors. Choose another --out.")
-    writers = {"json": Result._as_json, "csv": Result._as_csv, "html": Result._as_page}
-    require_outputs(*((FILES[name], keywords.get(name)) for name in writers))
     if saved.device == "cuda":
         _require_replayable(asked, elsewhere=bool(options.on))
     elif asked.dtype:
         raise UsageError(f"--dtype is for bundles, and {asked.folder} is a dump.")
-    result = Session("bench" if profile else "check", options).replay(asked)
-    # Nothing says how much of its tensors a saved kernel moves, so it is given no rate.
-    changes = {"again": _again(asked, options.on), "bytes": None, "seed": None, "dtype": None}
-    result = replace(result, runs=[msgspec.structs.replace(run, **changes) for run in result.runs])
-    for name, encode in writers.items():
-        if keywords.get(name):
-            FILES[name].write(keywords[name], encode(result))
-    return result
+
+    def work(request: Request, session: Session) -> Result:
+        folder, loader = Path(asked.folder), "kernellab._formats.replay.loading:load"
+        files = dict.fromkeys(saved.files(folder), folder) if options.on else {}
+        item = WorkItem(None, [], options, loader=loader, replay=asked, by_place=files)
+        result = session.run(request.command, [item])
+        # Nothing says how much of its tensors a saved kernel moves, so it is given no rate.
+        changes = {"again": _again(asked, options.on), "bytes": None, "seed": None, "dtype": None}
+        return result._holding([msgspec.structs.replace(each, **changes) for each in result.runs])
+
+    return run(request, work)
 
 
 def _require_replayable(asked: Replay, elsewhere: bool) -> None:

@@ -58,7 +58,7 @@ class Benchmark:
             return runs
         best, race = self.rounds.race(rivals)
         try:
-            self._checker.repeat(best, self._checker.first_vectors(1)[0])
+            self._checker.repeat(best, self._checker.source.first(1)[0])
         except Failure as failure:
             raise Dropped(best, failure) from None
         finalists = [best, *filter(None, [baseline])]

@@ -41,9 +41,14 @@ class Sampler:
     def __init__(self, checker: Checker, timer: Timer, options: Options) -> None:
         self.timer = timer
         self.joules: dict[BoundImpl, list[float]] = defaultdict(list)
-        self._rig, self._runtime, self._options = checker.buffers, checker.buffers.runtime, options
+        self._buffers, self._runtime, self._options = (
+            checker.buffers,
+            checker.buffers.runtime,
+            options,
+        )
         # Inputs change from round to round, so the last call's answer is never the right one.
-        self._vectors = checker.first_vectors(2 if checker.oracle.has_room else 1)
+        self._vectors = checker.source.first(2 if checker.source.room >= 2 else 1)
+        self._confirm = checker.confirm
 
     def __call__(self, bound: BoundImpl, turn: int) -> Timed:
         vector = self._vectors[turn % len(self._vectors)]
@@ -51,12 +56,12 @@ class Sampler:
             if self._options.sustained:
                 return self._steady(call)
             if self._options.cache == "warm":
-                self._rig.confirm(call, self._finished(call.stage()))
-                call = self._rig.load(bound, vector)
+                self._confirm(call, self._finished(call.stage()))
+                call = self._buffers.load(bound, vector)
             staged = call.stage()
             if self._options.cache == "cold":
                 self._runtime.flush_l2()
-            return self.timer.sample(staged, lambda returned: self._rig.confirm(call, returned))
+            return self.timer.sample(staged, lambda returned: self._confirm(call, returned))
 
     def host_cost(self, bound: BoundImpl) -> HostCost:
         """Taken from calls of their own, since a timer that is on slows every launch."""
@@ -81,8 +86,8 @@ class Sampler:
     @contextmanager
     def _loaded(self, bound: BoundImpl, vector: TestVector) -> Iterator[Call]:
         try:
-            call = self._rig.load(bound, vector)
-            with self._rig.blaming(bound, "being timed"):
+            call = self._buffers.load(bound, vector)
+            with self._buffers.blaming(bound, "being timed"):
                 yield call
         except Failure as failure:
             if type(failure) is Wrong:
@@ -119,7 +124,7 @@ class Sampler:
 
         def inspect(returned: object) -> None:
             if not is_in_place:
-                self._rig.confirm(call, returned)
+                self._confirm(call, returned)
 
         watts = None
         if telemetry := self._runtime.telemetry:
@@ -128,8 +133,8 @@ class Sampler:
             load()
         sample = self.timer.sample(burst, inspect)
         if is_in_place:  # Updates have piled up, so one more call is judged.
-            call = self._rig.load(call.bound, call.vector)
-            self._rig.confirm(call, self._finished(call.stage()))
+            call = self._buffers.load(call.bound, call.vector)
+            self._confirm(call, self._finished(call.stage()))
         if watts:
             self.joules[call.bound].append(watts / rates[0])
         parts = sample.parts[: len(sample.parts) // _STEADY_CALLS]

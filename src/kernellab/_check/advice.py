@@ -12,7 +12,7 @@ from kernellab._check.diagnosis import NEVER_WRITTEN, element
 from kernellab._check.failures import Failure, Mismatch, Wrong
 from kernellab._check.inputs import LARGE
 from kernellab._check.tensors import Tensors, bits, same_bits
-from kernellab._check.vectors import TestVector
+from kernellab._check.vectors import InputSource, TestVector
 from kernellab._model.dtypes import TF32
 from kernellab._model.task import Task
 
@@ -29,11 +29,16 @@ class FollowUp:
         passes: Whether it passes as an implementation of another task.
     """
 
-    task: Task
+    source: InputSource
     run: Callable[[TestVector, int], list[torch.Tensor]]
     passes: Callable[[Task], bool]
 
-    def explain(self, wrong: Wrong, vector: TestVector, poison: int, ordinary: TestVector) -> None:
+    @property
+    def task(self) -> Task:
+        return self.source.task
+
+    def explain(self, wrong: Wrong, vector: TestVector, poison: int) -> None:
+        """Whatever befalls these calls, such as a lack of memory, the verdict stands."""
         if not (mismatch := wrong.mismatch):
             return
         with suppress(Failure, torch.OutOfMemoryError):
@@ -44,7 +49,7 @@ class FollowUp:
             elif not self.task.judged[mismatch.result].dtype.is_float:
                 wrong.advice = self._on_ties(vector, poison)
             elif mismatch.precision:
-                wrong.advice = self._on_precision(mismatch, ordinary)
+                wrong.advice = self._on_precision(mismatch)
 
     def _follows_the_poison(self, mismatch: Mismatch, vector: TestVector) -> bool:
         """A NaN in bf16 or an integer -1 has the bits of the first poison by itself."""
@@ -69,7 +74,7 @@ class FollowUp:
                         )
         return ""
 
-    def _on_precision(self, mismatch: Mismatch, ordinary: TestVector) -> str:
+    def _on_precision(self, mismatch: Mismatch) -> str:
         precision, task = str(mismatch.precision), self.task
         if precision == "f32":
             return "The errors are as if it computed in f32."
@@ -79,7 +84,7 @@ class FollowUp:
             cause = f"kept its sums in {precision}" if has_sums else None
             if cause and precision == "f16":  # The size of the errors cannot tell these apart.
                 cause += ", or rounded its inputs to bf16"
-        elif self._is_narrow(mismatch.result, ordinary, _NARROW[precision]):
+        elif self._is_narrow(mismatch.result, self.source.first(1)[0], _NARROW[precision]):
             cause = f"computed in {'TF32' if precision == TF32 else precision}"
         else:
             cause = None

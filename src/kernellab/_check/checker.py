@@ -1,26 +1,30 @@
-"""The check of one implementation: every trial, then repeated calls, then guard pages."""
+"""The check of one implementation: every test vector, then repeated calls, then guard pages."""
 
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import torch
 
 from kernellab._check.advice import FollowUp
 from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.buffers import POISONS, Buffer, GuardedAllocations
+from kernellab._check.comparators import comparator_for
 from kernellab._check.failures import Crashed, Failure, Refused, Wrong
 from kernellab._check.guarded_buffers import Call, GuardedBuffers
 from kernellab._check.oracle import Oracle
 from kernellab._check.refusals import lack_of_a_gpu, may_be_refusal, observing, refusal_of
-from kernellab._check.vectors import TestVector
+from kernellab._check.tensors import same_bits
+from kernellab._check.vectors import CheckReport, Comparator, InputSource, Results, TestVector
+from kernellab._files.imports import ImportScope
 from kernellab._frontends.triton import interpreter
 from kernellab._frontends.triton.autotune import distinct_when_interpreted, list_configs
-from kernellab._model.errors import Cause, Unsupported
+from kernellab._model.errors import Unsupported
 from kernellab._model.problem import Config
-from kernellab._model.run import SuiteVerdict, config_text
+from kernellab._model.run import config_text
 from kernellab._model.steps import Announce
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
@@ -37,74 +41,89 @@ _CUT_SHORT = (
 
 
 class Checker:
-    """
-    Attributes:
-        left_out: By implementation, why a part of the check could not be made.
-        unchecked: By implementation, why there is nothing to compare its results with.
-    """
+    """Checks the implementations of one task on a `source` of inputs, with one `comparator`."""
 
-    gives_advice = True
+    def __init__(
+        self, buffers: GuardedBuffers, source: InputSource, comparator: Comparator, seed: int = 0
+    ) -> None:
+        self.buffers, self.source, self.compare, self._seed = buffers, source, comparator, seed
+        self._task, self._runtime = buffers.task, buffers.runtime
+        self._passed: WeakKeyDictionary[TestVector, dict[int, Results]] = WeakKeyDictionary()
+        self._problems_imports = ImportScope.current()
 
-    def __init__(self, task: Task, runtime: Runtime, seed: int, announce: Announce) -> None:
-        self.oracle = Oracle(task, runtime, seed, announce)
-        self.buffers = GuardedBuffers(task, runtime, announce)
-        self.warnings: list[str] = []
-        self.suite_verdicts: dict[int, SuiteVerdict] = {}
-        self.in_range_only: set[int] = set()
-        self.left_out: dict[int, Cause] = {}
-        self.unchecked: dict[int, str] = {}
-        self._task, self._runtime, self._seed, self._announce = task, runtime, seed, announce
+    @classmethod
+    def of(cls, task: Task, runtime: Runtime, seed: int, announce: Announce) -> "Checker":
+        """With drawn inputs, and the comparator that the task asks for."""
+        source = Oracle(task, runtime, seed, announce)
+        return cls(GuardedBuffers(task, runtime, announce), source, comparator_for(task), seed)
 
-    def check(self, bound: BoundImpl, *, may_fault: bool, briefly: bool = False) -> list[str]:
-        """Raises a Failure unless it is right. Returns notes on what could not be tried.
+    def check(self, bound: BoundImpl, report: CheckReport, briefly: bool = False) -> None:
+        """Raises a Failure unless it is right.
 
         `briefly`, for one of many configurations, repeats the call less often, and fills the
         allocator's free memory just once with each poison.
         """
+        with (
+            interpreter.interpreting(self._task.largest_numel),
+            self.source.checking(bound, report, self._attempt_once_more),
+        ):
+            launches = interpreter.launches.count
+            try:
+                is_whole = self._try_each_vector(bound, briefly)
+            finally:
+                bound.interpreted = interpreter.launches.count > launches
+            if not is_whole:
+                report.notes.append(_CUT_SHORT)
+                return
+            [first] = self.source.first(1)
+            if not bound.interpreted:
+                self.repeat(bound, first, _FEW_REPEATS if briefly else _REPEATS)
+            if report.guard_pages:
+                report.notes += self._beside_guard_pages(bound, first)
+            del first
+
+    def _try_each_vector(self, bound: BoundImpl, briefly: bool) -> bool:
+        """False if it stopped early, since the interpreter is slow."""
         launches, graphs = interpreter.launches.count, _compiled_graphs()
         deadline = time.monotonic() + _INTERPRETER_SECONDS
-        try:
-            with interpreter.interpreting(self._task.largest_numel):
-                valid, configs = 0, []
-                for index in range(len(self.oracle.distributions)):
-                    if vector := self.oracle.vector(index):
-                        # The first call is plain, and so are all of torch.compile's, which
-                        # would compile again around the guards.
-                        guard = valid > 0 and graphs == _compiled_graphs()
-                        poison = POISONS[valid % 2]
-                        with self._explaining(bound, vector, poison):
-                            if valid:
-                                in_full = not (briefly and guard and valid >= len(POISONS))
-                                self._attempt(bound, vector, poison, guard, in_full)
-                            else:
-                                configs = self._first_attempt(bound, vector)
-                        if valid < len(POISONS):
-                            self._try_configs(bound, configs[1:], vector, poison)
-                        valid += 1
-                    del vector  # Two large trials may not fit at once.
-                    is_slow = interpreter.launches.count > launches and time.monotonic() > deadline
-                    if is_slow and valid >= len(POISONS) and self._task.case.chosen_by_lab:
-                        return [_CUT_SHORT]
-                first = self.first_vectors(1)[0]
-                bound.interpreted = interpreter.launches.count > launches
-                if not bound.interpreted:
-                    self.repeat(bound, first, _FEW_REPEATS if briefly else _REPEATS)
-                return self._fence(bound, first) if may_fault else []
-        finally:
-            bound.interpreted = interpreter.launches.count > launches
+        valid, configs = 0, []
+        for index in range(self.source.count):
+            if vector := self.source.vector(index):
+                # The first call is plain, and so are all of torch.compile's, which would compile
+                # again around the guards.
+                guard = valid > 0 and graphs == _compiled_graphs()
+                poison = POISONS[valid % 2]
+                with self._explaining(bound, vector, poison):
+                    if valid:
+                        in_full = not (briefly and guard and valid >= len(POISONS))
+                        self._attempt(bound, vector, poison, guard, in_full)
+                    else:
+                        configs = self._first_attempt(bound, vector)
+                if valid < len(POISONS):
+                    self._try_configs(bound, configs[1:], vector, poison)
+                valid += 1
+            del vector  # Two large ones may not fit at once.
+            is_slow = interpreter.launches.count > launches and time.monotonic() > deadline
+            if is_slow and valid >= len(POISONS) and self._task.case.chosen_by_lab:
+                return False
+        return True
+
+    def _attempt_once_more(self, bound: BoundImpl, vector: TestVector, poison: int) -> None:
+        with self._explaining(bound, vector, poison):
+            self._attempt(bound, vector, poison, guard=False)
 
     @contextmanager
     def _explaining(self, bound: BoundImpl, vector: TestVector, poison: int) -> Iterator[None]:
-        def run(vector: TestVector, poison: int) -> list[torch.Tensor]:
+        def run(vector: TestVector, poison: int) -> Results:
             call = self.buffers.load(bound, vector, poison, margins=True)
             with self._runtime.poisoned_allocator(poison):
-                return self._run(call, nullcontext())
+                return self.buffers.run(call)
 
         def passes(task: Task) -> bool:
-            oracle = Oracle(task, self._runtime, self._seed, self._announce)
+            oracle = Oracle(task, self._runtime, self._seed, self.buffers.announce)
             try:
-                for other in filter(None, map(oracle.vector, range(len(oracle.distributions)))):
-                    other.judge(run(other, poison))
+                for other in filter(None, map(oracle.vector, range(oracle.count))):
+                    comparator_for(task)(other, run(other, poison))
             except Wrong:
                 return False
             return True
@@ -112,9 +131,9 @@ class Checker:
         try:
             yield
         except Wrong as wrong:
-            if wrong.mismatch and (self.gives_advice or wrong.mismatch.if_computed is not None):
-                ordinary = self.first_vectors(1)[0]
-                FollowUp(self._task, run, passes).explain(wrong, vector, poison, ordinary)
+            mismatch = wrong.mismatch
+            if mismatch and (self.source.gives_advice or mismatch.if_computed is not None):
+                FollowUp(self.source, run, passes).explain(wrong, vector, poison)
             raise
 
     def _try_configs(
@@ -132,15 +151,6 @@ class Checker:
             except Failure as failure:
                 preface = f"In the autotuner's configuration {config_text(config)}:\n"
                 raise failure.after(preface) from None
-
-    def first_vectors(self, count: int) -> list[TestVector]:
-        vectors: list[TestVector] = []
-        for index in range(len(self.oracle.distributions)):
-            if len(vectors) < count and (vector := self.oracle.vector(index)):
-                vectors.append(vector)
-        if not vectors:
-            raise self.oracle.no_valid_trial()
-        return vectors
 
     def _first_attempt(self, bound: BoundImpl, vector: TestVector) -> list[Config]:
         """Returns the configurations that its autotuners would choose among, if it is interpreted.
@@ -207,7 +217,7 @@ class Checker:
         guards = GuardedAllocations(self._runtime.device, poison, self._runtime.free_bytes() // 2)
         try:
             with self._runtime.poisoned_allocator(poison) if in_full else nullcontext():
-                results = self._run(call, guards if guard else nullcontext())
+                results = self.buffers.run(call, guards if guard else None)
         except (Crashed, Refused):
             if not guard or self._runtime.fault():
                 raise
@@ -215,22 +225,26 @@ class Checker:
             del guards
             self._attempt(bound, vector, poison, guard=False)
             return
-        self._notice(call, results)
+        self.source.observe(bound, vector, results)
         names = (type_.name for type_ in self._task.judged)
         guards.require_margins({r.data_ptr(): name for r, name in zip(results, names, strict=True)})
         self.buffers.require_untouched(call)
-        vector.judge(results)
+        self.compare(vector, results)
         self.buffers.poison(call, results)
 
-    def _notice(self, call: Call, results: list[torch.Tensor]) -> None:
-        """Sees a call's results before they are judged."""
-
-    def _run(
-        self, call: Call, around: AbstractContextManager[object], fault: str | None = None
-    ) -> list[torch.Tensor]:
-        with self.buffers.blaming(call.bound, "being checked", fault), around:
-            returned = call.stage()()
-        return call.bound.results(returned, call.tensors)
+    def confirm(self, call: Call, returned: object) -> None:
+        """Judges a call, at the price of one comparison if it gave what it gave before."""
+        results = call.bound.results(returned, call.tensors)
+        passed = self._passed.setdefault(call.vector, {})
+        before = passed.get(call.bound.index)
+        if before is None or not all(map(same_bits, results, before)):
+            with self._problems_imports.active():
+                self.compare(call.vector, results)
+            nbytes = sum(result.nbytes for result in results)
+            if before is None and nbytes <= self.buffers.room_bytes:
+                self.buffers.room_bytes -= nbytes
+                passed[call.bound.index] = [result.clone() for result in results]
+        self.buffers.poison(call, results)
 
     def repeat(self, bound: BoundImpl, vector: TestVector, times: int = _REPEATS) -> None:
         """Finds races, and kernels that tire."""
@@ -240,7 +254,7 @@ class Checker:
             with self.buffers.blaming(bound, "being checked"):
                 returned = call.stage()()
             try:
-                self.buffers.confirm(call, returned)
+                self.confirm(call, returned)
             except Wrong as wrong:
                 raise wrong.after(
                     f"It was right on these inputs, and is wrong on repeat {count}: "
@@ -250,30 +264,30 @@ class Checker:
             if time.monotonic() > deadline:
                 return
 
-    def _fence(self, bound: BoundImpl, vector: TestVector) -> list[str]:
+    def _beside_guard_pages(self, bound: BoundImpl, vector: TestVector) -> list[str]:
         """Puts one tensor at a time beside a guard page, so that a fault names it."""
-        # Nothing is timed in the interpreter, so there the fence may stand closer.
+        # Nothing is timed in the interpreter, so there the page may lie closer.
         alignment = _TRITON_ALIGNMENT if bound.interpreted else self._runtime.alignment
         notes = []
         for name in list(self.buffers.load(bound, vector).tensors):
             shape = self.buffers.shapes[name]
             size = -(-(shape.shift + shape.nbytes) // alignment) * alignment
             verb = "reads" if name in vector.inputs else "reaches"
-            del self.buffers.buffers[name]
+            del self.buffers.by_name[name]
             try:
                 with self._runtime.guard_pages(size) as raw:
                     for start, side in ((len(raw) - size, "past the end"), (0, "before the start")):
-                        self.buffers.buffers[name] = Buffer(shape, raw, start)
+                        self.buffers.by_name[name] = Buffer(shape, raw, start)
                         call = self.buffers.load(bound, vector, margins=True)
                         fault = f"It {verb} {side} of '{name}'. Mask the access."
                         with suppress(Refused), self._refusing(bound, vector):
-                            vector.judge(self._run(call, nullcontext(), fault))
+                            self.compare(vector, self.buffers.run(call, fault=fault))
             except Unsupported as lacking:  # The runtime has no guard pages.
                 return [str(lacking)]
             except torch.OutOfMemoryError:
                 notes.append(f"There was no room to look for reads beyond '{name}'.")
             finally:
-                self.buffers.buffers.pop(name, None)
+                self.buffers.by_name.pop(name, None)
         return notes
 
 

@@ -9,11 +9,17 @@ import numpy as np
 import torch
 
 from kernellab._check.tensors import bits
+from kernellab._check.vectors import Results, TestVector
 from kernellab._files.tracebacks import describe_error
 from kernellab._model.errors import UsageError
 
 _FEWEST_CORRUPTED = 16
 _ANSWERS = "It must return a bool, a message, or None after an assert"
+
+
+def compare(vector: TestVector, results: Results) -> None:
+    if (objection := Custom.of(vector).objection(results)) is not None:
+        raise vector.wrong(f"the problem's `compare` refuses the result. {objection}".strip())
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,12 @@ class Custom:
     compare: Callable[..., Any]
     wanted: list[torch.Tensor]
     values: dict[str, Any]
+
+    @classmethod
+    def of(cls, vector: TestVector) -> "Custom":
+        task, wanted = vector.task, [expected.truth for expected in vector.expected]
+        assert task.problem.compare
+        return cls(task.problem.compare, wanted, {**task.case.values, **vector.inputs})
 
     def objection(self, results: list[torch.Tensor]) -> str | None:
         """None if it accepts them. No error is `> 1e-3` than a NaN, so a stray one is corrupted."""

@@ -1,9 +1,8 @@
 """The buffers that a case's implementations are called on, and the steps of one guarded call."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import torch
 
@@ -13,7 +12,6 @@ from kernellab._check.failures import Overrun, Wrong, failure_of
 from kernellab._check.inputs import seed_torch
 from kernellab._check.tensors import Tensors, bits, pattern, same_bits
 from kernellab._check.vectors import TestVector
-from kernellab._files.imports import ImportScope
 from kernellab._model.errors import UsageError
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import INCOMING_GRADIENTS, Task
@@ -38,34 +36,29 @@ class GuardedBuffers:
     and an answer that was kept by address comes back for the wrong inputs."""
 
     def __init__(self, task: Task, runtime: Runtime, announce: Announce) -> None:
-        self.task, self.runtime, self._announce = task, runtime, announce
+        self.task, self.runtime, self.announce = task, runtime, announce
         self.shapes = {t.name: Shape.in_task(task, t) for t in (*task.drawn, *task.outputs)}
-        self.buffers: dict[str, Buffer] = {}
-        self.zeroes_outputs = False
-        self._passed: WeakKeyDictionary[TestVector, dict[int, list[torch.Tensor]]] = (
-            WeakKeyDictionary()
-        )
-        self._room_bytes = runtime.free_bytes() // 8
-        self._problems_imports = ImportScope.current()
+        self.by_name: dict[str, Buffer] = {}
+        self.room_bytes = runtime.free_bytes() // 8
 
     def load(
         self, bound: BoundImpl, vector: TestVector, poison: int = POISONS[0], margins: bool = False
     ) -> Call:
         outputs = [t.name for t in self.task.outputs]
-        if not bound.fills and self.task.nbytes > self._room_bytes:
+        if not bound.fills and self.task.nbytes > self.room_bytes:
             for name in outputs:
-                self.buffers.pop(name, None)
+                self.by_name.pop(name, None)
         tensors = {}
         for name in [*vector.inputs, *(outputs if bound.fills else ())]:
-            if is_new := name not in self.buffers:
-                self.buffers[name] = Buffer.with_margins(self.shapes[name], self.runtime.device)
+            if is_new := name not in self.by_name:
+                self.by_name[name] = Buffer.with_margins(self.shapes[name], self.runtime.device)
             if margins or is_new or name in outputs:
-                self.buffers[name].raw.fill_(poison)
-            tensors[name] = self.buffers[name].tensor
+                self.by_name[name].raw.fill_(poison)
+            tensors[name] = self.by_name[name].tensor
             if name in vector.inputs:
                 tensors[name].copy_(vector.inputs[name])
-            elif self.zeroes_outputs:
-                bits(tensors[name]).zero_()
+        if vector.prepare:
+            vector.prepare(tensors)
         seed_torch(vector.seed, self.runtime.device)
         # It may use a stream of its own without waiting for the lab's.
         self.runtime.synchronize()
@@ -74,7 +67,7 @@ class GuardedBuffers:
     @contextmanager
     def blaming(self, bound: BoundImpl, doing: str, fault: str | None = None) -> Iterator[None]:
         """What goes wrong inside is the implementation's. A memory fault means `fault`, if given."""
-        self._announce(Step(doing, bound.index, fault))
+        self.announce(Step(doing, bound.index, fault))
         try:
             with bound.active():
                 yield
@@ -86,14 +79,24 @@ class GuardedBuffers:
                 raise Overrun(fault) from error
             failure = failure_of(error)
             raise failure from (None if failure is error else error)
-        self._announce(Step("being judged", bound.index, is_its_code=False))
+        self.announce(Step("being judged", bound.index, is_its_code=False))
+
+    def run(
+        self,
+        call: Call,
+        around: AbstractContextManager[object] | None = None,
+        fault: str | None = None,
+    ) -> list[torch.Tensor]:
+        with self.blaming(call.bound, "being checked", fault), around or nullcontext():
+            returned = call.stage()()
+        return call.bound.results(returned, call.tensors)
 
     def require_untouched(self, call: Call) -> None:
         """Needs the call to have been loaded with `margins`."""
         for name in call.tensors:
-            self.buffers[name].require_margins(call.poison, f"'{name}'")
+            self.by_name[name].require_margins(call.poison, f"'{name}'")
         for name, before in call.vector.inputs.items():
-            after = self.buffers[name].tensor
+            after = self.by_name[name].tensor
             may_write = name in self.task.writable or name in call.bound.scratch
             if not may_write and not same_bits(after, before):
                 is_gradient = any(type_.name == name for type_ in self.task.output_gradients)
@@ -104,20 +107,6 @@ class GuardedBuffers:
                     advice=f"If it may overwrite that, say so: --scratch {word}, "
                     f"or kl.Impl(fn, scratch=['{word}']).",
                 )
-
-    def confirm(self, call: Call, returned: object) -> None:
-        """Judges a call, at the price of one comparison if it gave what it gave before."""
-        results = call.bound.results(returned, call.tensors)
-        passed = self._passed.setdefault(call.vector, {})
-        before = passed.get(call.bound.index)
-        if before is None or not all(map(same_bits, results, before)):
-            with self._problems_imports.active():
-                call.vector.judge(results)
-            nbytes = sum(result.nbytes for result in results)
-            if before is None and nbytes <= self._room_bytes:
-                self._room_bytes -= nbytes
-                passed[call.bound.index] = [result.clone() for result in results]
-        self.poison(call, results)
 
     def poison(self, call: Call, results: list[torch.Tensor]) -> None:
         """The allocator will hand returned memory out again, and a kernel may have kept it."""

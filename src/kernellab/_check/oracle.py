@@ -1,11 +1,15 @@
-"""Makes a task's trials: draws inputs, and asks the reference what they should give."""
+"""Makes a task's test vectors: draws inputs, and asks the reference what they should give."""
 
 import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
 import torch
 
+from kernellab._check.bound_impl import BoundImpl
+from kernellab._check.custom import Custom
 from kernellab._check.drift import drifts
 from kernellab._check.failures import Refused
 from kernellab._check.inputs import (
@@ -19,12 +23,11 @@ from kernellab._check.inputs import (
     seed_torch,
 )
 from kernellab._check.perturbation import Perturber
-from kernellab._check.precisions import IN_PIECES, Truth, disagree, ways_for
-from kernellab._check.reference import Perturbation, Reference
+from kernellab._check.reference import IN_PIECES, Perturbation, Reference, Truth, disagree, ways_for
 from kernellab._check.roundings import relative_error
 from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._check.tolerance import Expected, ExpectedFloats, ExpectedInPieces, ExpectedIntegers
-from kernellab._check.vectors import TestVector
+from kernellab._check.vectors import Attempt, CheckReport, InputSource, Results, TestVector
 from kernellab._files.tracebacks import describe_error
 from kernellab._files.writing import require_room
 from kernellab._model.errors import UsageError
@@ -33,6 +36,13 @@ from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
 
 _HEADROOM = 16
+_PERTURBATIONS_IN_PIECES = 16
+_CONSTANT = (
+    "The reference gives the same value everywhere, on all inputs, so this problem proves "
+    "nothing. Check the reference."
+)
+
+Draw = Callable[[Distribution, int], Tensors]
 
 
 class _Unusable(Exception):
@@ -53,50 +63,61 @@ def require_intact(runtime: Runtime, task: Task, error: BaseException) -> None:
         ) from None
 
 
-class Oracle:
-    def __init__(self, task: Task, runtime: Runtime, seed: int, announce: Announce) -> None:
-        self.task, self._runtime, self._seed, self._announce = task, runtime, seed, announce
-        self.distributions = distributions(task)
-        self.note: str | None = None
-        self._reference = Reference(task, runtime.device)
-        self._vectors: dict[int, TestVector | None] = {}
+class Oracle(InputSource):
+    """The source of drawn inputs. A problem with a generator of its own gives the last three.
+
+    Attributes:
+        perturbs_in_pieces: Whether a case too large for float64 is perturbed all the same.
+    """
+
+    perturbs_in_pieces = False
+
+    def __init__(
+        self,
+        task: Task,
+        runtime: Runtime,
+        seed: int,
+        announce: Announce,
+        own_distributions: Sequence[Distribution] = (),
+        own_draw: Draw | None = None,
+        reference: Reference | None = None,
+    ) -> None:
+        super().__init__(task, free := runtime.free_bytes())
+        self._runtime, self._seed, self._announce = runtime, seed, announce
+        self._distributions = own_distributions or distributions(task)
+        self._draw = own_draw or partial(draw, task, device=runtime.device)
+        self._reference = reference or Reference(task, runtime.device)
+        self.count = len(self._distributions)
         self._extents: dict[int, list[tuple[float, float, float] | None]] = {}
         self._failure: str | None = None
         self._why: str | None = None
-
-        free = runtime.free_bytes()
-        if 2 * task.nbytes > free:
-            raise Refused(
-                f"Checking needs twice the case's {task.nbytes / 2**30:,.1f} GiB, and "
-                f"{free / 2**30:,.1f} GiB are free. Choose a smaller case.",
-                "out-of-memory",
-            )
         drawn, judged = (sum(t.numel for t in group) for group in (task.drawn, task.judged))
         self._ways = ways_for(task)
+        self.checked_against = self.truth.name
         if not self.truth.in_pieces and 2 * task.nbytes + 32 * drawn + 96 * judged > free:
             self._step_down("it does not fit in memory", to=IN_PIECES)
         each = task.nbytes + (0 if self.truth.in_pieces else 28 * judged)
-        self._room = free // 4 // max(each, 1)
+        self.room = free // 4 // max(each, 1)
 
     @property
     def truth(self) -> Truth:
         return self._ways[0]
 
-    @property
-    def has_room(self) -> bool:
-        """Whether two trials and copies of their results can be kept at once."""
-        return self._room >= 2
+    @contextmanager
+    def checking(self, bound: BoundImpl, report: CheckReport, attempt: Attempt) -> Iterator[None]:
+        yield
+        if self._why:
+            report.notes.append(f"Checked against {self.truth.name}. In float64, {self._why}.")
+        case, axes = self.task.case, self.task.problem._parsed.axes
+        is_degenerate = case.chosen_by_lab and 1 in (case.values[axis] for axis in axes)
+        if self._is_constant() and not is_degenerate:
+            report.warnings.append(_CONSTANT)
 
-    def vector(self, index: int) -> TestVector | None:
-        """None where these inputs prove nothing: the reference fails, or gives only NaN."""
-        if index in self._vectors:
-            return self._vectors[index]
-        vector = self._make(index)
-        if vector is None or len(self._vectors) < self._room:
-            self._vectors[index] = vector
-        return vector
+    def count_in(self, other: "Oracle") -> None:
+        """Its first vector also shows whether the results vary."""
+        self._extents[-1 - other._seed] = other._extents[0]
 
-    def no_valid_trial(self) -> Exception:
+    def _why_none(self) -> Exception:
         case = self.task.case
         if self._failure and not case.chosen_by_lab:
             return UsageError(self._failure)
@@ -116,8 +137,8 @@ class Oracle:
             "no-inputs",
         )
 
-    def is_constant(self) -> bool:
-        """Whether the results were the same, within their tolerance, in all trials so far."""
+    def _is_constant(self) -> bool:
+        """Whether the results were the same, within their tolerance, on all inputs so far."""
         for column in zip(*self._extents.values(), strict=True):
             extents = [extent for extent in column if extent]
             for (low, _, slack), (_, high, more) in itertools.product(extents, repeat=2):
@@ -126,7 +147,7 @@ class Oracle:
         return True
 
     def _make(self, index: int) -> TestVector | None:
-        distribution, seed = self.distributions[index], derived_seed(self._seed, index)
+        distribution, seed = self._distributions[index], derived_seed(self._seed, index)
         while True:
             try:
                 vector = self._attempt(distribution, seed)
@@ -155,17 +176,13 @@ class Oracle:
                 self._step_down(str(unusable))
             else:
                 if self.task.problem.compare and not self._extents:
-                    vector.custom().require_strict(not self.task.case.chosen_by_lab)
+                    Custom.of(vector).require_strict(not self.task.case.chosen_by_lab)
                 self._extents[index] = extents
                 return vector if any(extents) else None
 
     def _step_down(self, why: str, to: Truth | None = None) -> None:
         self._ways = [to] if to else self._ways[1:]
-        self._why = self._why or why
-        self.note = f"Checked against {self.truth.name}. In float64, {self._why}."
-
-    def _draw(self, distribution: Distribution, seed: int) -> Tensors:
-        return draw(self.task, distribution, seed, self._runtime.device)
+        self._why, self.checked_against = self._why or why, self.truth.name
 
     def _attempt(self, distribution: Distribution, seed: int) -> TestVector:
         self._announce(Step("running the reference"))
@@ -173,12 +190,36 @@ class Oracle:
         own = self._own(inputs, seed)
         expected = self._expect(inputs, seed, own)
         vector = TestVector(self.task, distribution, seed, inputs, expected)
-        if not self.truth.in_pieces and any(t.dtype.is_float for t in self.task.drawn):
+        vector.rerun = partial(self._rerun, inputs, seed)
+        has_floats = any(type_.dtype.is_float for type_ in self.task.drawn)
+        if has_floats and self.truth.in_pieces:
+            vector.refinements = [self._perturb_in_pieces] if self.perturbs_in_pieces else []
+        elif has_floats:
             probe = partial(self._probe, self.truth)
             Perturber(self.task, self.truth.wide, probe, self._draw).start(vector)
             if self.truth.wide == torch.float64:
                 vector.drifts = drifts(self.task, distribution, inputs, expected, probe)
         return vector
+
+    def _rerun(self, inputs: Tensors, seed: int, turn: int) -> Results:
+        self._announce(Step("running the reference"))
+        return self._reference(inputs, derived_seed(seed, "redraw", turn))
+
+    def _perturb_in_pieces(self, vector: TestVector) -> None:
+        expected = [each for each in vector.expected if isinstance(each, ExpectedInPieces)]
+        size = min(each.relative for each in expected) / 2
+        with suppress(Exception):  # There is no room, or the inputs lose what they promise.
+            for turn in range(_PERTURBATIONS_IN_PIECES):
+                self._announce(Step("running the reference"))
+                perturbation = Perturbation(size, turn)
+                inputs = {
+                    name: t if name in self.task.exact else perturbation.in_own_type(t, name)
+                    for name, t in vector.inputs.items()
+                }
+                results = self._reference(inputs, vector.seed, None, perturbation)
+                for each, result in zip(expected, results, strict=True):
+                    each.add_perturbed(result)
+                del inputs, results, result
 
     def _probe(
         self, truth: Truth, inputs: Tensors, seed: int, perturbation: Perturbation | None

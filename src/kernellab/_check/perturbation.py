@@ -47,9 +47,7 @@ class Perturber:
         """The results for inputs that are each off by about `size` of their value."""
         device = next(iter(inputs.values())).device
         # Turns come in opposite pairs, so that a one-sided response is not missed.
-        generator = torch.Generator(device).manual_seed(
-            derived_seed(seed, "perturbation", turn // 2)
-        )
+        generator = torch.Generator(device).manual_seed(derived_seed(seed, "shake", turn // 2))
         perturbed = dict(inputs)
         for type_ in self.task.drawn:
             if type_.dtype.is_float and type_.name not in self.task.exact:

@@ -1,7 +1,7 @@
 """Running the reference: as it is, and with every floating-point value widened."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,9 +11,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
 from kernellab._check.convention import as_outputs, convention_of, stage_backward
-from kernellab._check.inputs import seed_torch
+from kernellab._check.inputs import derived_seed, seed_torch
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
-from kernellab._check.tensors import Tensors, same_bits, torch_dtype
+from kernellab._check.tensors import Tensors, pieces, same_bits, torch_dtype
+from kernellab._check.tolerance import FEW_ELEMENTS
 from kernellab._model.errors import UsageError
 from kernellab._model.problem import Impl
 from kernellab._model.task import Task
@@ -44,6 +45,32 @@ class Perturbation:
     def angle(self, value: torch.Tensor) -> torch.Tensor:
         """Angles made from positions are large, and no input moves them."""
         return self._moved(value, min(self.size, _ANGLE_ERROR))
+
+    def in_own_type(self, tensor: torch.Tensor, salt: object, bias: float = 0.0) -> torch.Tensor:
+        """A piece at a time, so that it takes little room. Turns come in opposite pairs."""
+        if not tensor.is_floating_point():
+            return tensor
+        generator = torch.Generator(tensor.device).manual_seed(derived_seed(salt, self.turn // 2))
+        size = self.size if self.turn % 2 else -self.size
+        moved = tensor.clone(memory_format=torch.contiguous_format)
+        for part in (moved.view(-1)[piece] for piece in pieces(moved.numel())):
+            noise = torch.randn(len(part), generator=generator, device=part.device)
+            exact = part if part.itemsize >= 4 else part.float()
+            part.copy_(exact.addcmul(exact, noise.add_(bias), value=size))
+        return moved
+
+    @contextmanager
+    def of_weights(self, weights: Sequence[torch.Tensor]) -> Iterator[None]:
+        """A weight's rounding is the same at every position, so it does not average out. Tensor
+        cores may cut bits off instead, which moves all weights the same way."""
+        originals = [weight.data for weight in weights]
+        try:
+            for place, weight in enumerate(weights if self.size else ()):
+                weight.data = self.in_own_type(weight.data, place, bias=1.0)
+            yield
+        finally:
+            for weight, original in zip(weights, originals, strict=True):
+                weight.data = original
 
     def _moved(self, value: torch.Tensor, size: float) -> torch.Tensor:
         noise = torch.sin(value.detach().double().frexp().mantissa * 2**20 + 2 * self.turn + 1)
@@ -98,10 +125,16 @@ class _Widened(TorchFunctionMode):
 
 
 class Reference:
-    settings: TorchSettings = FULL_PRECISION
+    """`weights` gives what it computes with beside its arguments."""
 
-    def __init__(self, task: Task, device: torch.device) -> None:
-        self._task, self._device = task, device
+    def __init__(
+        self,
+        task: Task,
+        device: torch.device,
+        settings: TorchSettings = FULL_PRECISION,
+        weights: Callable[[], Sequence[torch.Tensor]] = list,
+    ) -> None:
+        self._task, self._device, self._settings, self._weights = task, device, settings, weights
         as_impl = Impl(task.problem.reference, name="The reference", outputs="returned")
         self._convention = convention_of(as_impl, task.problem._parsed)
         self._working = {torch_dtype(t.dtype) for t in (*task.inputs, *task.outputs)}
@@ -125,7 +158,10 @@ class Reference:
         versions = {name: tensor._version for name, tensor in tensors.items()}
         seed_torch(seed, self._device)
         returned = None
-        with replace(self.settings, default_dtype=wide or torch.float32).applied():
+        with (
+            replace(self._settings, default_dtype=wide or torch.float32).applied(),
+            perturbation.of_weights(self._weights()) if perturbation else nullcontext(),
+        ):
             if task.backward:
                 results = self._backward(tensors, wide, perturbation)
             else:
@@ -186,3 +222,39 @@ class Reference:
             and any(returned.shape == type_.shape for type_ in self._task.mutated)
             and all(returned.data_ptr() != tensor.data_ptr() for tensor in tensors.values())
         )
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Where the right answers come from."""
+
+    name: str
+    wide: torch.dtype | None = None
+    in_pieces: bool = False
+
+
+_FLOAT64 = Truth("the reference in float64", torch.float64)
+_FLOAT32 = Truth("the reference in float32", torch.float32)
+_OWN = Truth("the reference in its own types")
+IN_PIECES = Truth("the reference in its own types, in pieces", in_pieces=True)
+_COMPARE = Truth("the problem's compare", in_pieces=True)
+
+
+def ways_for(task: Task) -> list[Truth]:
+    if task.problem.compare:
+        return [_COMPARE]
+    is_narrow = all(t.dtype.itemsize < 4 for t in task.judged if t.dtype.is_float)
+    return [_FLOAT64, *([_FLOAT32] if is_narrow else []), _OWN, IN_PIECES]
+
+
+def disagree(truth: torch.Tensor, own: torch.Tensor) -> bool:
+    """Whether widening changed the meaning, as it does for a binary that assumes its type."""
+    if own.numel() < FEW_ELEMENTS or not own.is_floating_point() or own.itemsize == 1:
+        return False
+    own, truth = own.double(), truth.double()
+    if (own.isfinite() & ~truth.isfinite()).double().mean() > 0.5:
+        return True
+    size = own.abs().nan_to_num(0, 0, 0).mean()
+    difference = (own - truth).abs().nan_to_num(0, 0, 0).mean()
+    # Where the results are only rounding noise, the two have no reason to agree.
+    return bool(difference > size / 2 and truth.abs().nan_to_num(0, 0, 0).mean() > 1e-9 * size)

@@ -1,86 +1,138 @@
-"""A trial: one set of inputs, and the judging of what a call made of them."""
+"""Test vectors, the sources that make them, and the comparators that judge results by them."""
 
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import torch
 
-from kernellab._check.custom import Custom
-from kernellab._check.diagnosis import diagnose, error_map
+from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.drift import Drift
-from kernellab._check.failures import Wrong
+from kernellab._check.failures import Refused, Wrong
 from kernellab._check.inputs import Distribution
-from kernellab._check.tensors import Tensors, bits, same_bits
-from kernellab._check.tolerance import Expected, ExpectedFloats
-from kernellab._model.task import Task, TensorType
+from kernellab._check.tensors import Tensors
+from kernellab._check.tolerance import Expected
+from kernellab._model.errors import Cause
+from kernellab._model.run import SuiteVerdict
+from kernellab._model.task import Task
 
-_CLEARLY_UPDATED = 0.25
-_FEWEST_UPDATED = 16
+Results = list[torch.Tensor]
+"""The values of a task's `judged` tensors."""
 
 
 @dataclass(eq=False)
 class TestVector:
-    """
+    """One set of inputs, and what they should give.
+
     Attributes:
         seed: Starts torch's own generators before every call, for code that draws from them.
-        refinements: Each makes the tolerance surer at a cost, so they wait for a failure.
+        refinements: Each makes the tolerance more exact at a cost, so they wait for a failure.
+        rerun: The reference's results on these inputs under the nth other seed.
+        prepare: Finishes the buffers of a call, once the inputs are in them.
     """
 
     task: Task
     distribution: Distribution
     seed: int
     inputs: Tensors
-    expected: list[Expected]
-    refinements: list[Callable[["TestVector"], None]] = field(default_factory=list)
-    drifts: list[Drift] = field(default_factory=list, kw_only=True)
-    is_another_answer: Callable[[list[torch.Tensor]], bool] | None = field(
-        default=None, kw_only=True
-    )
-
-    def judge(self, results: list[torch.Tensor]) -> None:
-        if self.task.problem.compare:
-            if (objection := self.custom().objection(results)) is not None:
-                raise self.wrong(f"the problem's `compare` refuses the result. {objection}".strip())
-            return
-        pairs = zip(self.expected, results, strict=True)
-        is_off = self.is_another_answer and any(e.off(got) is not None for e, got in pairs)
-        if is_off and self.is_another_answer and self.is_another_answer(results):
-            return
-        for index, (expected, got) in enumerate(zip(self.expected, results, strict=True)):
-            type_ = self.task.judged[index]
-            if type_.name in self.task.problem.mutates:
-                self._require_update(type_, expected, got)
-            while (off := expected.off(got)) is not None:
-                if not self.refinements:
-                    wrong = diagnose(self.task, index, expected, got, off, self._preface)
-                    wrong.error_map = error_map(type_.name, off)
-                    raise wrong
-                self.refinements.pop(0)(self)
-        for drift in self.drifts:
-            expected, got = self.expected[drift.index], results[drift.index]
-            assert isinstance(expected, ExpectedFloats)
-            if fault := drift.fault(self.inputs, self.seed, expected, got):
-                raise self.wrong(fault)
-
-    def wrong(self, why: str) -> Wrong:
-        return Wrong(self._preface + why)
-
-    def custom(self) -> Custom:
-        assert self.task.problem.compare
-        wanted = [expected.truth for expected in self.expected]
-        return Custom(self.task.problem.compare, wanted, {**self.task.case.values, **self.inputs})
+    expected: list[Expected] = field(default_factory=list)
+    refinements: list[Callable[[TestVector], None]] = field(default_factory=list)
+    drifts: list[Drift] = field(default_factory=list)
+    rerun: Callable[[int], Results] | None = None
+    prepare: Callable[[Tensors], None] | None = None
 
     @property
-    def _preface(self) -> str:
+    def preface(self) -> str:
         return f"On {self.distribution.name} inputs: "
 
-    def _require_update(self, type_: TensorType, expected: Expected, got: torch.Tensor) -> None:
-        """An update may be smaller than the tolerance on the value that it is added to."""
-        before = self.inputs[type_.name]
-        if same_bits(got, before):
-            updated = int((bits(expected.truth.to(got.dtype)) != bits(before)).count_nonzero())
-            if updated >= max(_FEWEST_UPDATED, _CLEARLY_UPDATED * got.numel()):
-                raise self.wrong(
-                    f"it leaves '{type_.name}' as it was, where the reference updates "
-                    f"{updated:,} of {got.numel():,} elements in place."
-                )
+    def wrong(self, why: str) -> Wrong:
+        return Wrong(self.preface + why)
+
+
+Comparator = Callable[[TestVector, Results], None]
+"""Raises Wrong unless the results are right."""
+
+
+@dataclass
+class CheckReport:
+    """What a check finds beside the verdict. It is filled in as the check goes.
+
+    Attributes:
+        guard_pages: Whether to look for stray reads, which may cost the process.
+        left_out: Why a part of the check could not be made.
+        unchecked: Why there is nothing to compare the results with.
+    """
+
+    guard_pages: bool = False
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    suite_verdict: SuiteVerdict | None = None
+    in_range_only: bool = False
+    left_out: Cause | None = None
+    unchecked: str | None = None
+
+
+class Attempt(Protocol):
+    def __call__(self, bound: BoundImpl, vector: TestVector, poison: int, /) -> None:
+        """One more checked call. It raises a Failure unless that is right."""
+
+
+class InputSource(ABC):
+    """Makes a task's test vectors, and keeps as many as `room` allows.
+
+    Attributes:
+        checked_against: Where the expected results come from.
+        gives_advice: Whether the user can change how the problem is stated.
+    """
+
+    count: int
+    checked_against: str
+    room: float = torch.inf
+    gives_advice = True
+
+    def __init__(self, task: Task, free_bytes: int) -> None:
+        if 2 * task.nbytes > free_bytes:
+            raise Refused(
+                f"Checking needs twice the case's {task.nbytes / 2**30:,.1f} GiB, and "
+                f"{free_bytes / 2**30:,.1f} GiB are free. Choose a smaller case.",
+                "out-of-memory",
+            )
+        self.task = task
+        self._vectors: dict[int, TestVector | None] = {}
+
+    @abstractmethod
+    def _make(self, index: int) -> TestVector | None: ...
+
+    def vector(self, index: int) -> TestVector | None:
+        """None where these inputs prove nothing: the reference fails, or gives only NaN."""
+        if index in self._vectors:
+            return self._vectors[index]
+        vector = self._make(index)
+        if vector is None or len(self._vectors) < self.room:
+            self._vectors[index] = vector
+        return vector
+
+    def first(self, count: int) -> list[TestVector]:
+        vectors: list[TestVector] = []
+        for index in range(self.count):
+            if len(vectors) < count and (vector := self.vector(index)):
+                vectors.append(vector)
+        if not vectors:
+            raise self._why_none()
+        return vectors
+
+    def _why_none(self) -> Exception:
+        return Refused("There are no valid inputs.", "no-inputs")
+
+    def checking(
+        self, bound: BoundImpl, report: CheckReport, attempt: Attempt
+    ) -> AbstractContextManager[None]:
+        """Surrounds the check of one implementation, for what this source adds to it."""
+        return nullcontext()
+
+    def observe(self, bound: BoundImpl, vector: TestVector, results: Results) -> None:  # noqa: B027
+        """Sees a checked call's results before they are judged."""

@@ -23,9 +23,10 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(parsed: argparse.Namespace) -> int:
-    from kernellab._api.capturing import scrub_all, vacant
+    from kernellab._api.capturing import scrubbed
+    from kernellab._files.outputs import vacant
+    from kernellab._model.capture import Request
     from kernellab._replay.capture.host import run_command
-    from kernellab._replay.capture.records import Request
     from kernellab._report import captures
 
     if not parsed.command:
@@ -40,7 +41,7 @@ def _run(parsed: argparse.Namespace) -> int:
     )
     status, tally = run_command(parsed.command, request)
     if tally and parsed.scrub and status != -signal.SIGINT:
-        tally.saved = scrub_all(tally.saved)
+        tally.saved = list(map(scrubbed, tally.saved))
     if tally is None:
         print(
             "Nothing was watched. The program must be in Python, in an environment that has "

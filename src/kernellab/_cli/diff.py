@@ -4,9 +4,8 @@ import argparse
 import itertools
 
 import kernellab as kl
-from kernellab._cli import launching, projects
 from kernellab._cli.command import Command, show
-from kernellab._cli.flags import add_shared
+from kernellab._cli.flags import add_options
 from kernellab._model.errors import UsageError
 
 
@@ -21,16 +20,8 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--exit-code", action="store_true", help="exit with 1 if the code differs")
     add("-v", "--verbose", action="store_true", help="every kernel, and the whole listing")
-    compiling = parser.add_argument_group("compiling two implementations")
-    add = compiling.add_argument
-    add_shared(compiling, "--case", help="as for bench (the problem's last)")
-    add_shared(compiling, "--target", "--dtype", "--layout", "--timeout")
-    add_shared(compiling, "--backward", "--no-tuned", default=None)
-    add_shared(compiling, "--device", help="cuda:N, the GPU that shows a closed library's code")
-    add("--out", "--output-dir", "-o", metavar="DIR", help="keep every stage, as `compile` does")
     add("--extract-only", action="store_true", help="of a project: write the code, compare none")
-    launching.add_flags(parser)
-    projects.add_flags(parser)
+    add_options(parser, "diff")
 
 
 def _run(parsed: argparse.Namespace) -> int:
@@ -43,11 +34,11 @@ def _run(parsed: argparse.Namespace) -> int:
         diffs = [kl.diff(*given, **options)]
         show(diffs[0]._render(whole=verbose))
     else:
-        from kernellab._api.project_diffs import extract
+        from kernellab._formats.lab_project.diffs import extract
 
         if len(backends) == 1 and "," not in backends[0] and not extract_only:
             raise UsageError("Name two back ends to compare, or add --extract-only.")
-        extraction = extract(given[0] if given else None, backends, options)
+        extraction = extract(given[0] if given else None, backends, options, kl.compile)
         if verbose or extract_only:
             show(extraction.compilation)
             print(*extraction.describe(verbose), sep="\n")

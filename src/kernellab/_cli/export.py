@@ -3,9 +3,8 @@
 import argparse
 
 import kernellab as kl
-from kernellab._cli import launching
 from kernellab._cli.command import Command
-from kernellab._cli.flags import add_shared
+from kernellab._cli.flags import add_options
 from kernellab._model.errors import UsageError
 
 
@@ -23,23 +22,22 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a name that the problem has, or file.py:name",
     )
     add("--out", metavar="FILE", help="where it goes (run_nvbench.py, data.json)")
-    add_shared(parser, "--case", "--dtype")
-    launching.add_flags(parser)
+    add_options(parser, "export")
 
 
 def _run(parsed: argparse.Namespace) -> int:
     options = vars(parsed)
     format_, source, impls, out = map(options.pop, ("format", "source", "impls", "out"))
     if format_ == "nvbench":
-        from kernellab._api.exporting import export_nvbench
+        from kernellab._api.calls import export_nvbench
 
         export_nvbench(source, impls, options, out := out or "run_nvbench.py")
     elif impls or any(options.values()):
         raise UsageError("export sporkbench takes a result and --out. Leave out the rest.")
     else:
-        from kernellab._api.reporting import export_sporkbench
+        from kernellab._formats.sporkbench.data_file import export
 
-        export_sporkbench(kl.load(source), out := out or "data.json")
+        export(kl.load(source), out := out or "data.json")
     print(out)
     return 0
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import kernellab
-from kernellab._cli import capture, compare, compile, diff, doctor, measure, new, profile, replay
+from kernellab._cli import capture, compare, diff, doctor, measure, new, profile, replay
 from kernellab._cli.command import Command
 from kernellab._cli.completion import completion_of
 from kernellab._cli.export import EXPORT
@@ -24,7 +24,7 @@ COMMANDS: dict[str, Command] = {
     "bench": measure.BENCH,
     "tune": measure.TUNE,
     "compare": compare.COMPARE,
-    "compile": compile.COMPILE,
+    "compile": measure.COMPILE,
     "new": new.NEW,
     "diff": diff.DIFF,
     "profile": profile.PROFILE,

@@ -5,7 +5,7 @@ from functools import partial
 
 import kernellab as kl
 from kernellab._cli.command import Command, show_result
-from kernellab._cli.flags import TIMING, add_shared
+from kernellab._cli.flags import add_options
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,13 +24,8 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--atol", type=float, help="a fixed absolute tolerance")
     add("--dtype", metavar="TYPE", help="of a bundle's outputs that it knows only as bytes")
     add("--out", metavar="DIR", help="write the outputs there")
-    add_shared(parser, "--device", help="such as cuda:1 or opencl:1 (a GPU if there is one)")
-    add_shared(parser, "--timeout", "--json", "--csv", "--html", "--on")
-    timing = parser.add_argument_group("timing")
-    timing.add_argument(
-        "-p", "--profile", action="store_true", help="time it; implied by another binary"
-    )
-    add_shared(timing, *TIMING)
+    add("-p", "--profile", action="store_true", help="time it; implied by another binary")
+    add_options(parser, "replay")
 
 
 def _run(parsed: argparse.Namespace) -> int:

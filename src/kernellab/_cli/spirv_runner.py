@@ -64,13 +64,13 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 def _run(parsed: argparse.Namespace, scratch: str) -> None:
     from kernellab._api.replaying import listed, run_replay
-    from kernellab._formats.saved import format_of
+    from kernellab._formats.replay import kind_of
     from kernellab._formats.spirv_dump.description import inside, read_description
     from kernellab._model.replay import Replay, Tolerance
     from kernellab._report.words import printable
 
     folder = Path(parsed.d or Path.cwd())
-    format_of(str(folder))
+    kind_of(str(folder))
     description = read_description(folder)
     places = {name: index for index, name in enumerate(description.tensor_names)}
     outputs = sorted(dict.fromkeys(listed(parsed.o)), key=lambda name: places.get(name, -1))

@@ -83,3 +83,23 @@ def require_outputs(*outputs: tuple[Output, StrPath | None]) -> None:
         if (target.is_file() or not target.exists()) and target.resolve() in seen:
             raise UsageError(f"{path} is named for two outputs. Give each a file of its own.")
         seen.add(target.resolve())
+
+
+def vacant(out: StrPath) -> str:
+    """The whole path of an empty or new folder, since the program may change its own."""
+    folder = Path(out).expanduser().absolute()
+    if not os.fspath(out):
+        raise UsageError("The folder for the bundles has an empty name. Name one.")
+    require_writable(folder / "bundle")
+    if folder.is_dir() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        raise UsageError(f"{out} is not empty. Remove it, or choose another folder.")
+    return str(folder)
+
+
+def write_all(files: list[tuple[Output, Path, bytes]], read: Iterable[StrPath]) -> list[Path]:
+    """All of them, or none."""
+    for kind, path, _ in files:
+        kind.require(path, read)
+    for kind, path, content in files:
+        kind.write(path, content)
+    return [path for _, path, _ in files]

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.checker import Checker
-from kernellab._jobs.loading import LoadedProblem, load_problem
+from kernellab._jobs.loading import load_problem
+from kernellab._jobs.problems import LoadedProblem
 from kernellab._jobs.records import ProblemRef
 from kernellab._model.cases import Case, complete_case
 from kernellab._model.errors import Unsupported
@@ -46,9 +47,9 @@ class Call:
         case = complete_case(point, signature, {})
         task = Task.of(problem, Case(case.values, case.dtype, run.layout), backward=run.backward)
         runtime = open_runtime(self._options.device or default_device())
-        checker = Checker(task, runtime, self._options.seed, lambda step: None)
+        checker = Checker.of(task, runtime, self._options.seed, lambda step: None)
         bound = BoundImpl(0, loaded.entries[0], run.config, task)
-        call = checker.buffers.load(bound, checker.first_vectors(1)[0])
+        call = checker.buffers.load(bound, checker.source.first(1)[0])
         with bound.active():
             launch = call.stage(again=True)
             launch()  # It compiles now, and not behind a harness's blocking kernel.
@@ -56,9 +57,13 @@ class Call:
             yield launch
 
 
-def calls_of(runs: list[Run], options: Options) -> list[Call]:
+def calls_of(
+    runs: list[Run], options: Options, refs: dict[tuple[str, str], ProblemRef]
+) -> list[Call]:
+    """`refs` has one for the `names` of each run."""
+
     @functools.cache
     def load(problem: str, impl: str) -> LoadedProblem:
-        return load_problem(ProblemRef(problem, [impl]), None, lambda step: None, options)
+        return load_problem(refs[problem, impl], None, lambda step: None, options)
 
     return [Call(run, options, load) for run in runs]

@@ -14,11 +14,21 @@ from kernellab._bench.sampling import Dropped
 from kernellab._check.bound_impl import BoundImpl, call_once
 from kernellab._check.checker import Checker
 from kernellab._check.failures import Failure, Refused, Wrong
+from kernellab._check.vectors import CheckReport
 from kernellab._jobs.case_selection import small_case
 from kernellab._jobs.expectations import needs_its_code, with_code_read, with_speed_judged
-from kernellab._jobs.loading import LoadedProblem
 from kernellab._jobs.planner import Planner
-from kernellab._jobs.records import NO_REF, CaseJob, Event, FollowUp, PlanJob, RunState, Update
+from kernellab._jobs.problems import LoadedProblem
+from kernellab._jobs.records import (
+    NO_REF,
+    CaseJob,
+    Emit,
+    FollowUp,
+    PlanJob,
+    RunState,
+    Stage,
+    Update,
+)
 from kernellab._jobs.save_failed import save_call
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.run import Run
@@ -26,11 +36,6 @@ from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
 from kernellab._runtimes.queues import Queue, QueueTimer, Watch, watching
-
-_CONSTANT = (
-    "The reference gives the same value everywhere, on all inputs, so this problem proves "
-    "nothing. Check the reference."
-)
 
 
 def _once(*remarks: str) -> list[str]:
@@ -49,7 +54,7 @@ class CaseRunner:
     loaded: LoadedProblem
     runtime: Runtime
     announce: Announce
-    emit: Callable[[Event], None]
+    emit: Emit
     isolated: bool
     _states: list[RunState] = field(init=False)
     _right: Runs = field(default_factory=dict)
@@ -61,9 +66,10 @@ class CaseRunner:
         self._task = Task.of(self.loaded.problem, self.job.case, backward=self.job.options.backward)
 
     def run(self) -> None:
-        if self.job.action == "warm":
-            self._warm()
-            return
+        if self.job.action == "call":
+            return self._call_each()
+        if self.job.action == "profile":
+            return self._profile()
         # torch.compile would turn to kernels for any size, and at last to eager code.
         if self.isolated and (dynamo := sys.modules.get("torch._dynamo")):
             dynamo.reset()
@@ -78,6 +84,7 @@ class CaseRunner:
         for index, state in enumerate(self._states):
             if self.job.action in ("check", "bench") and state.run.verdict == "right":
                 self._read_code(index, state.run)
+        return None
 
     def _read_code(self, index: int, run: Run) -> None:
         """It comes last, so that it can cost neither a verdict nor a time."""
@@ -98,23 +105,44 @@ class CaseRunner:
         entry = self.loaded.entries[state.impl]
         return BoundImpl(index, entry, state.run.config, self._task)
 
-    def _examining(self) -> Checker:
+    def _checking(self) -> Checker:
         if self._checker is None:
             self._checker = self.loaded.checker(
                 self._task, self.runtime, self.job.options.seed, self.announce
             )
         return self._checker
 
-    def _warm(self) -> None:
+    def _call_each(self) -> None:
         for index in range(len(self._states)):
             self.announce(Step("compiling", index))
             try:
-                call_once(self._bound_impl(index), self.runtime)
-            except torch.OutOfMemoryError:
-                continue
+                call_once(self._bound_impl(index), self.runtime, self.job.options.seed)
             except Failure as failure:  # The check will find it again, and say more.
                 if failure.taints_worker:
                     raise WorkerTainted from None
+
+    def _profile(self) -> None:
+        """The run has a reason if there are no counters."""
+
+        def profiled(call: Callable[[], object]) -> None:
+            self.runtime.synchronize()
+            with torch.cuda.profiler.profile():
+                call()
+                self.runtime.synchronize()
+
+        run, seed = self._states[0].run, self.job.options.seed
+        try:
+            if self.runtime.info.kind != "cuda":
+                why = "Counters need an NVIDIA GPU. `kernellab diff` needs none."
+                raise Refused(why, "needs-gpu")
+            if self._states[0].stage != "done":
+                call_once(bound := self._bound_impl(0), self.runtime, seed)  # It may autotune.
+                call_once(bound, self.runtime, seed, through=profiled)
+        except Failure as failure:
+            run = replace(run, verdict=failure.verdict, reason=str(failure))
+        except torch.OutOfMemoryError:
+            run = replace(run, reason="The case does not fit in memory. Take a smaller one.")
+        self._record(0, run, "done")
 
     def _needs_reserve(self) -> bool:
         """Something is right, and there is no baseline beside it."""
@@ -142,7 +170,7 @@ class CaseRunner:
         except Failure as failure:
             if bound and isinstance(failure, Wrong) and (out := self.job.options.save_failed):
                 run = self._states[index].run
-                notes = save_call(self._examining(), bound, failure, out)
+                notes = save_call(self._checking(), bound, failure, out)
                 self._record(index, replace(run, notes=[*run.notes, *notes]), state.stage)
             self._fail(index, failure, interpreted=bool(bound and bound.interpreted))
         else:
@@ -160,32 +188,27 @@ class CaseRunner:
             self._record(bound.index, run, state.stage)
 
     def _checked(self, bound: BoundImpl) -> Run:
-        checker = self._examining()
+        checker = self._checking()
         is_candidate = self._states[bound.index].winner_key is not None
-        with watching(Watch(partial(self._use_queue, bound))):
-            notes = checker.check(bound, may_fault=self.isolated, briefly=is_candidate)
-        run = self._states[bound.index].run
-        oracle, case = checker.oracle, self.job.case
-        unchecked = checker.unchecked.get(bound.index)
-        degenerate = case.chosen_by_lab and 1 in (case.values[a] for a in self._axes())
+        report = CheckReport(guard_pages=self.isolated)
+        try:
+            with watching(Watch(partial(self._use_queue, bound))):
+                checker.check(bound, report, briefly=is_candidate)
+        finally:
+            state = self._states[bound.index]
+            run = replace(state.run, suite_verdict=report.suite_verdict)
+            self._states[bound.index] = replace(state, run=run)
         return replace(
             run,
-            verdict="unchecked" if unchecked else "right",
-            reason=unchecked,
-            cause=checker.left_out.get(bound.index),
-            in_range_only=bound.index in checker.in_range_only,
+            verdict="unchecked" if report.unchecked else "right",
+            reason=report.unchecked,
+            cause=report.left_out,
+            in_range_only=report.in_range_only,
             interpreted=bound.interpreted,
-            checked_against=oracle.truth.name,
-            notes=_once(*run.notes, *notes, *filter(None, [oracle.note])),
-            warnings=_once(
-                *run.warnings,
-                *checker.warnings,
-                *([_CONSTANT] if oracle.is_constant() and not degenerate else []),
-            ),
+            checked_against=checker.source.checked_against,
+            notes=_once(*run.notes, *report.notes),
+            warnings=_once(*run.warnings, *report.warnings),
         )
-
-    def _axes(self) -> list[str]:
-        return self.loaded.problem._parsed.axes
 
     def _time(self) -> None:
         self.announce(Step("preparing to time"))
@@ -196,7 +219,7 @@ class CaseRunner:
         try:
             timer = QueueTimer(queue, options) if queue else self.runtime.timer(options.timer)
             options = replace(options, sustained=options.sustained and not queue)
-            benchmark = Benchmark(self._examining(), timer, options)
+            benchmark = Benchmark(self._checking(), timer, options)
             measure = benchmark.tune if self.job.action == "tune" else benchmark.bench
             timed = measure(runs, baseline if baseline in runs else None)
             if self.job.action == "bench":
@@ -234,11 +257,9 @@ class CaseRunner:
         small = small_case(self.loaded.problem, self.job.case, requires, self.runtime.info)
         if small and small != self.job.case and not state.winner_key:
             check = PlanJob("check", NO_REF, self.job.options)
-            planner = Planner(check, self.loaded, self.runtime, self.announce)
+            planner = Planner(check, self.loaded, self.runtime.info, self.announce)
             self.emit(FollowUp(planner.job(small, [state.impl])))
 
-    def _record(self, index: int, run: Run, stage: str) -> None:
-        if self._checker and index in self._checker.suite_verdicts:
-            run = replace(run, suite_verdict=self._checker.suite_verdicts[index])
+    def _record(self, index: int, run: Run, stage: Stage) -> None:
         self._states[index] = replace(self._states[index], run=run, stage=stage)
         self.emit(Update(index, self._states[index]))

@@ -1,7 +1,6 @@
 """Compiles one implementation: calls its host function on a stand-in GPU, and keeps what it launches."""
 
 import os
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
@@ -15,8 +14,8 @@ from kernellab._check.failures import Crashed, Failure, Refused, failure_of
 from kernellab._check.refusals import Progress, lack_of_a_gpu, observing, refusal_of
 from kernellab._frontends.triton.autotune import covering, list_configs
 from kernellab._jobs.expectations import with_code_judged
-from kernellab._jobs.loading import LoadedProblem
-from kernellab._jobs.records import NO_REF, CaseJob, Event, FollowUp, Update
+from kernellab._jobs.problems import LoadedProblem
+from kernellab._jobs.records import NO_REF, CaseJob, Emit, FollowUp, Update
 from kernellab._launch.fake_gpu import fake_gpu
 from kernellab._model.binary import Target
 from kernellab._model.errors import UsageError
@@ -40,11 +39,11 @@ def become(target: Target, ahead_of_a_launch: bool = False) -> None:
 
 
 @dataclass
-class Builder:
+class Compiler:
     job: CaseJob
     loaded: LoadedProblem
     announce: Announce
-    emit: Callable[[Event], None]
+    emit: Emit
 
     def run(self) -> None:
         [state] = self.job.states
@@ -82,7 +81,7 @@ class Builder:
                 binaries=[replace(b, config=b.config or run.config) for b in recorded.binaries],
                 has_unseen=bool(unseen),
             )
-        if state.binaries and self.job.target and self.job.action != "warm":
+        if state.binaries and self.job.target and self.job.action != "call":
             impl, case = self.loaded.entries[state.impl].impl, self.job.case
             judged = with_code_judged(state.run, impl, state.binaries, case, self.job.target)
             state = replace(state, run=judged)
@@ -97,7 +96,7 @@ class Builder:
         variables = {name: str(value) for name, value in (entry.impl.env or {}).items()}
         types = (*task.drawn, *(task.outputs if bound.fills else ()))
         tensors = {type_.name: _meta(Shape.in_task(task, type_)) for type_ in types}
-        is_read = job.action != "warm"
+        is_read = job.action != "call"
         progress = Progress()
         try:
             with bound.active(), recording(job.target, variables, is_read) as recorded:

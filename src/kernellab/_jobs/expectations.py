@@ -9,7 +9,7 @@ from kernellab._check.bound_impl import BoundImpl, call_once
 from kernellab._codegen.code import Code
 from kernellab._codegen.expectations import NOT_HERE, applies, judge_code
 from kernellab._codegen.findings import Context, findings_of
-from kernellab._jobs.loading import LoadedProblem
+from kernellab._jobs.problems import LoadedProblem
 from kernellab._launch.launch_trace import noting_binaries
 from kernellab._model.binary import TARGETS, Binary, Target
 from kernellab._model.cases import Case

@@ -18,11 +18,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernellab._files.source_files import headers_of, users_files_from
 from kernellab._files.tracebacks import is_users_file
 from kernellab._frontends.cutile.pickling import tile_function, tile_hints
 from kernellab._frontends.triton.autotune import describe
 from kernellab._frontends.triton.pickling import kernel_function
+from kernellab._jobs.source_files import headers_of, users_files_from
 from kernellab._launch.kernel import Kernel
 from kernellab._model.problem import Impl, plain_config
 

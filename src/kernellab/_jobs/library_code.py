@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from kernellab._check.bound_impl import BoundImpl, call_once
 from kernellab._check.failures import Failure, Refused
 from kernellab._jobs.expectations import with_code_judged
-from kernellab._jobs.loading import LoadedProblem
+from kernellab._jobs.problems import LoadedProblem
 from kernellab._jobs.records import CaseJob, Update
 from kernellab._model.binary import Binary, Target
 from kernellab._model.errors import Unsupported
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from kernellab._runtimes.cuda.launch_trace import TracedLaunch
 
 
-def watch(job: CaseJob, load: Callable[[], LoadedProblem], announce: Announce) -> Update:
+def trace(job: CaseJob, load: Callable[[], LoadedProblem], announce: Announce) -> Update:
     [state] = job.states
     assert job.target
     try:

@@ -1,19 +1,21 @@
 """Turns a subject into a Problem and its implementations."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from kernellab._check.bound_impl import Loaded
-from kernellab._check.checker import Checker
 from kernellab._check.convention import convention_of
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
 from kernellab._files.imports import ImportScope
-from kernellab._formats.lab_project.loading import Work
 from kernellab._frontends.triton.pickling import kernel_function
 from kernellab._jobs.fingerprint import fingerprint
 from kernellab._jobs.importer import Importer
 from kernellab._jobs.pickling import PythonObjects
-from kernellab._jobs.problems import is_file_reference, origin_of
+from kernellab._jobs.problems import (
+    LoadedImpl,
+    LoadedProblem,
+    is_file_reference,
+    problem_of,
+    users_problem,
+)
 from kernellab._jobs.records import ProblemRef
 from kernellab._launch.flags import kernel_of, names_a_kernel
 from kernellab._model.device import DEVICE_VARIABLES
@@ -21,42 +23,12 @@ from kernellab._model.errors import UsageError, suggest
 from kernellab._model.expectation import Expecting, Speed, as_expectations
 from kernellab._model.formula import Formula
 from kernellab._model.options import Options
-from kernellab._model.problem import Impl, Problem, as_impl, name_of
+from kernellab._model.problem import Impl, as_impl, name_of
 from kernellab._model.signature import TensorParameter
 from kernellab._model.steps import Announce
 from kernellab._model.task import INCOMING_GRADIENTS
 
 _QUOTE = 'A case of several axes needs quotes: --case "m=4 n=3".'
-
-
-@dataclass
-class Entry(Loaded):
-    """
-    Attributes:
-        argument: How the command line names it, if it can.
-        competes: False for what is there only as a baseline.
-        source: Its fingerprint, taken before any call could fill a cache.
-        rivals: For each expectation of its speed, the place of the entry to beat.
-    """
-
-    argument: str | None = None
-    source: str = ""
-    named: bool = False
-    competes: bool = False
-    baseline: int | None = None
-    rivals: dict[Speed, int] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class LoadedProblem:
-    problem: Problem
-    name: str
-    argument: str | None
-    entries: list[Entry]
-    checker: Callable[..., Checker] = Checker
-    work: Work | None = None
-    imports: ImportScope = field(default_factory=ImportScope)
-    has_users_cases: bool = False
 
 
 def load_problem(
@@ -71,11 +43,17 @@ class _Loader:
     def __init__(self, importer: Importer, settings: TorchSettings, options: Options) -> None:
         self._importer, self._options = importer, options
         self._settings = settings
-        self._entries: list[tuple[object, Entry]] = []
+        self._entries: list[tuple[object, LoadedImpl]] = []
 
     def load(self, ref: ProblemRef, objects: PythonObjects | None) -> LoadedProblem:
         given = objects.problem if objects else ref.problem
-        self._origin = origin = origin_of(given, self._options, self._importer)
+        if objects and ref.problem is None:
+            origin = users_problem(given, None, None, ImportScope.current())
+        else:
+            origin = problem_of(ref, self._options, self._importer)
+        if origin.entries:
+            return origin
+        self._origin = origin
         self._problem = problem = origin.problem
         self._problem_settings = origin.settings or self._settings
         named = objects.impls if objects else ref.impls
@@ -100,17 +78,16 @@ class _Loader:
         stem = given.rpartition(":")[2].removesuffix(".py") if isinstance(given, str) else None
         name = problem.name or stem or name_of(problem.reference)
         entries = [entry for _, entry in self._entries]
-        own = origin.checker, origin.work, origin.imports, origin.has_users_cases
-        return LoadedProblem(problem, name, ref.problem, entries, *own)
+        return replace(origin, name=name, argument=ref.problem, entries=entries)
 
-    def _reference(self) -> Entry:
-        """An implementation that is the reference itself stands in for it."""
+    def _reference(self) -> LoadedImpl:
+        """An implementation that is the reference itself takes its place."""
         problem = self._problem
         for name, impl in problem._impls.items():
             if impl.fn is problem.reference:
                 return self._entry(name)
         impl = Impl(problem.reference, name="reference", outputs="returned")
-        entry = Entry(impl, FULL_PRECISION, self._origin.imports, "reference")
+        entry = LoadedImpl(impl, FULL_PRECISION, self._origin.imports, "reference")
         return self._add("reference", entry, again=False)
 
     def _place_of(self, rival: object) -> int:
@@ -118,7 +95,7 @@ class _Loader:
         found = named[0] if named else self._entry(rival)
         return next(at for at, (_, entry) in enumerate(self._entries) if entry is found)
 
-    def _entry(self, given: object, again: bool = False) -> Entry:
+    def _entry(self, given: object, again: bool = False) -> LoadedImpl:
         """With `again`, what is already there is entered once more."""
         if isinstance(given, Expecting):
             entry = self._entry(given.impl, again)
@@ -160,10 +137,10 @@ class _Loader:
         impl = as_impl(found, name)
         if self._options.scratch and given != "reference":
             impl = replace(impl, scratch=[*impl.scratch, *self._options.scratch])
-        entry = Entry(impl, settings, imports, given if isinstance(given, str) else None)
+        entry = LoadedImpl(impl, settings, imports, given if isinstance(given, str) else None)
         return self._add(given if given == "reference" else found, entry, again)
 
-    def _add(self, source: object, entry: Entry, again: bool) -> Entry:
+    def _add(self, source: object, entry: LoadedImpl, again: bool) -> LoadedImpl:
         known = [e for s, e in self._entries if s is source or s == source == "reference"]
         if known and not again:
             return known[0]

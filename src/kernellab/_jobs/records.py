@@ -9,15 +9,12 @@ from msgspec.structs import replace
 from kernellab._model.binary import Binary, Target
 from kernellab._model.cases import Case
 from kernellab._model.device import DeviceInfo
-from kernellab._model.options import Options
+from kernellab._model.options import Command, Options
 from kernellab._model.replay import Replay
 from kernellab._model.run import Run
 
-Command = Literal["check", "bench", "tune", "compile"]
-
-FAKE_GPU = "standin"
-"""The kind of worker that compiles: it has neither a GPU nor Triton's interpreter."""
-
+Stage = Literal["waiting", "checked", "done", "screened"]
+"""A run is "screened" if it came before the timed cases, and did not fail."""
 
 _AS_IN_JOURNALS = {"stage": "state", "states": "entrants", "ref": "subject"}
 
@@ -25,7 +22,8 @@ _AS_IN_JOURNALS = {"stage": "state", "states": "entrants", "ref": "subject"}
 class ProblemRef(Struct, frozen=True):
     """The problem and the implementations, as the user named them.
 
-    None stands for a Python object, which is at the same place in `pickled`.
+    None stands for a Python object, which is at the same place in `pickled`. `loader` is the
+    `module:function` that loads a problem of its format.
     """
 
     problem: str | None
@@ -33,6 +31,7 @@ class ProblemRef(Struct, frozen=True):
     baseline: str | None = None
     pickled: bytes | None = None
     replay: Replay | None = None
+    loader: str | None = None
 
     def renamed(self, rename: Callable[[str], str]) -> "ProblemRef":
         """Every name that may be a path is passed through `rename`."""
@@ -48,9 +47,8 @@ class ProblemRef(Struct, frozen=True):
 class RunState(Struct, frozen=True, rename=_AS_IN_JOURNALS):
     """
     Attributes:
-        impl: Its place in the subject's lineup.
+        impl: Its place among the loaded implementations.
         run: All that is known of it so far.
-        stage: "screened" is for a run that came before the timed cases, and did not fail.
         baseline: Its rank as a baseline. The first that is right serves.
         in_reserve: It runs only if no baseline ranked before it can.
         winner_key: Where its configuration is kept if it wins a tuning.
@@ -60,7 +58,7 @@ class RunState(Struct, frozen=True, rename=_AS_IN_JOURNALS):
 
     impl: int
     run: Run
-    stage: Literal["waiting", "checked", "done", "screened"] = "waiting"
+    stage: Stage = "waiting"
     baseline: int | None = None
     in_reserve: bool = False
     winner_key: str | None = None
@@ -70,25 +68,26 @@ class RunState(Struct, frozen=True, rename=_AS_IN_JOURNALS):
 
 
 class PlanJob(Struct, frozen=True, tag=True):
-    """Loads the subject, and says which jobs the command needs.
+    """Loads the problem, and says which jobs the command needs.
 
-    With `only`, a case and places in the lineup, it makes the job of that one for its own GPU.
+    With `only`, a case and places of implementations, it makes that one job for its own GPU.
     """
 
-    command: Command
+    action: Command
     ref: ProblemRef
     options: Options
     only: tuple[Case, list[int]] | None = None
 
 
 class CaseJob(Struct, frozen=True, tag=True, rename=_AS_IN_JOURNALS):
-    """All the implementations of one case.
+    """All the implementations of one case. With a `target`, it runs on a fake GPU.
 
-    "warm" only calls them once, to fill compilers' caches. "screen" is the check of a tuning,
-    which a later "tune" goes on from. "watch" takes the binaries that a real call launches.
+    "call" only calls them once, to fill compilers' caches or for a tool to watch. "screen" is the
+    check of a tuning, which a later "tune" goes on from. "trace" takes the binaries that a real
+    call launches.
     """
 
-    action: Command | Literal["warm", "screen", "watch"]
+    action: Command | Literal["call", "screen", "trace"]
     ref: ProblemRef
     options: Options
     case: Case
@@ -100,9 +99,9 @@ Job = PlanJob | CaseJob
 
 
 class Planned(Struct, frozen=True, tag=True):
-    """Its jobs come without their subject, which may be large.
+    """Its jobs come without their `ref`, which may be large.
 
-    `modules` are the user's files that loading it imported.
+    `modules` are the user's files that loading the problem imported.
     """
 
     jobs: list[CaseJob]
@@ -126,11 +125,11 @@ class FollowUp(Struct, frozen=True, tag=True):
 class Ended(Struct, frozen=True, tag=True):
     """The last event of a job.
 
-    "spoiled" and "timer lost" ask for a fresh worker to go on; "bad" is a UsageError; "not
+    "tainted" and "timer lost" ask for a fresh worker to go on; "bad" is a UsageError; "not
     portable" says that the pickled objects did not load.
     """
 
-    how: Literal["done", "spoiled", "timer lost", "bad", "not portable"]
+    how: Literal["done", "tainted", "timer lost", "bad", "not portable"]
     message: str = ""
 
 
@@ -142,5 +141,5 @@ class Finished(Struct, frozen=True, tag=True, rename=_AS_IN_JOURNALS):
 
 
 Event = Planned | Update | FollowUp | Ended
-
+Emit = Callable[[Event], None]
 NO_REF = ProblemRef(None, [])

@@ -4,8 +4,8 @@ from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.checker import Checker
 from kernellab._check.failures import Failure, Wrong
 from kernellab._check.vectors import TestVector
+from kernellab._model.capture import Request
 from kernellab._model.errors import Unsupported
-from kernellab._replay.capture.records import Request
 from kernellab._toolchains import packages
 
 _MOST_LAUNCHES = 16
@@ -37,14 +37,11 @@ def save_call(checker: Checker, bound: BoundImpl, failure: Failure, out: str) ->
 
 
 def _failing_vector(checker: Checker, bound: BoundImpl) -> TestVector:
-    """The first trial stands in where no answer is wrong, as with a stray write or a rare race."""
-    for index in range(len(checker.oracle.distributions)):
-        if vector := checker.oracle.vector(index):
-            call = checker.buffers.load(bound, vector, margins=True)
-            with checker.buffers.blaming(bound, "being saved"):
-                returned = call.stage()()
-            try:
-                vector.judge(bound.results(returned, call.tensors))
-            except Wrong:
-                return vector
-    return checker.first_vectors(1)[0]
+    """The first serves where no answer is wrong, as with a stray write or a rare race."""
+    for vector in filter(None, map(checker.source.vector, range(checker.source.count))):
+        results = checker.buffers.run(checker.buffers.load(bound, vector, margins=True))
+        try:
+            checker.compare(vector, results)
+        except Wrong:
+            return vector
+    return checker.source.first(1)[0]

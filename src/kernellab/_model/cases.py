@@ -159,3 +159,13 @@ def _value(text: str, case: str) -> Value:
             f"In the case \"{case}\": '{text}' is no value. Write a number, such as 4096 or 2**20."
         )
     return _in_range(value)
+
+
+def read_sizes(text: str) -> list[int]:
+    """Reads "65536,262144", and also 2**20 and ranges."""
+    if re.search(r"(^|,)\s*0[0-9]", text):
+        raise UsageError(f"'{text}' is no size. Write numbers without thousands separators.")
+    sizes = [point["size"] for point in expand_cases({"size": text})]
+    if not all(type(s) in (int, float) and 0 < float(s) < 2**63 and not s % 1 for s in sizes):
+        raise UsageError(f"'{text}' is no size. Write whole numbers above 0.")
+    return list(map(int, sizes))

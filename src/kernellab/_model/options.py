@@ -1,54 +1,254 @@
-"""The options that the commands and the Python functions share."""
+"""Every option of the commands and the Python functions. Its flag and its keyword follow."""
 
+import functools
 import math
+import os
 import re
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_type_hints
 
 from msgspec import Struct, field
 
-from kernellab._model.cases import Layout, Point
-from kernellab._model.errors import UsageError
+from kernellab._model.address import read_address
+from kernellab._model.binary import target_named
+from kernellab._model.cases import Layout, Point, expand_cases, read_sizes
+from kernellab._model.dtypes import dtype_name
+from kernellab._model.errors import UsageError, suggest
 
+Command = Literal["check", "bench", "tune", "compile", "profile"]
 MAX_ROUNDS = 100_000
 ALL_GPUS = "all"
+LAUNCH, PROJECT = "a kernel in a file, such as add.cu", "a project with a config.yaml"
+
+_TIME = ("bench", "tune")
+_RUN = ("check", *_TIME)
+_LOAD = (*_RUN, "compile", "diff", "calls")
+_CALL = (*_LOAD, "profile")
+_WRITE = (*_RUN, "compile", "replay")
 
 
-class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    cases: list[Point] = field(default_factory=list)
-    dtype: list[str] = field(default_factory=list)
-    device: str | None = None
-    backward: bool = False
-    layout: list[Layout] = field(default_factory=lambda: ["contiguous"])
-    huge: bool = False
-    sanitize: bool = False
-    save_failed: str | None = None
-    strict: bool = True
-    scratch: list[str] = field(default_factory=list)
-    timeout: float = 120.0
-    seed: int = 0
-    compile_only: bool = False
-    target: list[str] = field(default_factory=list)
+class Option(NamedTuple):
+    """
+    Attributes:
+        commands: Those that take it.
+        metavar, help: Of its flag. With no help, it is only a keyword.
+        read: Turns what the user gave into the field's value.
+        flags: Where they are not just the field's name.
+    """
+
+    commands: tuple[str, ...]
+    metavar: str | None = None
+    help: str = ""
+    read: Callable[[Any], object] | None = None
+    flags: tuple[str, ...] = ()
+    group: str = ""
+
+
+def share(value: str | float, name: str) -> float:
+    """Reads "2%" or 0.02."""
+    text = str(value).strip()
+    try:
+        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < 1:
+        raise UsageError(f"{name} must be a share such as 2% or 0.02, not '{value}'.")
+    return number
+
+
+def _items(value: object) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _words(value: object) -> list[str]:
+    return [word.strip() for item in _items(value) for word in str(item).split(",")]
+
+
+def _each(read: Callable[[str], object]) -> Callable[[object], object]:
+    return lambda value: list(dict.fromkeys(map(read, _words(value))))
+
+
+def _one_of(name: str, choices: Sequence[str]) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        if (word := str(value).lower()) not in choices:
+            raise UsageError(f"There is no {name} '{value}'. {suggest(word, choices)}")
+        return word
+
+    return read
+
+
+def _launch(metavar: str, help: str, *flags: str) -> Option:
+    return Option((*_CALL, "export"), metavar, help, str, flags, LAUNCH)
+
+
+def _timing(metavar: str, help: str, read: Any = None, also: str = "replay") -> Option:
+    return Option((*_TIME, "replay", also), metavar, help, read, group="timing")
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    """Those that go with a job. `default_target` serves where there is no `target` and no GPU."""
+
+    cases: Annotated[
+        list[Point],
+        Option(
+            (*_CALL, "export"),
+            "CASE",
+            'such as "m=n=k=1024,4096" or "m=256:4096:128 n=1536 k=512"; repeatable',
+            expand_cases,
+            ("--case",),
+        ),
+    ] = field(default_factory=list)
+    dtype: Annotated[
+        list[str],
+        Option(
+            (*_CALL, "export"),
+            "TYPES",
+            "the signature's T, such as bf16 or tf32",
+            _each(dtype_name),
+            ("--dtype", "--dtypes", "-d"),
+        ),
+    ] = field(default_factory=list)
+    device: Annotated[
+        str | None,
+        Option(
+            (*_CALL, "replay"),
+            "DEVICE",
+            "cpu, cuda[:N], xpu[:N], vulkan[:N], opencl[:N] or all (a GPU if there is one)",
+            lambda value: str(value).strip().lower(),
+        ),
+    ] = None
+    backward: Annotated[bool, Option(_CALL, help="the gradients of an autograd function")] = False
+    layout: Annotated[
+        list[Layout],
+        Option(
+            _CALL,
+            "LAYOUTS",
+            "of the inputs: contiguous, padded, strided, misaligned",
+            _each(_one_of("layout", get_args(Layout))),
+        ),
+    ] = field(default_factory=lambda: ["contiguous"])
+    tuned: Annotated[bool, Option(_CALL, help="use the winners of `tune` (yes)")] = True
+    timeout: Annotated[
+        float, Option((*_CALL, "replay"), "SECONDS", "for one call, compiling included (120)")
+    ] = 120.0
+    target: Annotated[
+        list[str],
+        Option(
+            _LOAD,
+            "TARGETS",
+            "to compile for, such as sm_80,sm_100,gfx942 (this machine's GPU, or else sm_90)",
+            _each(lambda word: target_named(word).name),
+        ),
+    ] = field(default_factory=list)
     default_target: str = "sm_90"
-    """What is compiled for where there is neither a `target` nor a GPU."""
-    backends: list[str] = field(default_factory=list)
-    """Of a project: those that take part, where a kernel has them."""
-    sizes: list[int] = field(default_factory=list)
-    """In place of `cases`: each sets every axis."""
-    launch: dict[str, str] = field(default_factory=dict)
-    """The flags for a kernel that is named by its file."""
-    on: str | None = None
-    send: list[str] = field(default_factory=list)
-    """Files and folders that the kernels need, and that no text of theirs names."""
+    huge: Annotated[bool, Option(_RUN, help="add a case of more than 2**31 elements")] = False
+    sanitize: Annotated[bool, Option(_RUN, help="also run under compute-sanitizer")] = False
+    save_failed: Annotated[
+        str | None,
+        Option(_RUN, "DIR", "save each wrong call's launches there, as bundles", os.fspath),
+    ] = None
+    strict: Annotated[
+        bool, Option(_RUN, help="a failure outside a suite's own inputs and weights is wrong (yes)")
+    ] = True
+    scratch: Annotated[
+        list[str], Option(_RUN, "NAMES", "inputs that it may overwrite, or grad", _words)
+    ] = field(default_factory=list)
+    seed: Annotated[int, Option((*_RUN, "profile"), "N", "of the inputs and the shuffling (0)")] = 0
+    compile_only: Annotated[
+        bool | None,
+        Option(_RUN, help="build it and run nothing, with no GPU (a project's hardware_mode)"),
+    ] = None
+    on: Annotated[
+        str | None,
+        Option(
+            (*_RUN, "replay"),
+            "PLACE",
+            "run there: ssh://[user@]host[:port], ray or ray://address",
+            lambda value: str(value).strip() or None,
+        ),
+    ] = None
+    send: Annotated[
+        list[str],
+        Option(
+            _RUN,
+            "PATH",
+            "a file or folder that --on did not find",
+            lambda value: list(map(os.fspath, _items(value))),
+        ),
+    ] = field(default_factory=list)
 
-    cache: Literal["cold", "warm"] = "cold"
-    timer: Literal["auto", "events"] = "auto"
-    precision: float = 0.01
-    band: float = 0.01
-    budget: float = 1.0
-    warmup: int = 1
-    rounds: int | None = None
-    sustained: bool = False
-    tuned: bool = True
+    kernel: Annotated[
+        str | None,
+        _launch(
+            "NAME", "of the file, such as 'add<float>'; of a project; or all", "-k", "--kernel"
+        ),
+    ] = None
+    grid: Annotated[
+        str | None, _launch("FORMULAS", 'blocks along up to three axes, such as "cdiv(n, 256)"')
+    ] = None
+    block: Annotated[str | None, _launch("FORMULAS", "threads of a block, such as 16,16")] = None
+    shared_bytes: Annotated[str | None, _launch("FORMULA", "dynamic shared memory (0)")] = None
+    args: Annotated[
+        str | None, _launch("FORMULAS", 'what it is passed, such as "a, b, out, n, a.stride(0)"')
+    ] = None
+    bindings: Annotated[str | None, _launch("SLOTS", 'on Vulkan: "a=0:1 b=2:0", or spread')] = None
+    constants: Annotated[str | None, _launch("VALUES", 'of a .spv file: "BIAS=0.5, 3=n"')] = None
+
+    backends: Annotated[
+        list[str],
+        Option(_LOAD, "NAME...", "only these", _words, ("-b", "--backend", "--backends"), PROJECT),
+    ] = field(default_factory=list)
+    sizes: Annotated[
+        list[int],
+        Option(
+            _LOAD,
+            "N,N...",
+            "each sets every axis",
+            lambda value: read_sizes(",".join(_words(value))),
+            ("-s", "--sizes"),
+            PROJECT,
+        ),
+    ] = field(default_factory=list)
+
+    cache: Annotated[
+        Literal["cold", "warm"],
+        _timing(
+            "cold|warm",
+            "the state of the cache before each call (cold)",
+            _one_of("cache state", ("cold", "warm")),
+            also="profile",
+        ),
+    ] = "cold"
+    precision: Annotated[
+        float,
+        _timing(
+            "SHARE", "stop once speed-ups are this exact (1%)", lambda v: share(v, "precision")
+        ),
+    ] = 0.01
+    budget: Annotated[float, _timing("SECONDS", "stop after this for each one (1)")] = 1.0
+    rounds: Annotated[int | None, _timing("N", "time exactly so many rounds instead")] = None
+    band: Annotated[
+        float,
+        _timing("SHARE", "smaller differences read as the same (1%)", lambda v: share(v, "band")),
+    ] = 0.01
+    warmup: Annotated[int, _timing("N", "rounds that are not counted (1)")] = 1
+    timer: Annotated[
+        Literal["auto", "events"],
+        _timing(
+            "auto|events",
+            "events leaves CUPTI to another profiler (auto)",
+            _one_of("timer", ("auto", "events")),
+        ),
+    ] = "auto"
+    sustained: Annotated[
+        bool, Option(_TIME, help="under steady load, with the energy of a call", group="timing")
+    ] = False
+
+    @property
+    def launch(self) -> dict[str, str]:
+        """The options that were given for a kernel in a file."""
+        names = [name for name, each in options_of(Options).items() if each[1].group == LAUNCH]
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     def __post_init__(self) -> None:
         for name in ("timeout", "budget"):
@@ -62,15 +262,74 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise UsageError(f"rounds must be from 2 to {MAX_ROUNDS:,}: an interval needs two.")
         if self.device is not None and not re.fullmatch(r"[a-z]+(:[0-9]{1,4})?", self.device):
             raise UsageError(f"'{self.device}' is no device. Write cpu, cuda or cuda:1.")
+        if self.on:
+            read_address(self.on)
 
 
-def share(value: str | float, name: str) -> float:
-    """Reads "2%" or 0.02."""
-    text = str(value).strip()
-    try:
-        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        number = math.nan
-    if not 0 <= number < 1:
-        raise UsageError(f"{name} must be a share such as 2% or 0.02, not '{value}'.")
-    return number
+def _file(commands: tuple[str, ...], help: str) -> Option:
+    return Option(commands, "FILE", help, os.fspath)
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    """A call, with the options that stay in the calling process. `given` names all that it set."""
+
+    command: Command
+    problem: Any
+    impls: list[Any]
+    options: Options
+    given: frozenset[str] = frozenset()
+    writes_outputs: bool = True
+    """Whether a format writes the files that it keeps beside the problem."""
+    baseline: Annotated[
+        Any, Option(_TIME, "IMPL", "what speed-ups are measured against", group="timing")
+    ] = None
+    json: Annotated[
+        str | None, _file((*_WRITE, "calls"), "write the result, with raw samples; - prints it")
+    ] = None
+    csv: Annotated[
+        str | None, _file((*_WRITE, "calls"), "write one row for each run; - prints them")
+    ] = None
+    html: Annotated[str | None, _file(_WRITE, "write the report, as one page")] = None
+    out: Annotated[
+        str | None,
+        Option(
+            ("compile", "diff"),
+            "DIR",
+            "write every stage, and a manifest",
+            os.fspath,
+            ("--out", "--output-dir", "-o"),
+        ),
+    ] = None
+    resume: Annotated[bool, Option(_RUN, help="go on from where this --json FILE was left")] = False
+    config: Annotated[
+        str | None,
+        Option(_LOAD, "FILE", "in PROBLEM's place", os.fspath, ("-c", "--config"), PROJECT),
+    ] = None
+    output_format: Annotated[
+        str,
+        Option(
+            _TIME,
+            "json|csv|both",
+            "of the results that it keeps (both)",
+            _one_of("output format", ("json", "csv", "both")),
+            ("-o", "--output-format"),
+            PROJECT,
+        ),
+    ] = "both"
+    pytest_args: Annotated[Sequence[str], Option(_RUN)] = ()
+
+
+@functools.cache
+def options_of(record: type) -> dict[str, tuple[Any, Option]]:
+    """The type and the definition of each field that is an option."""
+    hints = get_type_hints(record, include_extras=True)
+    return {n: (h.__origin__, h.__metadata__[0]) for n, h in hints.items() if _is_option(h)}
+
+
+def options_for(command: str) -> dict[str, tuple[Any, Option]]:
+    every = options_of(Options) | options_of(Request)
+    return {name: found for name, found in every.items() if command in found[1].commands}
+
+
+def _is_option(hint: object) -> bool:
+    return any(isinstance(each, Option) for each in getattr(hint, "__metadata__", ()))

@@ -46,6 +46,7 @@ class Task:
         tolerance: A relative error that is allowed in floating-point results of any type.
         scratch: The inputs that a call may overwrite, and that are not judged.
         exact: Floating-point inputs that hold masks or indices, which no rounding touches.
+        is_random: Whether the results depend on torch's seed.
     """
 
     problem: Problem
@@ -56,6 +57,7 @@ class Task:
     tolerance: float = 0.0
     scratch: tuple[str, ...] = ()
     exact: tuple[str, ...] = ()
+    is_random: bool = False
 
     @classmethod
     def of(cls, problem: Problem, case: Case, *, backward: bool = False) -> "Task":
@@ -93,7 +95,7 @@ class Task:
 
     @property
     def drawn(self) -> list[TensorType]:
-        """The tensors that a trial fills with values."""
+        """The tensors that a test vector fills with values."""
         return [*self.inputs, *self.output_gradients]
 
     @property

@@ -1,4 +1,4 @@
-"""The far side: takes files and jobs, and runs them at a station as the lab itself would."""
+"""The far side: takes files and jobs, and runs them at a executor as the lab itself would."""
 
 import contextlib
 import io
@@ -25,7 +25,7 @@ from kernellab._model.errors import UsageError
 from kernellab._remote import messages
 from kernellab._remote.messages import Greeting, Hello, Refusal, Reply, Request, Work
 from kernellab._remote.upload import Upload, under
-from kernellab._workers.executor import Station
+from kernellab._workers.executor import LocalExecutor
 from kernellab._workers.forkserver import close_fork_servers
 
 _OUTPUTS = ".kernellab-outputs"
@@ -50,7 +50,7 @@ class Agent:
         self._root = Path(self._folder.name).resolve() / "root"
         self._import_path = [os.path.abspath(folder) for folder in sys.path]
         self._holds: str | None = None
-        self._station: Station | None = None
+        self._executor: LocalExecutor | None = None
         self._serving: object = None
         self._turn = threading.Lock()
 
@@ -60,8 +60,8 @@ class Agent:
 
     def close(self) -> None:
         """It may come from another thread, in the middle of a case."""
-        if station := self._station:
-            station.stop()
+        if executor := self._executor:
+            executor.stop()
         with self._turn:
             self._retire()
             close_fork_servers()
@@ -117,14 +117,14 @@ class Agent:
         if work.upload:
             self._take(work.upload)
         job = replace(work.job, ref=self._located(work.job.ref))
-        if self._station is None or self._serving != (job.ref, job.options.device):
+        if self._executor is None or self._serving != job.options.device:
             self._retire()
-            self._station = Station(job.options.device, among=work.among)
-            self._serving = job.ref, job.options.device
+            self._executor = LocalExecutor(job.options.device, among=work.among)
+            self._serving = job.options.device
         if isinstance(job, PlanJob):
-            planned = self._station.plan(job)
+            planned = self._executor.plan(job)
             return replace(planned, jobs=[replace(j, ref=NO_REF) for j in planned.jobs])
-        outcome = self._station.finish(job)
+        outcome = self._executor.finish(job)
         follow_ups = [replace(j, ref=NO_REF) for j in outcome.follow_ups]
         return replace(outcome, follow_ups=follow_ups)
 
@@ -136,9 +136,9 @@ class Agent:
         return ref
 
     def _retire(self) -> None:
-        station, self._station = self._station, None
-        if station:
-            station.close()
+        executor, self._executor = self._executor, None
+        if executor:
+            executor.close()
 
 
 def _without(root: str, value: Any) -> Any:

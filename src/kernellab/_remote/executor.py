@@ -1,53 +1,27 @@
-"""A seat is one GPU that cases can be handed to, on this machine or through an agent."""
+"""An executor on another machine, reached through an agent."""
 
 import importlib.metadata
 import json
 import os
 import shlex
-import socket
 import sys
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import msgspec
 from msgspec.structs import replace
 
 import kernellab
 from kernellab._bench.winners import load_winner
-from kernellab._files.source_files import named_path
 from kernellab._files.writing import write_atomically
 from kernellab._jobs.pickling import NotPortable
 from kernellab._jobs.records import CaseJob, Finished, PlanJob, Planned, RunState
+from kernellab._jobs.source_files import named_path
 from kernellab._model.errors import UsageError
 from kernellab._remote.agent import python_release
 from kernellab._remote.messages import Greeting, Hello, Refusal, Reply, Request, Work
 from kernellab._remote.upload import Upload
-from kernellab._workers.executor import Station
-
-_Job = TypeVar("_Job", PlanJob, CaseJob)
-
-
-class Lost(Exception):
-    """The connection or the machine went away. That alone says nothing about a kernel."""
-
-
-class Seat(Protocol):
-    """One thread uses it. Only `stop` may come from another."""
-
-    name: str
-    among: int
-    """How many seats may share its machine."""
-
-    def open(self) -> None:
-        """Waits until it can take a job, after a loss too. UsageError says that it never will."""
-
-    def plan(self, job: PlanJob, upload: Upload | None) -> Planned: ...
-
-    def finish(self, job: CaseJob, upload: Upload | None) -> Finished: ...
-
-    def stop(self) -> None: ...
-
-    def close(self) -> None: ...
+from kernellab._workers.pool import Lost
 
 
 class Link(Protocol):
@@ -64,41 +38,13 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
-def _on_device(job: _Job, device: str | None) -> _Job:
-    return replace(job, options=replace(job.options, device=device))
-
-
-class LocalSeat:
-    def __init__(self, device: str, among: int) -> None:
-        self.name, self.among = f"{socket.gethostname()} {device}", among
-        self._device, self._station = device, Station(device, among=among)
-        self._serving: object = None
-
-    def open(self) -> None:
-        """A worker starts with the first job."""
-
-    def plan(self, job: PlanJob, upload: Upload | None) -> Planned:
-        if self._serving != job.ref:  # Two subjects may each have a module of one name.
-            self._station.close()
-            self._serving = job.ref
-        return self._station.plan(_on_device(job, self._device))
-
-    def finish(self, job: CaseJob, upload: Upload | None) -> Finished:
-        return self._station.finish(_on_device(job, self._device))
-
-    def stop(self) -> None:
-        self._station.stop()
-
-    def close(self) -> None:
-        self._station.close()
-
-
 class RemoteExecutor:
     """`name` is how the user named the place, until the agent has said where it is."""
 
     def __init__(self, link: Link, name: str, device: str | None, among: int = 1) -> None:
         self.name, self.device, self.among = name, device, among
         self.greeting: Greeting | None = None
+        self.upload: Upload | None = None
         self._link, self._is_open = link, False
         self._holds: str | None = None
 
@@ -112,8 +58,8 @@ class RemoteExecutor:
         assert self.greeting
         self.name = " ".join(filter(None, (self.greeting.host, self._link.label, self.device)))
 
-    def plan(self, job: PlanJob, upload: Upload | None) -> Planned:
-        planned = self._work(job, upload)
+    def plan(self, job: PlanJob) -> Planned:
+        planned = self._work(job)
         assert isinstance(planned, Planned)
         jobs = [
             replace(each, ref=job.ref, states=list(map(_tuned_here, each.states)))
@@ -121,8 +67,8 @@ class RemoteExecutor:
         ]
         return replace(planned, jobs=jobs)
 
-    def finish(self, job: CaseJob, upload: Upload | None) -> Finished:
-        outcome = self._work(job, upload)
+    def finish(self, job: CaseJob) -> Finished:
+        outcome = self._work(job)
         assert isinstance(outcome, Finished)
         return outcome
 
@@ -132,7 +78,8 @@ class RemoteExecutor:
     def close(self) -> None:
         self._link.close()
 
-    def _work(self, job: PlanJob | CaseJob, upload: Upload | None) -> object:
+    def _work(self, job: PlanJob | CaseJob) -> object:
+        upload = self.upload
         assert self.greeting
         assert upload
         if job.ref.pickled and self.greeting.python != python_release():

@@ -1,4 +1,4 @@
-"""The seats that `--on` and `--device` ask for."""
+"""The executors that `--on` and `--device` ask for."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -7,15 +7,17 @@ from kernellab._model.address import Address, read_address
 from kernellab._model.errors import UsageError
 from kernellab._model.options import ALL_GPUS, Options
 from kernellab._remote.agent import count_gpus
-from kernellab._remote.executor import LocalSeat, Lost, RemoteExecutor, Seat
+from kernellab._remote.executor import RemoteExecutor
 from kernellab._remote.ssh import SshLink
+from kernellab._workers.executor import LocalExecutor
+from kernellab._workers.pool import Executor, Lost
 
 
 @contextlib.contextmanager
-def seats_for(options: Options) -> Iterator[Sequence[Seat]]:
+def executors_for(options: Options) -> Iterator[Sequence[Executor]]:
     if not options.on:
         devices = local_devices()
-        yield [LocalSeat(device, len(devices)) for device in devices]
+        yield [LocalExecutor(device, len(devices)) for device in devices]
     elif (address := read_address(options.on)).scheme == "ssh":
         yield _over_ssh(address, options.device)
     else:

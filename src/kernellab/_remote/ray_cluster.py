@@ -15,7 +15,8 @@ import psutil
 
 from kernellab._model.address import Address
 from kernellab._model.errors import UsageError
-from kernellab._remote.executor import Lost, installing
+from kernellab._remote.executor import installing
+from kernellab._workers.pool import Lost
 
 _CLIENT_PORT = 10001
 _RESTARTS = 100

@@ -13,7 +13,8 @@ from typing import IO
 from kernellab._model.address import Address
 from kernellab._model.errors import UsageError
 from kernellab._remote import messages
-from kernellab._remote.executor import Lost, installing, require_version
+from kernellab._remote.executor import installing, require_version
+from kernellab._workers.pool import Lost
 
 RECONNECT_SECONDS = 60.0
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from kernellab._files.source_files import SourceFiles
 from kernellab._files.tracebacks import short_path
+from kernellab._jobs.source_files import SourceFiles
 from kernellab._model.errors import UsageError
 from kernellab._toolchains.portable import SHIPPED_BUILDS, builds_of
 

@@ -4,7 +4,7 @@ import re
 import shlex
 
 from kernellab._binaries.symbols import kernel_name
-from kernellab._replay.capture.records import Request, Tally
+from kernellab._model.capture import Request, Tally
 from kernellab._report.words import duration, printable, size
 
 _NAMES_SHOWN = 8

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from kernellab._formats.sporkbench.data_file import is_sporkbench_run, plots_of
 from kernellab._model.run import Interval, Run
 from kernellab._report.standings import subject_of
 from kernellab._report.sweeps import Sweep, is_baseline, sweeps_along_axes
@@ -29,10 +28,9 @@ def sweeps_of(runs: list[Run], environment: Mapping[str, str | None]) -> list[Sw
     """Times of two GPUs, timers or states of the cache are never on one plot."""
     groups: dict[tuple[str, object], list[Run]] = defaultdict(list)
     for run in runs:
-        if run.time_us and not is_sporkbench_run(run):
+        if run.time_us:
             groups[subject_of(run), (run.device, run.timer, run.cache)].append(run)
-    general = [s for (name, _), own in groups.items() for s in sweeps_along_axes(name, name, own)]
-    return [*plots_of(runs, environment.get("sm")), *general]
+    return [s for (name, _), own in groups.items() for s in sweeps_along_axes(name, name, own)]
 
 
 def unit_of(sweep: Sweep) -> str:

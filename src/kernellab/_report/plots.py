@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import io
 import itertools
+import logging
 import math
+import re
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kernellab._files.outputs import MARK
+from kernellab._files.outputs import MARK, PLOT, Output
 from kernellab._report import words
 from kernellab._report.curves import Curve, Role, axis_label, curves_of, size_of, unit_of
 from kernellab._report.sweeps import Sweep
@@ -30,6 +33,9 @@ _STYLES: dict[Role, list[tuple[str, str]]] = {
     "other": [("#009E73", "s-"), ("#CC79A7", "D-"), ("#56B4E9", "v-"), ("#E69F00", "p-")],
     "best at each size": [("#D55E00", "^:")],
 }
+
+
+MAX_PLOTS = 200
 
 
 def draw(sweep: Sweep, formats: Sequence[str] = FORMATS) -> dict[str, bytes]:
@@ -80,3 +86,18 @@ def _line(axes: Axes, curve: Curve, sizes: list[int], color: str, style: str) ->
 
 def _text(text: str) -> str:
     return words.printable(text).replace("\n", " ")[:_LONGEST_LABEL]
+
+
+def plot_files(sweeps: list[Sweep], folder: Path) -> list[tuple[Output, Path, bytes]]:
+    sweeps = [sweep for sweep in sweeps if any(run.time_us for run in sweep.runs)]
+    if len(sweeps) > MAX_PLOTS:
+        said = f"Only the first {MAX_PLOTS} of {len(sweeps):,} plots are written."
+        logging.getLogger("kernellab").warning(said)
+    files, taken = [], set[str]()
+    for sweep in sweeps[:MAX_PLOTS]:
+        first = re.sub(r"[^A-Za-z0-9_-]+", "_", sweep.name).strip("_-")[:120] or "plot"
+        stems = itertools.chain([first], (f"{first}_{n}" for n in itertools.count(2)))
+        stem = next(stem for stem in stems if stem.lower() not in taken)
+        taken.add(stem.lower())
+        files += [(PLOT, folder / f"{stem}.{form}", image) for form, image in draw(sweep).items()]
+    return files

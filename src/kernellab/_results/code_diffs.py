@@ -5,21 +5,20 @@ A result holds no binaries. They come from a `compile` folder, or are compiled f
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kernellab._api.compiling import Compilation
-from kernellab._api.diffing import diff_impls
+from kernellab._files.writing import StrPath
 from kernellab._model.errors import UsageError
 from kernellab._model.run import Build, Run
 from kernellab._report.page.code import MOST_DIFFS, CodeDiff, code_diff
-from kernellab._report.standings import rankings_of
 from kernellab._report.words import case_label
-from kernellab._results.result import Result
+from kernellab._results.build_folder import read_folder
+from kernellab._results.diff import diff_impls
 
-MOST_COMPILED = 2
 _MOST_NOTES = 4
 
+_Versions = Mapping[str, str | None]
 _Timed = Mapping[tuple[str, str, str], Run]
 
 
@@ -29,39 +28,31 @@ class Code:
     notes: list[str] = field(default_factory=list)
 
 
-def compile_code(result: Result, compiled_at: Callable[[Run], Compilation]) -> Code:
-    """Compiles the last case at which two rivals were timed on a CUDA GPU.
-
-    Elsewhere, what `compile` makes is not the code that was timed. Several problems would take
-    too long.
-    """
-    chosen = []
-    for ranking in rankings_of(result.runs):
-        cases: dict[str, list[Run]] = defaultdict(list)
-        for run in ranking.runs:
-            if run.timer in ("cupti", "events") and (run.named or run.impl != run.baseline):
-                cases[case_label(run)].append(run)
-        chosen += [own[0] for own in cases.values() if len(own) > 1][-1:]
-    if not chosen or result.interrupted:
-        return Code()
-    if len({run.problem for run in result.runs}) > 1:
-        return Code(notes=["Several problems are not compiled for diffs. Use `report --code DIR`."])
-    try:
-        compiled = [compiled_at(run) for run in chosen[:MOST_COMPILED]]
-    except UsageError as error:
-        return Code(notes=[f"The code could not be compiled for a diff. {error}"])
-    except KeyboardInterrupt:
-        return Code(notes=["Compiling the code for a diff was interrupted."])
-    builds = [build for each in compiled for build in each.builds]
-    code = code_of(result, builds, compiled[0].environment, is_fresh=True)
-    return Code(code.diffs, ["It was compiled again after it was timed.", *code.notes])
+def code_in(folders: Sequence[StrPath], runs: list[Run], environment: _Versions) -> Code:
+    problems = {run.problem for run in runs}
+    builds: list[Build] = []
+    versions: dict[str, str | None] = {}
+    for folder in folders:
+        found, compiled_with = read_folder(folder)
+        if not (own := [build for build in found if build.run.problem in problems]):
+            raise UsageError(
+                f"{folder} has no code for this result's problems. "
+                "Run `kernellab compile --out DIR` with the arguments that gave the result."
+            )
+        builds += own
+        versions |= compiled_with
+    return code_of(runs, environment, builds, versions, is_fresh=False)
 
 
 def code_of(
-    result: Result, builds: Sequence[Build], versions: Mapping[str, str | None], is_fresh: bool
+    runs: list[Run],
+    environment: _Versions,
+    builds: Sequence[Build],
+    versions: Mapping[str, str | None] = {},
+    is_fresh: bool = True,
 ) -> Code:
     """Only fresh builds show the text of their source lines: a file may have changed since."""
-    timed = {(*_case(run), run.impl): run for run in result.runs if run.time_us}
+    timed = {(*_case(run), run.impl): run for run in runs if run.time_us}
     pairs = list(_pairs(builds, timed))
     notes = []
     if not pairs:
@@ -69,9 +60,9 @@ def code_of(
     if len(pairs) > MOST_DIFFS:
         notes.append(f"{MOST_DIFFS} of {len(pairs):,} diffs are shown.")
     for name, version in versions.items():
-        if version and (ran_with := result.environment.get(name)) and ran_with != version:
+        if version and (ran_with := environment.get(name)) and ran_with != version:
             notes.append(f"It was compiled with {name} {version}, and ran with {ran_with}.")
-    sm = result.environment.get("sm")
+    sm = environment.get("sm")
     return Code([_diff(*pair, timed, sm, is_fresh) for pair in pairs[:MOST_DIFFS]], notes)
 
 

@@ -11,7 +11,7 @@ from kernellab._model.errors import UsageError
 from kernellab._model.options import share
 from kernellab._report.changes import changes_as_markdown, render_changes
 from kernellab._report.terminal import as_text, not_run
-from kernellab._results.result import Result, load
+from kernellab._results.result import Result, read_result
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,7 +71,9 @@ def compare(
     A run has regressed when the whole interval of its slowdown lies beyond `threshold`. Where
     both results timed the same baseline, speed-ups over it are compared, so drift cancels.
     """
-    before, after = (given if isinstance(given, Result) else load(given) for given in (old, new))
+    before, after = (
+        given if isinstance(given, Result) else read_result(given) for given in (old, new)
+    )
     limit = share(threshold, "threshold")
     changes = find_changes(before.runs, after.runs, limit)
     if not any(change.old and change.new for change in changes):
@@ -86,7 +88,7 @@ def compare(
 
 def _differences(old: Result, new: Result) -> list[str]:
     def facts(result: Result) -> dict[str, str | None]:
-        fields = {"card": "device", "timer": "timer", "cache state": "cache"}
+        fields = {"GPU": "device", "timer": "timer", "cache state": "cache"}
         values = {
             label: {getattr(run, name) for run in result.runs} for label, name in fields.items()
         }

@@ -1,24 +1,34 @@
 """The Result, and its file."""
 
+from __future__ import annotations
+
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from kernellab._files import outputs
 from kernellab._files.outputs import FILES, RESULT
 from kernellab._files.reading import read_at_most
-from kernellab._files.writing import StrPath
+from kernellab._files.writing import StrPath, require_writable
+from kernellab._model.binary import Binary
 from kernellab._model.errors import UsageError
-from kernellab._model.run import Run, exit_status
+from kernellab._model.run import Build, Run, exit_status
+from kernellab._report import builds as build_table
 from kernellab._report import terminal
+from kernellab._report.curves import sweeps_of
 from kernellab._report.markdown import as_markdown
 from kernellab._report.spreadsheet import as_csv
 from kernellab._report.summary import Summary, summarize
+from kernellab._report.sweeps import Sweep
 from kernellab._report.words import printable
+from kernellab._results.code_diffs import Code, code_in, code_of
 
 SCHEMA = 1
 MAX_FILE_BYTES = 1 << 30
@@ -37,6 +47,13 @@ class _Version(msgspec.Struct):
     schema: int
 
 
+class View(NamedTuple):
+    """How a result is shown: as a table, and as plots. A format may have its own."""
+
+    table: Callable[[list[Run]], RenderableType] = terminal.render
+    sweeps: Callable[[list[Run], Mapping[str, str | None]], list[Sweep]] = sweeps_of
+
+
 @dataclass(frozen=True, repr=False)
 class Result:
     """What a call found. It prints as a table.
@@ -52,6 +69,7 @@ class Result:
     environment: dict[str, str | None] = field(default_factory=dict)
     interrupted: bool = False
     compile_only: bool = False
+    _view: View = field(default=View(), compare=False, kw_only=True)
 
     @property
     def status(self) -> int:
@@ -80,9 +98,29 @@ class Result:
             out: The folder.
             code: Folders that `compile` wrote, for the page's diffs.
         """
-        from kernellab._api.reporting import report
+        return self._report(out, code, [])
 
-        return report(self, out, code)
+    def _report(
+        self, out: StrPath, code: StrPath | Sequence[StrPath], read: list[StrPath]
+    ) -> list[Path]:
+        from kernellab._report.plots import plot_files
+
+        folder = Path(out).expanduser()
+        require_writable(folder / "report.html")
+        folders = [code] if isinstance(code, str | os.PathLike) else code
+        page = self._as_page(code_in(folders, self.runs, self.environment) if folders else None)
+        files = [
+            (outputs.PAGE, folder / "report.html", page),
+            (outputs.MARKDOWN, folder / "report.md", self._as_markdown()),
+        ]
+        return outputs.write_all([*files, *plot_files(self._sweeps(), folder)], read)
+
+    def _sweeps(self) -> list[Sweep]:
+        return self._view.sweeps(self.runs, self.environment)
+
+    def _holding(self, runs: list[Run]) -> Result:
+        """With these in the place of its runs, and perhaps more after them."""
+        return replace(self, runs=runs)
 
     def _as_json(self) -> bytes:
         stored = _File(SCHEMA, self.environment, self.runs, self.interrupted, self.compile_only)
@@ -97,19 +135,20 @@ class Result:
     def _as_markdown(self) -> bytes:
         return as_markdown(self.runs, self._summary()).encode(errors="replace")
 
-    def _as_page(self) -> bytes:
-        from kernellab._api.reporting import page
+    def _as_page(self, code: Code | None = None) -> bytes:
+        from kernellab._report.page.rendering import as_page
 
-        return page(self)
+        code = code or Code()
+        text = as_page(self.runs, self.environment, self._summary(), code.diffs, code.notes)
+        return text.encode(errors="replace")
 
     def _repr_html_(self) -> str:
-        from kernellab._report.curves import sweeps_of
         from kernellab._report.notebook import as_html
 
-        return as_html(repr(self), sweeps_of(self.runs, self.environment))
+        return as_html(repr(self), self._sweeps())
 
     def __rich__(self) -> RenderableType:
-        table = terminal.render(self.runs)
+        table = self._view.table(self.runs)
         if self.interrupted:
             return Group(table, Text("\nInterrupted: these are the runs that were finished."))
         if missing := terminal.not_run(self.runs, self.compile_only):
@@ -119,6 +158,41 @@ class Result:
 
     def __repr__(self) -> str:
         return terminal.as_text(self.__rich__())
+
+
+@dataclass(frozen=True, repr=False)
+class Compilation(Result):
+    """A Result that also holds the code. It prints as a table of resources.
+
+    Attributes:
+        builds: One for each of `runs`, with the `run`, its `target` and its `binaries`.
+    """
+
+    builds: list[Build] = field(default_factory=list)
+
+    @classmethod
+    def _of(
+        cls, builds: Sequence[Build], environment: dict[str, str | None], interrupted: bool = False
+    ) -> Compilation:
+        runs = [build.run for build in builds]
+        return cls(runs, environment, interrupted, compile_only=True, builds=list(builds))
+
+    @property
+    def binaries(self) -> list[Binary]:
+        return [binary for build in self.builds for binary in build.binaries]
+
+    def _as_page(self, code: Code | None = None) -> bytes:
+        return super()._as_page(code or code_of(self.runs, self.environment, self.builds))
+
+    def _holding(self, runs: list[Run]) -> Compilation:
+        binaries = iter(build.binaries for build in self.builds)
+        return replace(self, runs=runs, builds=[Build(run, next(binaries, [])) for run in runs])
+
+    def __rich__(self) -> RenderableType:
+        table = build_table.render(self.builds)
+        if self.interrupted:
+            return Group(table, Text("\nInterrupted: these are the builds that were finished."))
+        return table
 
 
 class Interrupted(KeyboardInterrupt):
@@ -135,8 +209,7 @@ def _migrated(run: Run) -> Run:
     return msgspec.structs.replace(run, in_range_only=True) if said and not run.asked else run
 
 
-def load(path: StrPath) -> Result:
-    """Reads a file that `Result.save` or `--json` wrote."""
+def read_result(path: StrPath) -> Result:
     content = read_at_most(Path(path).expanduser(), MAX_FILE_BYTES, "Split the sweep.")
     try:
         text = content.decode(json.detect_encoding(content))

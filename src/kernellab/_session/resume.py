@@ -12,9 +12,9 @@ from msgspec.structs import replace
 import kernellab
 from kernellab._bench.winners import load_winner
 from kernellab._files.dependency_scan import stamp
-from kernellab._files.source_files import SourceFiles
-from kernellab._jobs.records import NO_REF, CaseJob, Command, Finished, Planned, ProblemRef
-from kernellab._model.options import Options
+from kernellab._jobs.records import NO_REF, CaseJob, Finished, Planned, ProblemRef
+from kernellab._jobs.source_files import SourceFiles
+from kernellab._model.options import Command, Options
 from kernellab._session.journal import SCHEMA, CaseRecord, Journal, SubjectRecord
 from kernellab._toolchains.cache import digest
 

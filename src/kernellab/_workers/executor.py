@@ -1,80 +1,152 @@
-"""One GPU on this machine, and all that a case takes there: sanitizing, warming, a worker."""
+"""Sees jobs through on this machine: a fault costs one verdict, and a fresh worker goes on."""
 
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
+from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kernellab._jobs.pickling import PythonObjects
-from kernellab._jobs.records import CaseJob, Finished, FollowUp, PlanJob, Planned, Update
+from kernellab._jobs.pickling import NotPortable, PythonObjects
+from kernellab._jobs.records import (
+    CaseJob,
+    Ended,
+    Event,
+    Finished,
+    FollowUp,
+    Job,
+    PlanJob,
+    Planned,
+    RunState,
+    Update,
+)
 from kernellab._model.errors import UsageError
 from kernellab._runtimes import device_kind
 from kernellab._toolchains.sanitizer import find_sanitizer
-from kernellab._workers.precompile import warming
-from kernellab._workers.sanitizer import sanitized
-from kernellab._workers.supervisor import Supervisor
-from kernellab._workers.worker import InProcess, LocalWorker, Worker
+from kernellab._workers.forkserver import FAKE_GPU
+from kernellab._workers.precompile import precompiling
+from kernellab._workers.tools import sanitized
+from kernellab._workers.worker import Fault, InProcess, LocalWorker
+
+_Job = TypeVar("_Job", PlanJob, CaseJob)
 
 
-class Station:
-    """With a `objects`, it all happens in this process. `among` stations share the host's cores."""
+class LocalExecutor:
+    """With `objects`, it all happens in this process.
+
+    Attributes:
+        unfinished: What is known so far of the job that is running, for after Ctrl-C.
+    """
 
     def __init__(
-        self, device: str | None, objects: PythonObjects | None = None, among: int = 1
+        self, device: str | None = None, among: int = 1, objects: PythonObjects | None = None
     ) -> None:
-        kind = device_kind(device) if device else "auto"
-        self._start: Callable[[], Worker] = (
-            partial(InProcess, objects) if objects else partial(LocalWorker, kind)
-        )
-        self._supervisor = Supervisor(self._new_worker)
-        self._in_process, self._among = objects is not None, among
+        self.name, self.among = f"{socket.gethostname()} {device}", among
+        self.unfinished: Finished | None = None
+        self._device, self._objects = device, objects
+        self._worker: LocalWorker | InProcess | None = None
+        self._purpose: object = None
         self._planned: Planned | None = None
         self._is_stopped = False
 
+    def open(self) -> None:
+        """A worker starts with the first job."""
+
     def plan(self, job: PlanJob) -> Planned:
-        self._planned = planned = self._supervisor.plan(job)
-        if job.options.sanitize and planned.jobs:
+        try:
+            events = list(self._events(self._on_its_device(job)))
+        except Fault as fault:
+            raise UsageError(fault.reason) from None
+        self._planned = planned = next(event for event in events if isinstance(event, Planned))
+        if job.options.sanitize and planned.jobs and job.action != "compile":
             if planned.info.kind != "cuda":
                 host = socket.gethostname()
                 raise UsageError(f"--sanitize needs a CUDA GPU. Leave it out on {host}.")
-            if self._in_process:
-                raise UsageError(
-                    "sanitize needs its own process. Name the kernel as 'file.py:name'."
-                )
+            if self._objects:
+                raise UsageError("sanitize needs its own process. Name the kernel as file.py:name.")
             find_sanitizer()
-        return planned
+        return replace(planned, jobs=[replace(each, ref=job.ref) for each in planned.jobs])
 
-    def finish(self, job: CaseJob, watch: Callable[[Finished], None] | None = None) -> Finished:
-        """`watch` is given the outcome at the start, and may look at it as it grows."""
-        if job.options.sanitize:
-            job = sanitized(job)
-        outcome = Finished(list(job.states), [])
-        if watch:
-            watch(outcome)
-        if job.action == "tune" and self._planned and not self._in_process:
-            with warming(job, self._new_worker, self._planned, self._among):
-                self._follow(self._supervisor.run(replace(job, action="screen")), outcome)
-        self._follow(self._supervisor.run(replace(job, states=outcome.states)), outcome)
+    def finish(self, job: CaseJob) -> Finished:
+        job, another = self._on_its_device(job), partial(LocalExecutor, self._device)
+        if job.options.sanitize and job.action in ("check", "bench", "tune"):
+            job = sanitized(job, another)
+        self.unfinished = outcome = Finished(list(job.states), [])
+        if job.action == "tune" and self._planned and not self._objects:
+            with precompiling(job, another, self._planned, self.among):
+                self._run(replace(job, action="screen"), outcome)
+        self._run(job, outcome)
+        self.unfinished = None
         return outcome
 
     def stop(self) -> None:
-        """Ends its work from another thread. What it still returns is not to be believed."""
         self._is_stopped = True
-        self._supervisor.interrupt()
+        if isinstance(worker := self._worker, LocalWorker):
+            worker.interrupt()
 
     def close(self) -> None:
-        self._supervisor.retire()
+        worker, self._worker = self._worker, None
+        if isinstance(worker, LocalWorker):
+            worker.close()
 
-    def _new_worker(self) -> Worker:
-        if self._is_stopped:
+    def _run(self, job: CaseJob, outcome: Finished) -> None:
+        """Each restart has settled a run or changed the timer, so this comes to an end."""
+        states = outcome.states
+        while any(state.stage != "done" for state in states):
+            try:
+                for event in self._events(replace(job, states=list(states))):
+                    if isinstance(event, Update):
+                        states[event.index] = event.state
+                    elif isinstance(event, FollowUp):
+                        outcome.follow_ups.append(replace(event.job, ref=job.ref))
+                    elif isinstance(event, Ended) and event.how == "timer lost":
+                        job = replace(job, options=replace(job.options, timer="events"))
+                    elif isinstance(event, Ended) and (event.how == "done" or job.action == "call"):
+                        return
+            except Fault as fault:
+                _blame(fault, states)
+
+    def _on_its_device(self, job: _Job) -> _Job:
+        return replace(job, options=replace(job.options, device=self._device or job.options.device))
+
+    def _events(self, job: Job) -> Iterator[Event]:
+        try:
+            for event in self._worker_for(job).run(job):
+                if isinstance(event, Ended) and event.how != "done":
+                    self.close()
+                    if event.how == "bad":
+                        raise UsageError(event.message)
+                    if event.how == "not portable":
+                        raise NotPortable(event.message)
+                yield event
+        except Fault:
+            self.close()
+            raise
+
+    def _worker_for(self, job: Job) -> LocalWorker | InProcess:
+        """A worker sees one problem. One that compiles sees one implementation and one target."""
+        kind = device_kind(self._device) if self._device else "auto"
+        kind = {"compile": FAKE_GPU, "trace": "cuda"}.get(job.action, kind)
+        built = (job.target, job.states[0].impl) if isinstance(job, CaseJob) and job.target else ()
+        # A library's cubin shows only as it is loaded, so tracing takes a fresh one each time.
+        if self._purpose != (job.ref, kind, built) or job.action == "trace":
+            self._purpose = job.ref, kind, built
+            self.close()
+        if self._worker is None and not self._is_stopped:
+            self._worker = InProcess(self._objects) if self._objects else LocalWorker(kind)
+        if self._worker is None or self._is_stopped:
             raise UsageError("The run was stopped.")
-        return self._start()
+        return self._worker
 
-    @staticmethod
-    def _follow(events: Iterator[Update | FollowUp], outcome: Finished) -> None:
-        for event in events:
-            if isinstance(event, FollowUp):
-                outcome.follow_ups.append(event.job)
-            else:
-                outcome.states[event.index] = event.state
+
+def _blame(fault: Fault, states: list[RunState]) -> None:
+    """A fault in the reference, or in the lab's own work, ends the case for all who are left."""
+    culprit = fault.step.index
+    if culprit is not None and states[culprit].stage != "done":
+        indices, reason = [culprit], fault.reason
+    else:
+        indices = [index for index, state in enumerate(states) if state.stage != "done"]
+        reason = f"The case could not be finished, through no fault that it showed. {fault.reason}"
+    for index in indices:
+        run = replace(states[index].run, verdict=fault.verdict, reason=reason)
+        states[index] = replace(states[index], run=run, stage="done")

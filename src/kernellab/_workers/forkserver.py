@@ -15,11 +15,21 @@ from kernellab._model.errors import UsageError
 IN_WORKER = "KERNELLAB_IN_WORKER"
 
 _READ_AT_IMPORT = ("CUDA", "TRITON", "PYTORCH", "TORCH", "OMP_", "MKL_", "LD_", "NVIDIA")
+FAKE_GPU = "fake"
+"""The kind of worker that compiles: it has neither a GPU nor Triton's interpreter."""
+
 # Imports leave no garbage, and looking for it takes a tenth of their time.
 _START = (
     "import gc, json, sys; gc.disable(); sys.path[:] = json.loads(sys.argv[1]); "
-    "from kernellab._workers.main import serve; serve(int(sys.argv[2]), sys.argv[3])"
+    "import kernellab._workers.main as main; getattr(main, sys.argv[2])(*sys.argv[3:])"
 )
+
+
+def worker_command(function: str, *arguments: str) -> list[str]:
+    """Starts Python on a function of the module `main`."""
+    # A user's triton.py or torch.py in the current folder must not shadow the library.
+    path = sorted(map(str, sys.path), key=lambda folder: os.path.abspath(folder) == os.getcwd())
+    return [sys.executable, "-u", "-c", _START, json.dumps(path), function, *arguments]
 
 
 class Surroundings(Struct, frozen=True):
@@ -51,12 +61,9 @@ class ForkServer:
         self._lock = threading.Lock()
         self._answered = False
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        # A user's triton.py or torch.py in the current folder must not shadow the library.
-        path = [str(folder) for folder in sys.path]
-        path.sort(key=lambda folder: os.path.abspath(folder) == os.getcwd())
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _START, json.dumps(path), str(theirs.fileno()), kind],
+                worker_command("serve", str(theirs.fileno()), kind),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],

@@ -1,4 +1,4 @@
-"""The fork server: imports torch and Triton once, never touches the GPU, and forks workers."""
+"""Where every worker starts: forked from a server that has imported torch, or under a tool."""
 
 import contextlib
 import ctypes
@@ -12,24 +12,37 @@ import sys
 import traceback
 import warnings
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import NoReturn
 
 import msgspec
 
 from kernellab._frontends.triton import interpreter
-from kernellab._jobs.records import FAKE_GPU, Job
-from kernellab._jobs.runner import Executor
+from kernellab._jobs.records import Ended, Event, Job
+from kernellab._jobs.runner import JobRunner
 from kernellab._model.steps import Step
 from kernellab._runtimes import GPU_DEVICES, RUNTIMES, default_device_before_a_fork
-from kernellab._workers.forkserver import IN_WORKER, Surroundings
+from kernellab._workers.forkserver import FAKE_GPU, IN_WORKER, Surroundings
 from kernellab._workers.heartbeat import Heartbeat
 
 _PR_SET_PDEATHSIG = 1
 
 
-def serve(descriptor: int, kind: str) -> NoReturn:
-    """Answers "fork", which comes with three descriptors, and "reap PID"."""
-    control = socket.socket(fileno=descriptor)
+def run_once(answer: str) -> None:
+    """Runs the job on the standard input, and writes its events to a file."""
+    gc.enable()
+    os.environ[IN_WORKER] = "1"
+    events: list[Event] = []
+    job = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Job)
+    JobRunner(lambda step: None).execute(job, events.append)
+    Path(answer).write_bytes(msgspec.msgpack.encode(events))
+    if isinstance(end := events[-1], Ended) and end.message:
+        sys.exit(end.message)
+
+
+def serve(descriptor: str, kind: str) -> NoReturn:
+    """The fork server. It answers "fork", which comes with three descriptors, and "reap PID"."""
+    control = socket.socket(fileno=int(descriptor))
     control.set_inheritable(False)
     _preload(default_device_before_a_fork() if kind == "auto" else kind)
     workers: set[int] = set()
@@ -97,12 +110,10 @@ def _work(events: int, output: int, heartbeat: int) -> NoReturn:
         os.environ.update(
             {IN_WORKER: "1", **({"TRITON_INTERPRET": interpreting} if interpreting else {})}
         )
-        executor = Executor(announce)
+        runner = JobRunner(announce)
         while True:
             job = msgspec.msgpack.decode(connection.recv_bytes(), type=Job)
-            executor.execute(
-                job, lambda event: connection.send_bytes(msgspec.msgpack.encode(event))
-            )
+            runner.execute(job, lambda event: connection.send_bytes(msgspec.msgpack.encode(event)))
     except (EOFError, ConnectionError):
         os._exit(0)
     except BaseException:

@@ -1,35 +1,66 @@
-"""Hands cases to whichever seat is free, and to another if that one is lost.
+"""Hands tasks to whichever executor is free, and to another if that one is lost.
 
-A case runs whole on one GPU. What a lost seat had done of it is dropped, so nothing counts twice.
+A task runs whole on one executor. What a lost one had done of it is dropped.
 """
 
 import contextlib
+import os
 import queue
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, TypeVar
-
-from msgspec.structs import replace
+from operator import methodcaller
+from typing import Any, Protocol, TypeVar
 
 from kernellab._jobs.records import CaseJob, Finished, PlanJob, Planned
 from kernellab._model.errors import UsageError
-from kernellab._remote.attempts import LostWhileRunning, as_asked, attempt, who, with_blame
-from kernellab._remote.executor import Lost, Seat
-from kernellab._remote.upload import Upload
 
+TRIES = 2
 PATIENCE_SECONDS = 300.0
-_TRIES = 2
 _POLL_SECONDS = 0.1
 _PARTING_SECONDS = 10.0
 _T = TypeVar("_T")
 
 
+class Lost(Exception):
+    """The connection or the machine went away. That alone says nothing about a kernel."""
+
+
+class LostWhileRunning(Lost):
+    """Only this kind of loss can be a kernel's doing."""
+
+
 class Unreachable(Exception):
-    """No seat is left, and there was one."""
+    """No executor is left, and there was one."""
+
+
+class Executor(Protocol):
+    """Runs jobs on one device. One thread uses it, and only `stop` may come from another.
+
+    Attributes:
+        among: How many executors may share its machine.
+    """
+
+    name: str
+    among: int
+
+    def open(self) -> None:
+        """Waits until it can take a job, after a loss too. UsageError says that it never will."""
+
+    def plan(self, job: PlanJob) -> Planned: ...
+
+    def finish(self, job: CaseJob) -> Finished: ...
+
+    def stop(self) -> None:
+        """Ends its work. What it still returns is not to be believed."""
+
+    def close(self) -> None: ...
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
 
 
 @dataclass
@@ -40,72 +71,66 @@ class _Batch:
     is_abandoned: bool = False
 
 
-class Spread:
-    def __init__(self, seats: Sequence[Seat]) -> None:
-        self._seats = seats
-        self._tasks: queue.SimpleQueue[tuple[_Batch, int, Callable[[Seat], object]] | None]
+class Pool(contextlib.AbstractContextManager["Pool"]):
+    """Each executor has a thread, unless there is one and it runs `inline`, in the caller's."""
+
+    def __init__(self, executors: Sequence[Executor], inline: bool = False) -> None:
+        self._executors, self._inline = executors, inline
+        self._tasks: queue.SimpleQueue[tuple[_Batch, int, Callable[[Executor], object]] | None]
         self._tasks = queue.SimpleQueue()
-        self._open: set[Seat] = set()
+        self._open: set[Executor] = set()
         self._gone: queue.SimpleQueue[Exception] = queue.SimpleQueue()
-        self._left, self._has_answered, self._is_closed = len(seats), False, False
+        self._left, self._has_answered, self._is_closed = len(executors), False, False
         self._last_error = ""
-        self._threads = [threading.Thread(target=self._serve, args=[s], daemon=True) for s in seats]
+        self._threads = [
+            threading.Thread(target=self._serve, args=[executor], daemon=True)
+            for executor in ([] if inline else executors)
+        ]
         for thread in self._threads:
             thread.start()
 
-    def plan(self, job: PlanJob, upload: Upload | None) -> Planned:
-        [(_, planned)] = self._each([lambda seat: seat.plan(job, upload)])
-        assert isinstance(planned, Planned)
-        jobs = [as_asked(each, job.options) for each in planned.jobs]
-        return replace(planned, jobs=jobs)
-
-    def finish(
-        self, jobs: Sequence[CaseJob], upload: Upload | None, environment: dict[str, str | None]
-    ) -> Iterator[tuple[int, Finished]]:
-        """Gives each job's place and outcome as it ends. Other versions join the `environment`."""
-        run = partial(attempt, upload=upload, environment=environment)
-        troubled = []
-        for index, outcome in self._each([partial(run, job=job) for job in jobs]):
-            if outcome:
-                yield index, outcome
-            else:
-                troubled.append(index)
-        for index in troubled:
-            yield index, self._one_by_one(jobs[index], run)
-
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._is_closed = True
-        for seat in self._seats:
+        for executor in self._executors:
             self._tasks.put(None)
-            seat.stop()
+            executor.close() if self._inline else executor.stop()
         deadline = time.monotonic() + _PARTING_SECONDS
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
 
-    def _one_by_one(self, job: CaseJob, run: Callable[..., Finished]) -> Finished:
-        """Finds whose doing the losses are, while nothing else runs that could be to blame."""
+    def plan(self, job: PlanJob) -> Planned:
+        [(_, planned)] = self.map([methodcaller("plan", job)])
+        assert isinstance(planned, Planned)
+        return planned
 
-        def alone(**changes: object) -> Finished | None:
-            [(_, outcome)] = self._each([partial(run, job=job, **changes)])
-            return outcome
+    def finish(
+        self, jobs: Sequence[CaseJob], environment: dict[str, str | None]
+    ) -> Iterator[tuple[int, Finished]]:
+        """Each job's place and outcome, as it ends. Other machines add to the `environment`."""
+        ended = self.map([methodcaller("finish", job) for job in jobs])
+        return ((index, outcome) for index, outcome in ended if outcome)
 
-        waiting = [who(state) for state in job.states if state.stage == "waiting"]
-        own = f"Its machine was lost each of {_TRIES} times that it ran alone."
-        blamed = {one: own for one in waiting if not alone(only=one)}
-        if outcome := alone(blamed=blamed):
-            return outcome
-        shared = (
-            "The case could not be finished, through no fault that it showed. Its machine was "
-            "lost each time."
-        )
-        return Finished(with_blame(job.states, dict.fromkeys(waiting, shared) | blamed), [])
-
-    def _each(self, tasks: Sequence[Callable[[Seat], _T]]) -> Iterator[tuple[int, _T | None]]:
-        """None stands for a task whose seat was lost each time that it ran."""
-        batch, left = _Batch(), len(tasks)
-        while_running, before_running = [0] * left, [0] * left
+    def submit(self, tasks: Sequence[Callable[[Executor], object]]) -> _Batch:
+        batch = _Batch()
         for index, task in enumerate(tasks):
             self._tasks.put((batch, index, task))
+        return batch
+
+    def drain(self) -> None:
+        """Waits for the tasks that have started, and drops the others."""
+        self._is_closed = True
+        for _ in self._threads:
+            self._tasks.put(None)
+        for thread in self._threads:
+            thread.join()
+
+    def map(self, tasks: Sequence[Callable[[Executor], _T]]) -> Iterator[tuple[int, _T | None]]:
+        """Each task's place and value, as it ends. None if its executor was lost each time."""
+        if self._inline:
+            yield from enumerate(task(self._executors[0]) for task in tasks)
+            return
+        batch, left = self.submit(tasks), len(tasks)
+        while_running, before_running = [0] * left, [0] * left
         try:
             while left:
                 index, outcome = self._next(batch)
@@ -115,9 +140,9 @@ class Spread:
                     before_running[index] += 1
                 elif isinstance(outcome, Exception):
                     raise outcome
-                if before_running[index] > _TRIES * (len(self._seats) + 1):
+                if before_running[index] > TRIES * (len(self._executors) + 1):
                     raise self._giving_up(f"The machine is lost each time that it loads. {outcome}")
-                if isinstance(outcome, Lost) and while_running[index] < _TRIES:
+                if isinstance(outcome, Lost) and while_running[index] < TRIES:
                     print(f"warning: {outcome} Its case runs again.", file=sys.stderr)
                     self._tasks.put((batch, index, tasks[index]))
                     continue
@@ -148,35 +173,35 @@ class Spread:
     def _giving_up(self, why: str) -> Exception:
         return Unreachable(why) if self._has_answered else UsageError(why)
 
-    def _serve(self, seat: Seat) -> None:
+    def _serve(self, executor: Executor) -> None:
         try:
             while not self._is_closed:
-                _open(seat)
-                self._open.add(seat)
-                self._work(seat)
-                self._open.discard(seat)
+                _open(executor)
+                self._open.add(executor)
+                self._work(executor)
+                self._open.discard(executor)
         except Exception as error:
             self._gone.put(error)
         finally:
-            seat.close()
+            executor.close()
 
-    def _work(self, seat: Seat) -> None:
-        """Returns once the seat is lost, or the work is over."""
+    def _work(self, executor: Executor) -> None:
+        """Returns once the executor is lost, or the work is over."""
         while not self._is_closed and (taken := self._tasks.get()):
             batch, index, task = taken
             try:
                 if not batch.is_abandoned:
-                    batch.outcomes.put((index, task(seat)))
+                    batch.outcomes.put((index, task(executor)))
             except Exception as error:
                 batch.outcomes.put((index, error))
                 if isinstance(error, Lost):
                     return
 
 
-def _open(seat: Seat) -> None:
-    for tries_left in reversed(range(_TRIES + 1)):
+def _open(executor: Executor) -> None:
+    for tries_left in reversed(range(TRIES + 1)):
         try:
-            return seat.open()
+            return executor.open()
         except Lost as lost:
             if not tries_left:
                 raise UsageError(str(lost)) from None

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import Protocol
 
 import msgspec
 import psutil
@@ -39,13 +38,6 @@ class Fault(Exception):
     reason: str
 
 
-class Worker(Protocol):
-    def run(self, job: Job) -> Iterator[Event]:
-        """Gives the job's events, the last of which is Ended, or raises Fault."""
-
-    def close(self) -> None: ...
-
-
 class LocalWorker:
     def __init__(self, kind: str) -> None:
         self._server = fork_server_for(kind)
@@ -69,6 +61,7 @@ class LocalWorker:
         self._events.send_bytes(msgspec.msgpack.encode(Surroundings.current()))
 
     def run(self, job: Job) -> Iterator[Event]:
+        """Gives the job's events, the last of which is Ended, or raises Fault."""
         self._printed.clear()
         self._heartbeat.announce(Step("starting"))
         with contextlib.suppress(ConnectionError):
@@ -128,8 +121,8 @@ class LocalWorker:
 
     def _enforce_limits(self, timeout_s: float) -> None:
         step, seconds = self._heartbeat.read()
-        is_entrants = step.index is not None and step.is_its_code
-        limit_s = timeout_s if is_entrants else max(timeout_s, _LAB_SECONDS)
+        is_its_own = step.index is not None and step.is_its_code
+        limit_s = timeout_s if is_its_own else max(timeout_s, _LAB_SECONDS)
         if seconds > limit_s:
             reason = (
                 f"No answer in {limit_s:g} s while {step.doing}. If it is only slow, "
@@ -164,14 +157,11 @@ class InProcess:
     """For objects that cannot be sent to a worker. A crash or a hang takes the caller along."""
 
     def __init__(self, objects: PythonObjects) -> None:
-        from kernellab._jobs.runner import Executor
+        from kernellab._jobs.runner import JobRunner
 
-        self._executor = Executor(lambda step: None, objects)
+        self._runner = JobRunner(lambda step: None, objects)
 
     def run(self, job: Job) -> Iterator[Event]:
         events: list[Event] = []
-        self._executor.execute(job, events.append)
+        self._runner.execute(job, events.append)
         return iter(events)
-
-    def close(self) -> None:
-        """There is no process to end."""

@@ -3,7 +3,7 @@ import torch
 from msgspec.structs import replace
 
 import kernellab as kl
-from kernellab._check import precisions
+from kernellab._check import reference
 from kernellab._jobs.records import PlanJob, ProblemRef, Update
 from kernellab._jobs.runner import Executor
 from kernellab._model.options import Options
@@ -147,7 +147,7 @@ def test_cut_weights_pass_where_few_results_are_not_zero(pose, monkeypatch, in_p
         off="(self.layers(x) + 0.51).clamp_max(0)",
     )
     if in_pieces:  # As for gigabytes, where float64 does not fit.
-        monkeypatch.setattr(precisions, "_FLOAT64", precisions.IN_PIECES)
+        monkeypatch.setattr(reference, "_FLOAT64", reference.IN_PIECES)
     executor, events, subject = Executor(lambda step: None), [], ProblemRef("p.py", solutions)
     executor.execute(PlanJob("check", subject, Options(device="cpu", strict=True)), events.append)
     executor.execute(replace(events[0].jobs[0], subject=subject), events.append)

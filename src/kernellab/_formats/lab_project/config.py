@@ -11,9 +11,9 @@ from typing import Any
 
 from kernellab._formats.lab_project.document import Node, read_document
 from kernellab._model.binary import target_named
-from kernellab._model.cases import MAX_CASES, Point, expand_cases
+from kernellab._model.cases import MAX_CASES, Point, expand_cases, read_sizes
 from kernellab._model.dtypes import dtype_name
-from kernellab._model.errors import UsageError, suggest
+from kernellab._model.errors import suggest
 from kernellab._model.options import MAX_ROUNDS
 from kernellab._model.problem import PRECISIONS
 
@@ -217,18 +217,6 @@ def _count(least: int) -> Reader:
         return int(text)
 
     return read
-
-
-def read_sizes(text: str) -> list[int]:
-    """Reads "65536,262144", and also 2**20 and ranges."""
-    if re.search(r"(^|,)\s*0[0-9]", text):
-        raise UsageError(f"'{text}' is no size. Write numbers without thousands separators.")
-    sizes = [point["size"] for point in expand_cases({"size": text})]
-    if not all(
-        type(s) in (int, float) and 0 < float(s) < 2**63 and float(s) % 1 == 0 for s in sizes
-    ):
-        raise UsageError(f"'{text}' is no size. Write whole numbers above 0.")
-    return list(map(int, sizes))
 
 
 def _sizes(node: Node) -> list[int]:

@@ -4,19 +4,20 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
-
-from msgspec.structs import replace
+from typing import Any
 
 from kernellab._files.imports import ImportScope
 from kernellab._files.tracebacks import short_path
+from kernellab._formats import claimed
 from kernellab._formats.lab_project import classes, metrics
 from kernellab._formats.lab_project.config import ProjectConfig, read_config, split_reference
 from kernellab._jobs.importer import Importer
+from kernellab._jobs.problems import LoadedProblem, problem_of
+from kernellab._jobs.records import ProblemRef
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.options import Options
-from kernellab._model.problem import Problem
 from kernellab._model.task import Task
+from kernellab._session.items import WorkItem
 
 Work = Callable[[Task], dict[str, Any]]
 """Gives the `flops` and `bytes` that take the place of the signature's."""
@@ -25,35 +26,22 @@ _MEANS_TF32 = "One of the back ends switches TF32 on in torch, so f32 means TF32
 _BASELINES = ("cublas", "pytorch", "torch")
 
 
-class ProjectKernel(NamedTuple):
-    problem: Problem
-    work: Work | None
-    imports: ImportScope
-    lists_backends: bool
-
-
-def names_a_project_kernel(reference: object) -> bool:
-    found = split_reference(reference) if isinstance(reference, str) else None
-    return bool(found and found[1])
-
-
-def load_project_kernel(
-    reference: str, backends: list[str], importer: Importer, load: Callable[[str], Problem]
-) -> ProjectKernel:
-    """It keeps the `backends` that it has, or all. `load` finds a problem by its usual name."""
-    found = split_reference(reference)
+def load(ref: ProblemRef, options: Options, importer: Importer) -> LoadedProblem:
+    """It keeps those of the options' `backends` that it has, or all."""
+    found, backends = split_reference(str(ref.problem)), options.backends
     assert found
     config, kernel = read_config(found[0]), str(found[1])
     entry, where = config.kernels[kernel], f"{short_path(str(config.path))}: kernels.{kernel}"
     imports = ImportScope([config.root])
     if config.has_classes(kernel):
         problem = imports.load(functools.partial(classes.problem_of, config, kernel))
+        loaded = LoadedProblem(problem, imports=imports, has_users_impls=True)
     else:
         is_file = entry.problem and ".py" in entry.problem.lower()
+        name = str(config.root / str(entry.problem)) if is_file else entry.problem or kernel
         try:
-            problem = load(
-                str(config.root / str(entry.problem)) if is_file else entry.problem or kernel
-            )
+            loaded = problem_of(claimed(WorkItem(name, [], options)).ref(), options, importer)
+            problem = loaded.problem
         except UsageError as error:
             folder = "" if entry.problem else f" It has no kernels/{kernel}/__init__.py either."
             raise UsageError(f"{where}: {error}{folder}") from None
@@ -89,14 +77,10 @@ def load_project_kernel(
         is_f32 = task.inputs[0].dtype.name == "f32"
         return {**(counted(task) if counted else {}), "notes": notes if is_f32 else []}
 
-    return ProjectKernel(problem, work, imports, bool(entry.backends or backends))
-
-
-def with_sizes(options: Options, problem: Problem) -> Options:
-    """Turns `sizes` into cases, now that the axes are known."""
-    if options.cases or not options.sizes:
-        return options
-    return replace(options, cases=[dict.fromkeys(problem._parsed.axes, n) for n in options.sizes])
+    is_listed = loaded.has_users_impls or bool(entry.backends or backends)
+    return dataclasses.replace(
+        loaded, problem=problem, fields=loaded.fields or work, has_users_impls=is_listed
+    )
 
 
 def _work(config: ProjectConfig, kernel: str, importer: Importer) -> Work | None:

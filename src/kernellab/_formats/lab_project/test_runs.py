@@ -1,5 +1,6 @@
 """Adds to a check what a project's own pytest suites found."""
 
+import dataclasses
 import importlib.util
 import shlex
 from collections import Counter
@@ -7,11 +8,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from kernellab._api.compiling import Compilation
 from kernellab._formats.lab_project.config import ProjectConfig
 from kernellab._formats.lab_project.suites import Outcome, Suite, find_suites, run_suite
 from kernellab._model.options import Options
-from kernellab._model.run import FAILURES, Build, Run
+from kernellab._model.run import FAILURES, Run
 from kernellab._report.progress import progress_bar
 from kernellab._results.result import Interrupted, Result
 
@@ -45,8 +45,8 @@ def with_suites(
                 runs[concerned[0]] = replace(model, notes=[*model.notes, _summary(suite, outcomes)])
                 runs += _failures(suite, outcomes, model)
     except KeyboardInterrupt:
-        raise Interrupted(_holding(result, runs, interrupted=True)) from None
-    return _holding(result, runs, interrupted=False)
+        raise Interrupted(dataclasses.replace(result._holding(runs), interrupted=True)) from None
+    return result._holding(runs)
 
 
 def _concerned(suite: Suite, runs: Sequence[Run]) -> list[int]:
@@ -86,11 +86,3 @@ def _failures(suite: Suite, outcomes: list[Outcome], model: Run) -> Iterator[Run
                 again=f"python -m pytest {shlex.quote(outcome.test)}",
             )
             yield replace(run, verdict=outcome.outcome)
-
-
-def _holding(result: Result, runs: list[Run], interrupted: bool) -> Result:
-    if not isinstance(result, Compilation):
-        return Result(runs, result.environment, interrupted)
-    binaries = iter(build.binaries for build in result.builds)
-    builds = [Build(run, next(binaries, [])) for run in runs]
-    return Compilation._of(builds, result.environment, interrupted)

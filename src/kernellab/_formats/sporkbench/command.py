@@ -4,69 +4,89 @@ import dataclasses
 import os
 import sys
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from kernellab._api.compiling import Compilation
 from kernellab._binaries.launch_log import CompileError
 from kernellab._files.outputs import PLOT
 from kernellab._files.tracebacks import short_path
 from kernellab._files.writing import require_room, write_atomically
+from kernellab._formats.lab_project.command import with_iterations
 from kernellab._formats.lab_project.config import FILENAME, ProjectConfig, Section
-from kernellab._formats.lab_project.project import with_iterations
 from kernellab._formats.sporkbench import folder, sweeps
+from kernellab._formats.sporkbench.data_file import VIEW, export
 from kernellab._formats.sporkbench.folder import Member
 from kernellab._formats.sporkbench.sweeps import ROUNDS
 from kernellab._frontends.exo.architectures import architecture_of
 from kernellab._frontends.exo.binaries import binaries_of
 from kernellab._frontends.exo.building import Library, build
-from kernellab._jobs.records import Command
 from kernellab._model.binary import TARGETS, Target
 from kernellab._model.errors import Unsupported, UsageError, suggest
-from kernellab._model.options import Options
+from kernellab._model.options import Command, Options, Request
 from kernellab._model.run import Build, Run
 from kernellab._report.progress import progress_bar
-from kernellab._results.result import Interrupted, Result
+from kernellab._results.result import Compilation, Result
+from kernellab._session.items import WorkItem
 from kernellab._session.session import Session
 from kernellab._toolchains.versions import compiler_versions
+from kernellab._workers.executor import LocalExecutor
+from kernellab._workers.pool import Pool, cores
 
 _STATIC_ONLY = "Its dynamic shared memory is set as it launches, and is not counted here."
 
 
-def exo_folder_named(problem: object) -> "ExoFolder | None":
-    """The source folder that PROBLEM stands for, if it stands for one."""
+def _named(problem: object) -> tuple[Path, str | None] | None:
+    """The source folder that PROBLEM stands for, and one of its problems."""
     if problem is None and os.path.isfile(FILENAME):
         problem = "."
-    if not isinstance(problem, str | os.PathLike):
-        return None
-    found = folder.split_reference(os.fspath(problem))
-    return ExoFolder(*found) if found else None
+    is_path = isinstance(problem, str | os.PathLike)
+    return folder.split_reference(str(problem)) if is_path else None
 
 
-class ExoFolder:
-    """`only` names one of its problems. Options that were `given` come before its defaults."""
+def takes(request: Request) -> bool:
+    return bool(_named(request.problem))
+
+
+def run(request: Request, session: Session) -> Result:
+    found = _named(request.problem)
+    assert found
+    return _Folder(*found).run(request, session)
+
+
+def claimed(item: WorkItem) -> WorkItem | None:
+    return _claimed(item, found[0]) if (found := _named(item.problem)) else None
+
+
+def _claimed(item: WorkItem, root: Path) -> WorkItem:
+    files = [root / FILENAME]
+    for source in folder.sources_in(root):
+        files += [source, source.with_name(f"{source.name}.json")]
+        files += sorted(folder.build_folder(root, source).glob("[!.]*"))
+    loader = f"{__package__}.problems:load"
+    return dataclasses.replace(item, loader=loader, by_place=dict.fromkeys(files, root))
+
+
+def viewed(result: Result) -> Result:
+    return dataclasses.replace(result, _view=VIEW)
+
+
+class _Folder:
+    """`only` names one of its problems. Options that were given come before its defaults."""
 
     def __init__(self, root: Path, only: str | None) -> None:
         self._root, self._only, self._shown = root, only, short_path(str(root))
-        self.writes_outputs = True
 
-    def run(
-        self,
-        command: Command,
-        impls: Sequence[object],
-        baseline: object,
-        options: Options,
-        given: Collection[str] = (),
-    ) -> Result:
+    def run(self, request: Request, session: Session) -> Result:
+        command, impls, options = request.command, request.impls, request.options
         if command == "tune":
             raise UsageError("bench tries every proc and K_split, and marks the fastest. Use it.")
         if options.dtype:
             raise UsageError("The manifests set the types. Leave out --dtype.")
         config = folder.config_of(self._root)
-        impls = [*impls, *options.backends] or procs_in(config, command)
-        options = with_settings(config, command, options, given)
+        impls = [*impls, *options.backends] or _section(config, command).backends
+        options = _with_settings(config, command, options, request.given)
         libraries, unbuilt = self._build()
         everything = folder.problems_of(libraries)
         if not everything and not unbuilt:
@@ -85,7 +105,7 @@ class ExoFolder:
             builds = [b for n in chosen for b in _builds(n, problems[n], chosen[n], options)]
             return Compilation._of([*builds, *map(Build, unbuilt)], dict(compiler_versions()))
 
-        runs, environment = list(unbuilt), dict[str, str | None]()
+        items = []
         for name, named in chosen.items():
             first = problems[name][0]
             own = replace(
@@ -93,16 +113,13 @@ class ExoFolder:
                 cases=[sweeps.fitted(first.entry.algorithm, point) for point in options.cases],
                 device=options.device or (None if first.is_on_gpu else "cpu"),
             )
-            try:
-                result = Session(command, own).run(f"{self._shown}:{name}", named, baseline)
-            except Interrupted as interrupted:
-                runs += interrupted.result.runs
-                environment |= interrupted.result.environment
-                raise Interrupted(Result(runs, environment, interrupted=True)) from None
-            runs += [_as_asked(run, impls, first.baseline) for run in result.runs]
-            environment |= result.environment
-        result = Result(runs, environment)
-        if any(run.time_us for run in runs) and self.writes_outputs:
+            item = WorkItem(f"{self._shown}:{name}", named, own, request.baseline)
+            items.append(_claimed(item, self._root))
+        result = session.run(command, items, unbuilt, VIEW)
+        baselines = {name: members[0].baseline for name, members in problems.items()}
+        ran = [_as_asked(r, impls, baselines[r.problem]) for r in result.runs[len(unbuilt) :]]
+        result = result._holding([*unbuilt, *ran])
+        if any(run.time_us for run in ran) and request.writes_outputs:
             self._write_outputs(result)
         return result
 
@@ -113,17 +130,14 @@ class ExoFolder:
             architecture_of(source)
         if not (ignore := self._root / folder.BUILDS / ".gitignore").parent.exists():
             write_atomically(ignore, b"*\n")
-        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
-        try:
-            with progress_bar() as progress:
-                outcomes = pool.map(self._build_one, sources)
-                built = list(progress.track(outcomes, len(sources), description="building"))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with Pool([LocalExecutor() for _ in range(cores())]) as pool, progress_bar() as progress:
+            ended = pool.map([partial(self._build_one, source) for source in sources])
+            by_place = dict(progress.track(ended, len(sources), description="building"))
+        built = [by_place[place] for place in range(len(sources))]
         libraries = [outcome for outcome in built if isinstance(outcome, Library)]
         return libraries, [outcome for outcome in built if isinstance(outcome, Run)]
 
-    def _build_one(self, source: Path) -> Library | Run:
+    def _build_one(self, source: Path, _: object) -> Library | Run:
         name = str(source.relative_to(self._root))
         run = Run(problem=self._root.name, case={}, impl=name, verdict="unsupported", device="host")
         try:
@@ -136,15 +150,13 @@ class ExoFolder:
             return replace(run, reason=str(error), cause=error.cause)
 
     def _write_outputs(self, result: Result) -> None:
-        from kernellab._api.reporting import export_sporkbench, report
-
         out = self._root / folder.BUILDS / "results"
         try:
             result.save(out / "result.json")
-            export_sporkbench(result, out / "data.json")
+            export(result, out / "data.json")
             for stale in filter(PLOT.is_at, [*out.glob("*.png"), *out.glob("*.svg")]):
                 stale.unlink()
-            report(result, out)
+            result.report(out)
             said = f"The result, its data file and its plots are in {short_path(str(out))}."
         except (UsageError, OSError) as error:  # The times are worth more than their files.
             said = f"warning: {error}"
@@ -224,12 +236,7 @@ def _section(config: ProjectConfig | None, command: Command) -> Section:
     return section
 
 
-def procs_in(config: ProjectConfig | None, command: Command) -> list[str]:
-    """Those that the file lists as back ends, in lower case."""
-    return _section(config, command).backends
-
-
-def with_settings(
+def _with_settings(
     config: ProjectConfig | None, command: Command, options: Options, given: Collection[str]
 ) -> Options:
     section = _section(config, command)

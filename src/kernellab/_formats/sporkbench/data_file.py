@@ -2,17 +2,22 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
 import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from kernellab._files.outputs import DATA_FILE
+from kernellab._files.writing import StrPath
 from kernellab._formats.sporkbench.folder import split_variant, variant_name
 from kernellab._formats.sporkbench.sweeps import AXES, FAMILIES
 from kernellab._model.errors import UsageError
 from kernellab._model.run import Run
 from kernellab._report.sweeps import Sweep, is_baseline, sweeps_along_axes
+from kernellab._results.result import Result, View
 from kernellab._stats.estimates import central, time_interval
 
 _PROBLEM = re.compile(r"(gemm|gemv)(_f(?:16|32)_f(?:16|32))(_[rc]{3})?(_cpu)?")
@@ -147,3 +152,27 @@ def _runs(problem: str, sample: _Sample) -> list[Run]:
 def _timed(run: Run, samples_us: list[float]) -> Run:
     time_us = time_interval(samples_us if len(samples_us) > 1 else samples_us * 2)
     return replace(run, verdict="right", samples_us=samples_us, time_us=time_us)
+
+
+def export(result: Result, out: StrPath) -> None:
+    if not (sweeps := plots_of(result.runs, result.environment.get("sm"))):
+        raise UsageError("It has no times of an Exo folder. Run: kernellab bench DIR --json FILE")
+    DATA_FILE.write(out, encode(sweeps))
+
+
+def is_data_file(path: Path) -> bool:
+    """Its first bracket tells: the lab's own results are objects."""
+    try:
+        with path.open("rb") as file:
+            found = re.search(rb"[\[{]", file.read(4096))
+    except OSError:
+        return False
+    return bool(found and found[0] == b"[")
+
+
+def _sweeps(runs: list[Run], environment: Mapping[str, str | None]) -> list[Sweep]:
+    others = [run for run in runs if not is_sporkbench_run(run)]
+    return [*plots_of(runs, environment.get("sm")), *View().sweeps(others, environment)]
+
+
+VIEW = View(sweeps=_sweeps)

@@ -17,25 +17,28 @@ from kernellab._formats.sporkbench.folder import (
 from kernellab._formats.sporkbench.manifest import NO_LIMIT, TENSORS, Entry
 from kernellab._formats.sporkbench.sweeps import default_cases
 from kernellab._frontends.exo.building import current_library
+from kernellab._jobs.problems import LoadedProblem
+from kernellab._jobs.records import ProblemRef
 from kernellab._launch.exo import Caller, caller, remembered
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.formula import MAX_CHARACTERS
+from kernellab._model.options import Options
 from kernellab._model.problem import Impl, Problem
 
 _TORCH_TYPES = {"f32": torch.float32, "f16": torch.float16}
 
 
-def exo_problem(reference: str, device: str | None) -> Problem | None:
-    """None if it names no source folder. Sources that are not built are passed over."""
-    if not (found := split_reference(reference)):
-        return None
+def load(ref: ProblemRef, options: Options, *_: object) -> LoadedProblem:
+    """Sources that are not built are passed over."""
+    if not (found := split_reference(str(ref.problem))):
+        raise UsageError(f"{ref.problem} has no Exo source. Name a folder that has.")
     root, name = found
     libraries = (current_library(s, build_folder(root, s)) for s in sources_in(root))
     problems = problems_of(filter(None, libraries))
     if name is None or name not in problems:
         hint = suggest(name or "", problems) if problems else f"Run: kernellab compile {root}"
         raise UsageError(f"Name a problem of {root}, as in {root.name}:NAME. {hint}")
-    members, sm = problems[name], _capability(device)
+    members, sm = problems[name], _capability(options.device)
     entry, is_on_gpu = members[0].entry, members[0].is_on_gpu
     is_gemm, result = entry.algorithm == "gemm", _TORCH_TYPES[entry.types[2]]
     precision = "tf32" if is_gemm and is_on_gpu and entry.types[0] == "f32" else None
@@ -45,7 +48,7 @@ def exo_problem(reference: str, device: str | None) -> Problem | None:
         baseline = Impl(vendor, name="cublas", outputs="filled", requires="device == 'cuda'")
     else:
         baseline = Impl(_with_torch, name="torch", outputs="filled", requires="device == 'cpu'")
-    return Problem(
+    problem = Problem(
         lambda a, b: (a.float() @ b.float()).to(result),
         _signature(entry),
         name=name,
@@ -55,6 +58,7 @@ def exo_problem(reference: str, device: str | None) -> Problem | None:
         baseline=baseline.name,
         precision="f16" if entry.types[2] == "f16" else precision,
     )
+    return LoadedProblem(problem)
 
 
 def _capability(device: str | None) -> int:

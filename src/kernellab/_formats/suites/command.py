@@ -1,38 +1,26 @@
-"""A command on a suite's problem, or on a folder of them: one Session for each solution."""
+"""A command on a suite's problem, or on a folder of them: one work item for each solution."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-
-from rich.console import Group, RenderableType
-from rich.text import Text
 
 from kernellab._formats.lab_project.config import FILENAME
 from kernellab._formats.suites.batch_report import render_batch
 from kernellab._formats.suites.kinds import KERNELBENCH, files_under, kind_of, problem_named
 from kernellab._formats.suites.pairing import Found, Pairing, is_anyones, name_of_problem, pair_up
-from kernellab._jobs.records import Command
 from kernellab._model.errors import UsageError
-from kernellab._model.options import Options
+from kernellab._model.options import Request
 from kernellab._model.run import Run
-from kernellab._results.result import Interrupted, Result
+from kernellab._results.result import Result, View
+from kernellab._session.items import WorkItem
 from kernellab._session.session import Session
 
 
-@dataclass(frozen=True, repr=False)
-class Batch(Result):
-    """It prints what needs attention, then one row for each solution."""
-
-    unsolved: int = 0
-
-    def __rich__(self) -> RenderableType:
-        cut_short = [Text("Interrupted: these are the runs that were finished.")]
-        return Group(render_batch(self.runs, self.unsolved), *cut_short[: self.interrupted])
-
-
-def is_a_suites(problem: object) -> bool:
+def takes(request: Request) -> bool:
     """A folder counts only if it has a suite's problem, so that one named gemm hides nothing."""
+    problem = request.problem
     if not isinstance(problem, str | os.PathLike):
         return False
     path = Path(os.path.expanduser(problem))
@@ -42,18 +30,42 @@ def is_a_suites(problem: object) -> bool:
     return is_folder and any(map(kind_of, files_under(path)))
 
 
-def run_suite(
-    command: Command, problem: str, impls: Sequence[object], baseline: object, options: Options
-) -> Result:
+def claimed(item: WorkItem) -> WorkItem | None:
+    if not (found := problem_named(str(item.problem))):
+        return None
+    by_place = {path: path.parent for path in _workloads_of(found[1].absolute())}
+    return replace(item, loader=f"{__package__}.suite:load", by_place=by_place)
+
+
+def _workloads_of(definition: Path) -> Iterator[Path]:
+    if definition.suffix.lower() == ".json":
+        yield from (definition.with_suffix(".jsonl"), definition.with_name("workload.jsonl"))
+        for folder in (parent for parent in definition.parents if parent.name == "definitions"):
+            own = folder.with_name("workloads") / definition.relative_to(folder)
+            own = own.with_suffix(".jsonl")
+            yield from [own] if own.exists() else sorted(own.parent.glob("*.jsonl"))
+
+
+def run(request: Request, session: Session) -> Result:
+    command, problem, impls, options = (
+        request.command,
+        str(request.problem),
+        request.impls,
+        request.options,
+    )
+
+    def item(path: Path, solutions: Sequence[object]) -> WorkItem:
+        plain = WorkItem(str(path), solutions, options, request.baseline)
+        return claimed(plain) or plain
+
     if options.backward:
         raise UsageError("A suite's problem has no backward pass to check. Leave out --backward.")
-    impls = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in impls]
     one = problem_named(problem)
     folders = [each for each in impls if isinstance(each, str) and _is_folder(each)]
     if one and not folders:
         if not impls and one[0] is not KERNELBENCH and one[1].is_file():
             impls = [str(path) for _, path in pair_up([one], _files([str(one[1].parent)])).pairs]
-        return Session(command, options).run(str(one[1]), impls, baseline)
+        return session.run(command, [item(one[1], impls)])
 
     if command not in ("check", "bench") or options.compile_only:
         raise UsageError("Folders can be checked or timed. Name one problem and one solution.")
@@ -72,7 +84,13 @@ def run_suite(
         raise UsageError(
             f"{', '.join(places)} has no solution for {problem}. Name a folder that has.{why}"
         )
-    return _run_batch(command, pairing, baseline, options)
+    items = [
+        replace(item(found[1], [str(solution)]), instead=partial(_not_run, found, solution))
+        for found, solution in pairing.pairs
+    ]
+    strays = [_not_run(None, path, why) for path, why in pairing.strays.items()]
+    view = View(table=partial(render_batch, unsolved=pairing.unsolved))
+    return session.run(command, items, strays, view)
 
 
 def _is_folder(text: str) -> bool:
@@ -96,28 +114,9 @@ def _solutions_of(problem: Found, files: list[Path]) -> Pairing:
     return Pairing([(problem, f) for f in files if kind.has_solution(f) and is_anyones(kind, f)])
 
 
-def _run_batch(command: Command, pairing: Pairing, baseline: object, options: Options) -> Batch:
-    runs = [_not_run("no problem", path, why) for path, why in pairing.strays.items()]
-    environment: dict[str, str | None] = {}
-    errors: list[UsageError] = []
-    for (kind, problem), solution in pairing.pairs:
-        try:
-            result = Session(command, options).run(str(problem), [str(solution)], baseline)
-        except UsageError as error:
-            errors.append(error)
-            result = Result([_not_run(name_of_problem(kind, problem), solution, str(error))])
-        except KeyboardInterrupt as interrupt:
-            runs += interrupt.result.runs if isinstance(interrupt, Interrupted) else []
-            raise Interrupted(Batch(runs, environment, True, unsolved=pairing.unsolved)) from None
-        runs += result.runs
-        environment |= result.environment
-    if len(errors) == len(pairing.pairs):  # Then it is likely the call that is bad.
-        raise errors[0]
-    return Batch(runs, environment, unsolved=pairing.unsolved)
-
-
-def _not_run(problem: str, path: Path, why: str) -> Run:
+def _not_run(found: Found | None, path: Path, why: object) -> Run:
     """It counts as named, so that the batch cannot exit with 0."""
+    name = name_of_problem(*found) if found else "no problem"
     return Run(
-        problem=problem, case={}, impl=str(path), verdict="unsupported", reason=why, named=True
+        problem=name, case={}, impl=str(path), verdict="unsupported", reason=str(why), named=True
     )

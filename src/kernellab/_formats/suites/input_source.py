@@ -1,157 +1,182 @@
-"""Trials whose inputs come from a suite's generator, and whose reference has weights."""
+"""A suite's own inputs, its own verdict beside the lab's, and then inputs outside its range."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 
-from kernellab._check.inputs import Distribution, derived_seed
+from kernellab._check.bound_impl import BoundImpl
+from kernellab._check.buffers import POISONS
+from kernellab._check.checker import Checker
+from kernellab._check.comparators import comparator_for
+from kernellab._check.failures import Failure, Overrun, Refused, Wrong
+from kernellab._check.guarded_buffers import GuardedBuffers
+from kernellab._check.inputs import Distribution
 from kernellab._check.oracle import Oracle
-from kernellab._check.reference import Perturbation, Reference
+from kernellab._check.reference import Reference
 from kernellab._check.settings import TorchSettings
-from kernellab._check.statistical import ChanceTrial
-from kernellab._check.tensors import Tensors, pieces
-from kernellab._check.tolerance import Expected, ExpectedInPieces
-from kernellab._check.vectors import TestVector
+from kernellab._check.tensors import Tensors, bits, pieces
+from kernellab._check.vectors import Attempt, CheckReport, Results, TestVector
 from kernellab._files.tracebacks import describe_error
-from kernellab._formats.suites.generator import OWN
-from kernellab._formats.suites.problem import instance_of
-from kernellab._model.errors import UsageError
+from kernellab._formats.suites.generator import OUTSIDE, OWN
+from kernellab._formats.suites.problem import SuiteReference, instance_of
+from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
 
-_PERTURBATIONS_IN_PIECES = 16
+_OWN_VECTORS = 3
+_ASSERTS_A_RANGE = {"binary_cross_entropy", "multinomial"}
+"""On a GPU, a value outside it would end the process."""
+
+_NO_ROOM = "There was no room to try other inputs than the suite's own."
+_RANDOM = (
+    "The reference is random. A result that differs from the one for the same seed is judged "
+    "only by its statistics, which a few wrong elements do not move."
+)
 
 
-def _perturbed(
-    tensor: torch.Tensor, perturbation: Perturbation, salt: object, bias: float = 0.0
-) -> torch.Tensor:
-    """In its own type, a piece at a time. Turns come in opposite pairs."""
-    if not tensor.is_floating_point():
-        return tensor
-    generator = torch.Generator(tensor.device).manual_seed(
-        derived_seed(salt, perturbation.turn // 2)
-    )
-    size = perturbation.size if perturbation.turn % 2 else -perturbation.size
-    moved = tensor.clone(memory_format=torch.contiguous_format)
-    for part in (moved.view(-1)[piece] for piece in pieces(moved.numel())):
-        noise = torch.randn(len(part), generator=generator, device=part.device)
-        exact = part if part.itemsize >= 4 else part.float()
-        part.copy_(exact.addcmul(exact, noise.add_(bias), value=size))
-    return moved
-
-
-@contextmanager
-def _perturbing(
-    weights: Sequence[torch.Tensor], perturbation: Perturbation | None
-) -> Iterator[None]:
-    """A weight's rounding is the same at every position, so it does not average out. Tensor cores
-    may cut bits off instead, which moves all weights the same way."""
-    originals = [weight.data for weight in weights]
+def suite_checker(
+    suite: str, strict: bool, task: Task, runtime: Runtime, seed: int, announce: Announce
+) -> Checker:
+    """`suite` is the suite's name. With `strict`, a failure on any inputs is wrong."""
     try:
-        for place, weight in enumerate(weights):
-            if perturbation and perturbation.size:
-                weight.data = _perturbed(weight.data, perturbation, place, bias=1.0)
-        yield
-    finally:
-        for weight, original in zip(weights, originals, strict=True):
-            weight.data = original
+        instance = instance_of(task)
+    except Unsupported as why:
+        raise Refused(str(why), why.cause) from None
+    announce(Step("running the reference"))
+    task = replace(task, tolerance=instance.tolerance(), is_random=instance.is_random)
+    task = replace(task, scratch=instance.scratch, exact=instance.exact)
+    source = _SuiteInputs(suite, strict, task, runtime, seed, announce, [OWN] * _OWN_VECTORS)
+    return Checker(GuardedBuffers(task, runtime, announce), source, source.compare)
 
 
-class _WithWeights(Reference):
-    settings = TorchSettings()
+class _SuiteInputs(Oracle):
+    gives_advice = False
+    perturbs_in_pieces = True  # A suite's sizes cannot be made smaller.
 
-    def __call__(
-        self,
-        inputs: Tensors,
-        seed: int,
-        wide: torch.dtype | None = None,
-        perturbation: Perturbation | None = None,
-    ) -> list[Any]:
-        with _perturbing(instance_of(self._task).weights(), perturbation):
-            return super().__call__(inputs, seed, wide, perturbation)
-
-
-class SuiteOracle(Oracle):
     def __init__(
         self,
-        distributions: list[Distribution],
+        suite: str,
+        strict: bool,
         task: Task,
         runtime: Runtime,
         seed: int,
         announce: Announce,
+        distributions: list[Distribution],
     ) -> None:
-        super().__init__(task, runtime, seed, announce)
-        self.distributions, self._instance = distributions, instance_of(task)
-        self._reference = _WithWeights(task, runtime.device)
+        self._suite, self._strict, self._instance = suite, strict, instance_of(task)
+        self._is_own, self._zeroes_outputs = distributions[0] is OWN, self._instance.zeroes_outputs
+        reference = Reference(task, runtime.device, TorchSettings(), self._instance.weights)
+        super().__init__(task, runtime, seed, announce, distributions, self._generate, reference)
+        self._another = partial(_SuiteInputs, suite, strict, task, runtime, announce=announce)
+        self._report = CheckReport()
 
-    def count_in(self, other: "SuiteOracle") -> None:
-        """An average of inputs in [0, 1) hardly varies, and yet the problem is no constant one."""
-        self._extents[-1 - other._seed] = other._extents[0]
-
-    def _draw(self, distribution: Distribution, seed: int) -> Tensors:
-        if self.distributions[0] is OWN:
-            distribution = OWN
+    def _generate(self, distribution: Distribution, seed: int) -> Tensors:
+        distribution = OWN if self._is_own else distribution
         try:
             inputs = self._instance.draw(seed, distribution)
             # Indices that were worked out from other draws could point anywhere.
-            kept = [
-                n for n, t in inputs.items() if not t.is_floating_point() or n in self.task.exact
-            ]
+            exact = self.task.exact
+            kept = [n for n, t in inputs.items() if not t.is_floating_point() or n in exact]
             if distribution is not OWN and kept:
                 own = self._instance.draw(seed)
                 inputs |= {name: own[name] for name in kept}
         except (UsageError, torch.OutOfMemoryError):
             raise
         except Exception as error:
-            if distribution is not OWN:  # Such as a Cholesky factor of what is no longer positive.
-                return self._draw(OWN, seed)
+            if distribution is not OWN:  # Such as a Cholesky factor of what is not positive now.
+                return self._generate(OWN, seed)
             raise UsageError(f"The suite's generator failed. {describe_error(error)}") from None
         return inputs
 
-    def _attempt(self, distribution: Distribution, seed: int) -> TestVector:
-        vector = super()._attempt(distribution, seed)
-        if self.truth.in_pieces and any(type_.dtype.is_float for type_ in self.task.drawn):
-            vector.refinements = [self._shake_in_pieces]
-        vector.is_another_answer = partial(self._is_another_answer, vector.inputs, vector.expected)
-        if self._instance.is_random:
-            return ChanceTrial(**vars(vector), redraw=partial(self._redraw, vector.inputs, seed))
+    def _make(self, index: int) -> TestVector | None:
+        if (vector := super()._make(index)) and self._zeroes_outputs:
+            vector.prepare = self._zero_outputs
         return vector
 
-    def _is_another_answer(
-        self, inputs: Tensors, expected: list[Expected], got: list[torch.Tensor]
-    ) -> bool:
-        self._announce(Step("running the suite's own check"))
-        want = [each.truth.to(result.dtype) for each, result in zip(expected, got, strict=True)]
-        with suppress(Exception):  # Then the lab's own rule decides.
-            return self._instance.is_another_answer(inputs, got, want)
-        return False
+    def _zero_outputs(self, tensors: Tensors) -> None:
+        for name in tensors.keys() & {type_.name for type_ in self.task.outputs}:
+            bits(tensors[name]).zero_()
 
-    def _redraw(self, inputs: Tensors, seed: int, turn: int) -> list[torch.Tensor]:
-        self._announce(Step("running the reference"))
-        return self._reference(inputs, derived_seed(seed, "redraw", turn))
+    def compare(self, vector: TestVector, results: Results) -> None:
+        """Where the problem has several right answers, the suite may know this one."""
+        pairs = list(zip(vector.expected, results, strict=True))
+        if any(expected.off(got) is not None for expected, got in pairs):
+            self._announce(Step("running the suite's own check"))
+            want = [expected.truth.to(got.dtype) for expected, got in pairs]
+            with suppress(Exception):  # Then the lab's own rule decides.
+                if self._instance.is_another_answer(vector.inputs, results, want):
+                    return
+            del want
+        comparator_for(self.task)(vector, results)
 
-    def _shake_in_pieces(self, vector: TestVector) -> None:
-        """A suite's sizes cannot be made smaller, so the large ones need the perturbation too."""
-        expected = [each for each in vector.expected if isinstance(each, ExpectedInPieces)]
-        size = min(each.relative for each in expected) / 2
-        with suppress(
-            Exception
-        ):  # There is no room, or the perturbation broke what the inputs promise.
-            for perturbation in (
-                Perturbation(size, turn) for turn in range(_PERTURBATIONS_IN_PIECES)
-            ):
-                self._announce(Step("running the reference"))
-                inputs = {
-                    name: tensor
-                    if name in self.task.exact
-                    else _perturbed(tensor, perturbation, name)
-                    for name, tensor in vector.inputs.items()
-                }
-                results = self._reference(inputs, vector.seed, None, perturbation)
-                for each, result in zip(expected, results, strict=True):
-                    each.add_perturbed(result)
-                del inputs, results, result
+    def observe(self, bound: BoundImpl, vector: TestVector, results: Results) -> None:
+        if not self._report.suite_verdict and not isinstance(bound.impl.fn, SuiteReference):
+            self._announce(Step("running the suite's own check"))
+            with suppress(Exception, SystemExit):  # The lab's verdict does not need the suite's.
+                is_accepted = self._instance.accepts(vector.inputs, results)
+                self._report.suite_verdict = "right" if is_accepted else "wrong"
+
+    @contextmanager
+    def checking(self, bound: BoundImpl, report: CheckReport, attempt: Attempt) -> Iterator[None]:
+        self._report = report
+        with super().checking(bound, report, attempt):
+            try:
+                yield
+                if not isinstance(bound.impl.fn, SuiteReference):
+                    self._try_outside(bound, attempt)
+            except Wrong as wrong:
+                wrong.advice = ""
+                if report.suite_verdict == "right":
+                    wrong.reason += f"\n{self._suite}'s own check passes it."
+                raise
+            report.notes += [_RANDOM] * self.task.is_random
+            if report.suite_verdict == "wrong":
+                why = "rounding explains how it differs from the reference."
+                why = "it cannot tell: the reference is random." if self.task.is_random else why
+                report.warnings.append(f"{self._suite}'s own check refuses it, though {why}")
+
+    def _try_outside(self, bound: BoundImpl, attempt: Attempt) -> None:
+        """Other inputs, and other weights. Without `strict`, a failure there is a warning."""
+        instance, task, report = self._instance, self.task, self._report
+        has_floats = any(t.dtype.is_float and t.name not in task.scratch for t in task.inputs)
+        is_free = not task.is_random and not instance.counter.operations & _ASSERTS_A_RANGE
+        where = f"outside {self._suite}'s own range of inputs"
+        try:
+            self._attempt_each(bound, attempt, OUTSIDE if has_floats and is_free else [])
+            where = f"with other weights than the constants that {self._suite} starts with"
+            with instance.other_weights() as are_drawn:
+                self._attempt_each(bound.remade(), attempt, [OWN] if are_drawn else [])
+        except (Failure, torch.OutOfMemoryError) as failure:
+            if not isinstance(failure, Failure) or _lacks_room(failure):
+                report.warnings.append(_NO_ROOM)
+                report.left_out = "out-of-memory" if self._strict else None
+            elif self._strict or isinstance(failure, Overrun) or self._runtime.fault():
+                raise failure.after(f"It fails {where}. ") from None
+            else:
+                report.in_range_only = True
+                why = f"It FAILS {where}, which --no-strict allows.\n{failure.reason}"
+                report.warnings.append(why)
+
+    def _attempt_each(self, bound: BoundImpl, attempt: Attempt, each: list[Distribution]) -> None:
+        for index, distribution in enumerate(each):
+            other = self._another(seed=self._seed + 1 + index, distributions=[distribution])
+            other._zeroes_outputs = False
+            if (vector := other.vector(0)) and _is_meaningful(vector):
+                self.count_in(other)  # An average of inputs in [0, 1) hardly varies.
+                attempt(bound, vector, POISONS[index % 2])
+            del vector, other
+
+
+def _lacks_room(failure: Failure) -> bool:
+    return failure.cause == "out-of-memory" or isinstance(failure.__cause__, torch.OutOfMemoryError)
+
+
+def _is_meaningful(vector: TestVector) -> bool:
+    """Where the reference gives NaN or overflows, the inputs are outside the problem's domain."""
+    flats = [e.truth.reshape(-1) for e in vector.expected if e.truth.is_floating_point()]
+    parts = (flat[piece] for flat in flats for piece in pieces(len(flat)))
+    return all((part.float() < torch.inf).all() for part in parts)

@@ -91,7 +91,6 @@ class SuiteProblem(Problem):
         is_generic: Whether a case has a type.
     """
 
-    checked: list[Point]
     _pose: Callable[[Case], Instance]
     _is_limited: bool
     _instance: dict[object, InstanceProblem]
@@ -101,7 +100,6 @@ class SuiteProblem(Problem):
         cls,
         name: str,
         pose: Callable[[Case], Instance],
-        *,
         checked: Sequence[Point],
         timed: Sequence[Point],
         is_generic: bool,
@@ -112,7 +110,6 @@ class SuiteProblem(Problem):
         scalars = [_scalar(key, [point.get(key) for point in checked]) for key in names]
         output = TensorParameter("output", TYPE_VARIABLE if is_generic else "f32", ())
         vars(problem).update(
-            checked=list(checked),
             _points=list(timed),
             _parsed=Signature(tuple(scalars), (output,)),
             _pose=pose,

@@ -5,19 +5,21 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from kernellab._check.suites.examiner import SuiteExaminer
 from kernellab._files.imports import ImportScope
+from kernellab._formats.suites.input_source import suite_checker
 from kernellab._formats.suites.instance import Instance
 from kernellab._formats.suites.kinds import Kind, problem_named
 from kernellab._formats.suites.pairing import name_of_problem
-from kernellab._formats.suites.problem import Solution, SuiteProblem
+from kernellab._formats.suites.problem import Solution, SuiteProblem, work_of
 from kernellab._formats.suites.sources import SolutionModule
+from kernellab._jobs.problems import LoadedProblem
+from kernellab._jobs.records import ProblemRef
 from kernellab._model.cases import Case, Point
 from kernellab._model.errors import UsageError
 from kernellab._model.options import Options
@@ -68,30 +70,24 @@ class Suite(ABC):
             raise UsageError(f"There is no file {file}. Name a solution's file, or 'reference'.")
         return replace(self.in_file(path, name or None), name=given)
 
-    @cached_property
-    def problem(self) -> SuiteProblem:
-        checked, timed = self.cases()
-        return SuiteProblem.of(
-            self.name,
-            self.pose,
-            checked=checked,
-            timed=timed,
-            is_generic=self.is_generic,
-            is_cpu_fallback=self.device.type == "cpu" and self.options.device is None,
-        )
 
-    @property
-    def checker(self) -> "partial[SuiteExaminer]":
-        return partial(SuiteExaminer, self.title, self.options.strict)
-
-
-def open_suite(reference: str, options: Options) -> Suite | None:
-    if not (found := problem_named(reference)):
-        return None
+def load(ref: ProblemRef, options: Options, *_: object) -> LoadedProblem:
+    if not (found := problem_named(str(ref.problem))):
+        raise UsageError(f"{ref.problem} is no problem of a suite. Name the file that has one.")
     adapter = importlib.import_module(f"{__package__}.{found[0].adapter}").ADAPTER
     with ImportScope([found[1].absolute().parent]).active():
         suite: Suite = adapter(*found, options)
-    return suite
+    checked, timed = suite.cases()
+    is_cpu_fallback = suite.device.type == "cpu" and options.device is None
+    return LoadedProblem(
+        SuiteProblem.of(suite.name, suite.pose, checked, timed, suite.is_generic, is_cpu_fallback),
+        imports=suite.imports,
+        has_users_cases=True,
+        checked_cases=checked,
+        checker=partial(suite_checker, suite.title, options.strict),
+        fields=work_of,
+        impl=suite.impl,
+    )
 
 
 def case_name(name: str) -> str:

@@ -9,8 +9,8 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from kernellab._model.binary import Launch
+from kernellab._model.capture import FUNCTION_SETTINGS, LAUNCH_ATTRIBUTES
 from kernellab._model.dtypes import DTYPES
-from kernellab._replay.capture.records import FUNCTION_SETTINGS, LAUNCH_ATTRIBUTES
 
 SCHEMA = 1
 MANIFEST, CUBIN, MEMORY = "bundle.json", "kernel.cubin", "memory.safetensors"

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 import kernellab
 from kernellab._binaries.cubin import has_kernel, variables_of
 from kernellab._binaries.symbols import kernel_name
+from kernellab._model.capture import Request, Saved, Tally
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._replay.bundle.folder import Bundle, size_of, write_bundle
 from kernellab._replay.bundle.manifest import Manifest, Origin
 from kernellab._replay.capture import torch_state
 from kernellab._replay.capture.memory_map import MemoryMap
-from kernellab._replay.capture.records import Request, Saved, Tally
 from kernellab._replay.capture.tracing import Trace
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 
 from kernellab._files.writing import write_atomically
+from kernellab._model.capture import Request, Tally
 from kernellab._model.errors import Unsupported
-from kernellab._replay.capture.records import Request, Tally
 from kernellab._toolchains.packages import missing_package
 
 VARIABLE = "KERNELLAB_CAPTURE"

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import msgspec
 
+from kernellab._model.capture import Request, Tally
 from kernellab._model.errors import UsageError
 from kernellab._replay.bundle.folder import DRAFTS
 from kernellab._replay.capture.guest import REQUEST, TALLIES, VARIABLE
-from kernellab._replay.capture.records import Request, Tally
 
 _GRACE_SECONDS = 3
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from kernellab._replay.capture.records import Request, Tally
+from kernellab._model.capture import Request, Tally
 from kernellab._runtimes.cuda.callbacks import load_cupti, refusal
 
 _BUFFER_BYTES = 1 << 20

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from kernellab._binaries.cubin import Slot
 from kernellab._model.binary import Launch
+from kernellab._model.capture import LAUNCH_ATTRIBUTES
 from kernellab._model.errors import Unsupported
-from kernellab._replay.capture.records import LAUNCH_ATTRIBUTES
 
 LAUNCHES = ("cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel")
 

@@ -9,7 +9,7 @@ import torch
 from cuda.bindings import driver as cu
 
 from kernellab._model.binary import Launch
-from kernellab._replay.capture.records import LAUNCH_ATTRIBUTES
+from kernellab._model.capture import LAUNCH_ATTRIBUTES
 from kernellab._runtimes.cuda.driver import ok
 
 _ATTRIBUTE = cu.CUfunction_attribute

@@ -1,4 +1,4 @@
-"""The user's files that a subject consists of, found without running any of them.
+"""The user's files that a ref consists of, found without running any of them.
 
 They are what is sent to another machine, and what must be unchanged for a run to be resumed.
 """
@@ -10,19 +10,14 @@ import itertools
 import os
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernellab._files.dependency_scan import CODE, Dependencies, dependencies_of
 from kernellab._files.tracebacks import is_users_file, short_path
-from kernellab._formats.lab_project import metrics
-from kernellab._formats.lab_project.config import FILENAME, split_reference
-from kernellab._formats.spirv_dump.description import FILE_NAME, inside, read_description
-from kernellab._formats.sporkbench import folder as exo
 from kernellab._jobs.records import ProblemRef
 from kernellab._model.errors import UsageError
-from kernellab._replay.bundle.manifest import CUBIN, MANIFEST, MEMORY
 from kernellab._toolchains import nvcc
 
 MAX_FILES = 20_000
@@ -59,28 +54,33 @@ def named_path(name: str) -> str | None:
 
 
 def source_files_of(
-    subject: ProblemRef, more: Sequence[str] = (), pickled: Iterable[tuple[Path, Dependencies]] = ()
+    ref: ProblemRef,
+    more: Sequence[str] = (),
+    by_place: Mapping[Path, Path] = {},
+    known: Mapping[Path, Dependencies] = {},
 ) -> SourceFiles:
-    """`more` are files and folders. `pickled` is what Python objects mention, by their file."""
+    """
+    Args:
+        more: Files and folders.
+        by_place: The files that a format finds by their place alone, each with its folder.
+        known: What Python objects, or a format, depend on, by the file that they belong to.
+    """
     search = _Search()
     names = [
-        subject.problem,
-        *(n for n in (*subject.impls, subject.baseline) if n not in _USUAL_IMPLS),
+        ref.problem,
+        *(n for n in (*ref.impls, ref.baseline) if n not in _USUAL_IMPLS),
     ]
-    if replay := subject.replay:
+    if replay := ref.replay:
         beside = [*replay.others, *replay.expected]
         names += [replay.folder, *beside, *(os.path.join(replay.folder, name) for name in beside)]
     for name in filter(None, names):
         if found := named_path(name):
-            search.add_named(_real(found))
-    if (project := split_reference(subject.problem or "")) and project[1]:
-        root = _real(project[0].parent)
-        search.follow(root / "config", Dependencies(frozenset([f"kernels.{project[1]}"])), (root,))
-        search.add(root / metrics.FILE, root, (root,))
-    for name in more:
-        path = _real(name)
-        search.sweep(path) if path.is_dir() else search.add_named(path)
-    for file, dependencies in pickled:
+            search.add(_real(found), None, ())
+    for file, folder in by_place.items():
+        search.add(_real(folder) / file.relative_to(folder), _real(folder), (_real(folder),))
+    for path in map(_real, more):
+        search.sweep(path) if path.is_dir() else search.add(path, None, ())
+    for file, dependencies in known.items():
         search.follow(file, dependencies, ())
     return search.finish()
 
@@ -120,16 +120,6 @@ class _Search:
             file, folders = self._queue.popleft()
             self.follow(file, dependencies_of(file), folders)
         return self._found
-
-    def add_named(self, path: Path) -> None:
-        """A folder gives only the files that its format reads."""
-        if path.is_dir():
-            for file in _files_of_format(path):
-                self.add(file, path, (path,))
-            return
-        self.add(path, None, ())
-        for workloads in _workloads_of(path) if path.suffix.lower() == ".json" else ():
-            self.add(workloads, workloads.parent, ())
 
     def add(self, path: Path, origin: Path | None, folders: tuple[Path, ...]) -> None:
         path, files = Path(os.path.normpath(path)), self._found.files
@@ -230,28 +220,6 @@ def _module_files(root: Path, parts: list[str]) -> Iterator[Path]:
         stem = root.joinpath(*parts[:count])
         yield from (stem / "__init__.py", Path(f"{stem}.py"))
         yield from (Path(f"{stem}{suffix}") for suffix in importlib.machinery.EXTENSION_SUFFIXES)
-
-
-def _files_of_format(folder: Path) -> Iterator[Path]:
-    if (folder / MANIFEST).is_file():
-        yield from (folder / name for name in (MANIFEST, CUBIN, MEMORY))
-    elif (folder / FILE_NAME).is_file():
-        dump = read_description(folder)
-        names = [FILE_NAME, dump.spv_name, *(f"{name}.pt" for name in dump.tensor_names)]
-        yield from (inside(folder, name) for name in names)
-    else:
-        yield folder / FILENAME
-        for source in exo.sources_in(folder):
-            yield from (source, source.with_name(f"{source.name}.json"))
-            yield from sorted(exo.build_folder(folder, source).glob("[!.]*"))
-
-
-def _workloads_of(definition: Path) -> Iterator[Path]:
-    """The one kind of file that a format finds by its place alone."""
-    yield from (definition.with_suffix(".jsonl"), definition.with_name("workload.jsonl"))
-    for folder in (parent for parent in definition.parents if parent.name == "definitions"):
-        own = (folder.with_name("workloads") / definition.relative_to(folder)).with_suffix(".jsonl")
-        yield from [own] if own.exists() else sorted(own.parent.glob("*.jsonl"))
 
 
 def _is_package(folder: Path) -> bool:

@@ -3,14 +3,14 @@
 import dataclasses
 import datetime
 import os
-from collections.abc import Sequence
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
-from kernellab._api.compiling import Compilation
+from kernellab._files.dependency_scan import Dependencies
 from kernellab._files.tracebacks import short_path
+from kernellab._formats.lab_project import metrics
 from kernellab._formats.lab_project.config import (
     FILENAME,
     ProjectConfig,
@@ -19,61 +19,54 @@ from kernellab._formats.lab_project.config import (
     split_reference,
 )
 from kernellab._formats.lab_project.test_runs import with_suites
-from kernellab._jobs.records import Command
 from kernellab._launch.flags import names_a_kernel
 from kernellab._model.cases import Point
 from kernellab._model.dtypes import dtype_name
 from kernellab._model.errors import UsageError, suggest
-from kernellab._model.options import Options
+from kernellab._model.options import Command, Options, Request
+from kernellab._model.run import Run
 from kernellab._results.build_folder import require_usable, write_folder
-from kernellab._results.result import Interrupted, Result
+from kernellab._results.result import Compilation, Interrupted, Result
+from kernellab._session.items import WorkItem
 from kernellab._session.session import Session
 
 USUAL_BACKENDS = ("triton", "cutile", "cuda", "cublas", "pytorch", "torch")
 
 
-@dataclasses.dataclass(frozen=True)
-class ProjectFlags:
-    """What GPU Kernel Lab's scripts take beside the lab's own options."""
-
-    kernel: str | None = None
-    output_format: str = "both"
-    pytest_args: Sequence[str] = ()
+OPTIONS = ("config", "output_format", "pytest_args")
 
 
-def with_project_flags(
-    problem: object, impls: Sequence[object], keywords: dict[str, Any]
-) -> tuple[object, dict[str, Any], ProjectFlags]:
-    """Takes them out of the keywords. `kernel` is a project's unless a file of kernels is named."""
-    keywords = dict(keywords)
-    config, form, words = (
-        keywords.pop(n, None) for n in ("config", "output_format", "pytest_args")
-    )
-    if config and problem:
-        raise UsageError(f"Both --config and {problem} say what to run. Leave one out.")
-    problem = problem or config
-    is_project = problem is None or (
-        isinstance(problem, str | os.PathLike) and split_reference(os.fspath(problem))
-    )
-    if not is_project and (config or form or words):
-        raise UsageError(
-            f"--config, --output-format and pytest's arguments are for a project, which {problem} "
-            "is not. Name a .yaml file."
-        )
-    if (form := str(form or "both").lower()) not in (forms := ("json", "csv", "both")):
-        raise UsageError(f"There is no output format '{form}'. {suggest(form, forms)}")
-    is_its_own = is_project and not any(map(names_a_kernel, impls))
-    kernel = keywords.pop("kernel", None) if is_its_own else None
-    return problem, keywords, ProjectFlags(kernel, form, words or ())
-
-
-def project_named(problem: object, flags: ProjectFlags | None = None) -> "Project | None":
-    """The project that PROBLEM stands for, if it stands for one."""
+def named(problem: object) -> tuple[Path, str | None] | None:
+    """The config.yaml that PROBLEM stands for, and one of its kernels."""
     if problem is not None and not isinstance(problem, str | os.PathLike):
         return None
-    found = split_reference(FILENAME if problem is None else os.fspath(problem))
-    flags = flags or ProjectFlags()
-    return Project(found[0], found[1] or flags.kernel, flags) if found else None
+    return split_reference(FILENAME if problem is None else os.fspath(problem))
+
+
+def takes(request: Request) -> bool:
+    return bool(named(request.problem))
+
+
+def run(request: Request, session: Session) -> Result:
+    """`kernel` is one of the project's, unless a file of kernels is named."""
+    found, options = named(request.problem), request.options
+    assert found
+    if any(map(names_a_kernel, request.impls)):
+        return Project(*found).run(request, session)
+    request = replace(request, options=replace(options, kernel=None))
+    return Project(found[0], found[1] or options.kernel).run(request, session)
+
+
+def claimed(item: WorkItem) -> WorkItem | None:
+    if not (found := named(item.problem)) or not found[1]:
+        return None
+    root = found[0].parent.resolve()
+    return dataclasses.replace(
+        item,
+        loader=f"{__package__}.loading:load",
+        by_place={root / metrics.FILE: root},
+        dependencies={root / "config": Dependencies(frozenset([f"kernels.{found[1]}"]))},
+    )
 
 
 class Project:
@@ -82,14 +75,14 @@ class Project:
     A kernel that is named runs even if it or its section is not enabled.
     """
 
-    def __init__(self, path: Path, only: str | None, flags: ProjectFlags) -> None:
+    def __init__(self, path: Path, only: str | None) -> None:
         if not path.is_file():
             raise UsageError(
                 f"There is no file {path}. Name a problem, such as gemm, or start a project: "
                 "kernellab new NAME."
             )
         self.config: ProjectConfig = read_config(path)
-        self.outputs, self._only, self._flags = self.config.outputs, only, flags
+        self.outputs, self._only = self.config.outputs, only
         self._shown = short_path(str(self.config.path))
         listed = self.config.kernels
         if only and only not in (*listed, "all"):
@@ -100,14 +93,9 @@ class Project:
         if not self.kernels:
             raise UsageError(f"{self._shown}: no kernel is enabled. Set `enabled: true` for one.")
 
-    def run(
-        self,
-        command: Command,
-        impls: Sequence[object],
-        baseline: object,
-        options: Options,
-        given: Sequence[str] = (),
-    ) -> Result:
+    def run(self, request: Request, session: Session) -> Result:
+        command, options, given = request.command, request.options, request.given
+        impls = request.impls
         config, kind = self.config, "tests" if command == "check" else "benchmarks"
         is_forced = self._only or command == "compile"
         kernels = [name for name in self.kernels if is_forced or config.section(kind, name).enabled]
@@ -119,30 +107,34 @@ class Project:
         if "out" not in given:
             require_usable(self.outputs)
         asked = [name.lower() for name in options.backends]
-        plans = {}
+        items = {}
         for kernel in kernels:
             section = config.section(kind, kernel)
             own = replace(options, backends=[] if impls else asked or section.backends)
             own = with_iterations(own, section, given) if command in ("bench", "tune") else own
-            plans[kernel] = self._options_for(kernel, command, own)
+            own = self._options_for(kernel, command, own)
+            item = WorkItem(f"{self._shown}:{kernel}", impls, own, request.baseline)
+            items[kernel] = claimed(item) or item
 
-        result = self._each_kernel(command, impls, baseline, plans)
-        chosen = [name for own in plans.values() for name in own.backends]
-        _require_present(result, [name for name in chosen if asked or name not in USUAL_BACKENDS])
+        result = session.run(command, list(items.values()))
+        chosen = [name for item in items.values() for name in item.options.backends]
+        result = _with_absent(result, [n for n in chosen if asked or n not in USUAL_BACKENDS])
         if isinstance(result, Compilation) and not asked and not impls:
             result = _excusing_libraries(result)
         if command == "check":
-            result = with_suites(result, config, USUAL_BACKENDS, options, self._flags.pytest_args)
-        _add_notes(result, self._idle_keys(kind, kernels))
+            result = with_suites(result, config, USUAL_BACKENDS, options, request.pytest_args)
+        result = _noting(result, self._idle_keys(kind, kernels))
+        if not request.writes_outputs:
+            return result
         if command == "bench":
-            self._write_results(result)
+            self._write_results(result, request.output_format)
         analysis = config.sass_analysis
         if "out" in given or not (analysis.save_artifacts or command == "compile"):
             return result
         if isinstance(result, Compilation):
             self._write_binaries(result)
         elif command != "tune" and analysis.enabled:
-            self._extract(result, impls, plans)
+            return self._extract(result, items, session)
         return result
 
     def _idle_keys(self, kind: str, kernels: list[str]) -> list[str]:
@@ -162,18 +154,6 @@ class Project:
 
     def _is_path(self, key: str) -> bool:
         return key.endswith("_path") and bool(getattr(self.config.hardware, key))
-
-    def _each_kernel(
-        self, command: Command, impls: Sequence[object], baseline: object, plans: dict[str, Options]
-    ) -> Result:
-        results: list[Result] = []
-        for kernel, options in plans.items():
-            try:
-                reference = f"{self._shown}:{kernel}"
-                results.append(Session(command, options).run(reference, impls, baseline))
-            except Interrupted as interrupted:
-                raise Interrupted(_joined([*results, interrupted.result])) from None
-        return _joined(results)
 
     def _options_for(self, kernel: str, command: Command, options: Options) -> Options:
         config, entry = self.config, self.config.kernels[kernel]
@@ -198,22 +178,24 @@ class Project:
             return replace(options, target=[target] if only_compiles else [], default_target=target)
         return options
 
-    def _extract(self, result: Result, impls: Sequence[object], plans: dict[str, Options]) -> None:
+    def _extract(self, result: Result, items: dict[str, WorkItem], session: Session) -> Result:
         """Writes the code of what ran. Whatever befalls that, the result stands."""
         for kernel in dict.fromkeys(run.problem for run in result.runs):
-            own = plans[kernel]
+            own = items[kernel].options
             own = replace(own, sizes=own.sizes[-1:], cases=own.cases[-1:], dtype=own.dtype[:1])
             if dims := self.config.kernels[kernel].compile_dims:
                 own = replace(own, cases=[dict(zip("mnk", dims, strict=True))])
             try:
-                built = Session("compile", own).run(f"{self._shown}:{kernel}", impls, None)
+                item = dataclasses.replace(items[kernel], options=own, baseline=None)
+                built = session.run("compile", [item])
             except KeyboardInterrupt:
                 raise Interrupted(dataclasses.replace(result, interrupted=True)) from None
             except UsageError as error:
-                _add_notes(result, [f"The code of {kernel} was not written. {error}"])
+                result = _noting(result, [f"The code of {kernel} was not written. {error}"])
             else:
                 assert isinstance(built, Compilation)
                 self._write_binaries(built)
+        return result
 
     def _write_binaries(self, built: Compilation) -> None:
         """One case of each kernel, so that the files are plainly <backend>/add_sm100.cubin."""
@@ -224,18 +206,17 @@ class Project:
         if kept := [build for build in builds if build.run.case == last[build.run.problem]]:
             write_folder(self.outputs, kept, built.environment)
 
-    def _write_results(self, result: Result) -> None:
+    def _write_results(self, result: Result, chosen: str) -> None:
         stem = first = f"benchmark_results_{datetime.datetime.now():%Y%m%d_%H%M%S}"
         count = 1
         while any(self.outputs.glob(f"{stem}.*")):
             count += 1
             stem = f"{first}_{count}"
-        chosen = self._flags.output_format
         for suffix in ("json", "csv") if chosen == "both" else (chosen,):
             result.save(self.outputs / f"{stem}.{suffix}")
 
 
-def with_iterations(options: Options, section: Section, given: Sequence[str]) -> Options:
+def with_iterations(options: Options, section: Section, given: Collection[str]) -> Options:
     if section.warmup_iterations is not None and "warmup" not in given:
         options = replace(options, warmup=section.warmup_iterations)
     if section.benchmark_iterations and not {"rounds", "precision", "budget"} & {*given}:
@@ -243,34 +224,26 @@ def with_iterations(options: Options, section: Section, given: Sequence[str]) ->
     return options
 
 
-def _add_notes(result: Result, notes: list[str]) -> None:
-    if notes and result.runs:
-        result.runs[0] = run = replace(result.runs[0], notes=[*result.runs[0].notes, *notes])
-        if isinstance(result, Compilation):
-            result.builds[0] = replace(result.builds[0], run=run)
+def _noting(result: Result, notes: list[str]) -> Result:
+    noted = [replace(run, notes=[*run.notes, *notes]) for run in result.runs[:1]]
+    return result._holding([*noted, *result.runs[1:]])
 
 
-def _excusing_libraries(built: Compilation) -> Compilation:
-    """A back end that only calls torch or CuPy has no code to compile where there is no GPU."""
-    builds = [
-        replace(b, run=replace(b.run, named=False, asked=[])) if b.run.cause == "needs-gpu" else b
-        for b in built.builds
-    ]
-    return Compilation._of(builds, built.environment)
+def _excusing_libraries(built: Result) -> Result:
+    """A backend that only calls torch or CuPy has no code to compile where there is no GPU."""
+    return built._holding(
+        [replace(r, named=False, asked=[]) if r.cause == "needs-gpu" else r for r in built.runs]
+    )
 
 
-def _joined(results: Sequence[Result]) -> Result:
-    environment = {k: v for result in results for k, v in result.environment.items()}
-    interrupted = any(result.interrupted for result in results)
-    if compilations := [result for result in results if isinstance(result, Compilation)]:
-        builds = [build for compilation in compilations for build in compilation.builds]
-        return Compilation._of(builds, environment, interrupted)
-    return Result([run for result in results for run in result.runs], environment, interrupted)
-
-
-def _require_present(result: Result, asked: list[str]) -> None:
-    seen = list(dict.fromkeys(run.impl for run in result.runs))
-    for name in asked:
-        if name not in seen:
-            hint = suggest(name, [*seen, *(n for n in USUAL_BACKENDS if n not in (*seen, name))])
-            raise UsageError(f"No kernel has the back end '{name}'. {hint}")
+def _with_absent(result: Result, asked: list[str]) -> Result:
+    """Only loading every kernel shows that none has a backend. What the others gave is kept."""
+    seen, runs = list(dict.fromkeys(run.impl for run in result.runs)), list(result.runs)
+    for name in (name for name in dict.fromkeys(asked) if name not in seen):
+        hint = suggest(name, [*seen, *(n for n in USUAL_BACKENDS if n not in (*seen, name))])
+        why = f"No kernel has the backend '{name}'. {hint}"
+        if not runs:
+            raise UsageError(why)
+        absent = Run(problem=runs[0].problem, case={}, impl=name, verdict="unsupported", named=True)
+        runs.append(replace(absent, reason=why, dtype=runs[0].dtype, device=runs[0].device))
+    return result._holding(runs)

@@ -7,13 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kernellab._api import measuring
-from kernellab._api.keywords import BenchKeywords, SubjectKeywords, read_options
+from msgspec.structs import replace
+
+from kernellab._api import commands
+from kernellab._api.keywords import CallsKeywords, read_request
+from kernellab._api.running import run
 from kernellab._files.outputs import SCRIPT
 from kernellab._files.writing import StrPath
+from kernellab._formats import claimed
 from kernellab._formats.nvbench import script
-from kernellab._formats.sporkbench.command import exo_folder_named
 from kernellab._model.errors import UsageError
+from kernellab._session.items import WorkItem
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -21,7 +25,7 @@ if TYPE_CHECKING:
     from kernellab._jobs.calls import Call
 
 
-def calls(problem: str, *impls: str, **options: Unpack[SubjectKeywords]) -> list[Call]:
+def calls(problem: str, *impls: str, **options: Unpack[CallsKeywords]) -> list[Call]:
     """Checks what `bench` would time, and loads it into this process for another harness.
 
     Each has a `run` with its verdict. For one that is right, `with call.ready() as launch:`
@@ -31,14 +35,12 @@ def calls(problem: str, *impls: str, **options: Unpack[SubjectKeywords]) -> list
 
     if not all(isinstance(given, str) for given in (problem, *impls)):
         raise UsageError("kl.calls takes names, such as 'gemm' and 'file.py:name'.")
-    read = read_options(dict(options), SubjectKeywords)
-    if folder := exo_folder_named(problem):
-        folder.writes_outputs = False
-        brief = read_options({**options, "rounds": 2}, BenchKeywords)
-        result = folder.run("bench", impls, None, brief, ["rounds"])
-    else:
-        result = measuring.bench(problem, *impls, rounds=2, **options)
-    return calls_of(result.runs, read)
+    asked = read_request("bench", problem, impls, options, "calls")
+    brief = replace(asked, options=replace(asked.options, rounds=2), given=asked.given | {"rounds"})
+    runs = run(replace(brief, writes_outputs=False)).runs
+    names = {each.names for each in runs if each.names}
+    refs = {pair: claimed(WorkItem(pair[0], pair[1:], asked.options)).ref() for pair in names}
+    return calls_of(runs, asked.options, refs)
 
 
 def export_nvbench(
@@ -47,6 +49,6 @@ def export_nvbench(
     """It compiles them first, so that a wrong name is found here and not on the GPU."""
     keywords = {name: value for name, value in keywords.items() if value not in (None, False)}
     SCRIPT.require(out, [name.rpartition(":")[0] for name in (problem, *impls)])
-    measuring.compile(problem, *impls, **keywords)
+    commands.compile(problem, *impls, **keywords)
     home = os.path.relpath(Path.cwd(), Path(out).expanduser().resolve().parent)
     SCRIPT.write(out, script(problem, impls, keywords, home).encode())

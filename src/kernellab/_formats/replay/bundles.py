@@ -1,19 +1,20 @@
-"""Bundles as the subject of replay, compile and diff."""
+"""Bundles as the argument of replay, compile and diff."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from kernellab._api.compiling import Compilation
 from kernellab._binaries.cubin import interface_of
 from kernellab._binaries.symbols import kernel_name
 from kernellab._model.binary import TARGETS, Binary, Target
 from kernellab._model.errors import Unsupported, UsageError
-from kernellab._model.options import Options
+from kernellab._model.options import Options, Request
 from kernellab._model.run import Build, Run
 from kernellab._replay.bundle.manifest import CUBIN, MANIFEST
+from kernellab._results.result import Compilation
+from kernellab._session.items import WorkItem
+from kernellab._session.session import Session
 from kernellab._toolchains import cuobjdump
 
 
@@ -51,9 +52,19 @@ def binary_of(folder: Path) -> Binary:
         raise UsageError(f"{folder / CUBIN} cannot be read. {error}") from None
 
 
-def compilation_of(folder: Path, impls: Sequence[object], options: Options) -> Compilation:
+def takes(request: Request) -> bool:
+    return request.command == "compile" and bool(bundle_in(request.problem))
+
+
+def claimed(item: WorkItem) -> None:
+    """A bundle is no problem that could be named."""
+
+
+def run(request: Request, session: Session) -> Compilation:
     """There is nothing to compile: it shows the code that ran."""
-    if impls or options != Options():
+    folder = bundle_in(request.problem)
+    assert folder
+    if request.impls or request.options != Options():
         raise UsageError(
             f"{folder} is a bundle, whose code is compiled already. Name no implementation, "
             "case or target."

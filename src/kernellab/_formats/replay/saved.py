@@ -2,31 +2,29 @@
 
 import io
 import zipfile
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
 
 from kernellab._check.bound_impl import BoundImpl, Loaded
 from kernellab._check.buffers import POISONS
-from kernellab._check.checker import Checker
 from kernellab._check.diagnosis import diagnose
 from kernellab._check.failures import Failure, Refused, Wrong
+from kernellab._check.guarded_buffers import GuardedBuffers
 from kernellab._check.inputs import Distribution
-from kernellab._check.oracle import Oracle
-from kernellab._check.precisions import Truth
 from kernellab._check.roundings import relative_error
 from kernellab._check.settings import FULL_PRECISION
 from kernellab._check.tensors import Tensors, bits, pattern, pieces
 from kernellab._check.tolerance import ExpectedInPieces
-from kernellab._check.vectors import TestVector
+from kernellab._check.vectors import Attempt, CheckReport, InputSource, Results, TestVector
 from kernellab._files.outputs import MARK, TENSOR
 from kernellab._model.cases import Case
 from kernellab._model.problem import Impl, Problem
 from kernellab._model.replay import Replay, Tolerance
-from kernellab._model.steps import Announce
 from kernellab._model.task import Task
 from kernellab._replay.saved_launch import (
     SavedLaunch,
@@ -35,12 +33,11 @@ from kernellab._replay.saved_launch import (
     memory_of,
     seen_as,
 )
-from kernellab._runtimes.protocols import Runtime
 from kernellab._runtimes.queues import Watch, watching
 
-_AS_SAVED = Distribution("the saved inputs")
+AS_SAVED = Distribution("the saved inputs")
 _OVERWRITTEN = Distribution("the saved inputs, with the outputs overwritten")
-_FENCE_SECONDS = 10.0
+_GUARD_PAGE_SECONDS = 10.0
 
 
 class _Within(ExpectedInPieces):
@@ -89,135 +86,102 @@ class _Wanted:
         return f"The largest error is {absolute:.3g}, and the largest relative one {relative:.3g}."
 
 
-@dataclass(eq=False)
-class _RecordedTrial(TestVector):
-    saved: Tensors = field(default_factory=dict)
-    wanted: dict[str, _Wanted] = field(default_factory=dict)
-    against: str = ""
-
-    def judge(self, results: list[torch.Tensor]) -> None:
-        for name, memory in zip(self.saved, results, strict=True):
-            wanted = self.wanted.get(name)
-            if fault := wanted and wanted.fault(seen_as(memory, self.saved[name])):
-                raise Wrong(f"On {self.distribution.name}, against {self.against}:\n{fault}")
-
-
-class _RecordedOracle(Oracle):
-    def __init__(
-        self,
-        make: Callable[[int], TestVector | None],
-        truth: str,
-        task: Task,
-        runtime: Runtime,
-        announce: Announce,
-    ) -> None:
-        super().__init__(task, runtime, 0, announce)
-        self._maker, self._ways, self.note = make, [Truth(truth)], None
-        self.distributions = [_AS_SAVED, _OVERWRITTEN]
-
-    def _make(self, index: int) -> TestVector | None:
-        return self._maker(index)
-
-    def is_constant(self) -> bool:
-        return False
-
-
 class _NothingToCompare(Refused):
     taints_worker = True
 
 
-class RecordingExaminer(Checker):
+class SavedInputs(InputSource):
     """The saved kernel is the job's first implementation."""
 
-    def __init__(
-        self,
-        recording: SavedLaunch,
-        replay: Replay,
-        task: Task,
-        runtime: Runtime,
-        seed: int,
-        announce: Announce,
-    ) -> None:
-        super().__init__(task, runtime, seed, announce)
-        self._recording, self._replay = recording, replay
-        self._inputs = {name: memory_of(tensor) for name, tensor in recording.tensors.items()}
-        self._saved = BoundImpl(0, Loaded(as_impls(recording)[0], FULL_PRECISION), {}, task)
-        self._results: Tensors | None = None
-        self._seconds = 0.0
+    count = 2
+
+    def __init__(self, launch: SavedLaunch, replay: Replay, buffers: GuardedBuffers) -> None:
+        super().__init__(buffers.task, buffers.runtime.free_bytes())
+        self._launch, self._replay, self._buffers = launch, replay, buffers
+        self._inputs = {name: memory_of(tensor) for name, tensor in launch.tensors.items()}
+        self._saved = BoundImpl(0, Loaded(as_impls(launch)[0], FULL_PRECISION), {}, self.task)
+        self._seconds, self._warnings = 0.0, list[str]()
         first_run = f"the first run of {self._saved.impl.name}"
-        truth = "the expected outputs" if recording.expected else first_run
-        self.oracle = _RecordedOracle(self._trial, truth, task, runtime, announce)
-        if not recording.expected or not replay.judges:
-            self.unchecked = {0: "There are no expected outputs. Name their files with -v."}
-        if len(recording.kernels) > 1 and not recording.expected:
-            self.warnings.append(
-                f"There are no expected outputs, so the measure is {truth}, which may itself "
+        self.checked_against = "the expected outputs" if launch.expected else first_run
+        if len(launch.kernels) > 1 and not launch.expected:
+            self._warnings.append(
+                f"There are no expected outputs, so the measure is {first_run}, which may itself "
                 "be wrong. Name the expected files with -v."
             )
 
-    def check(self, bound: BoundImpl, *, may_fault: bool, briefly: bool = False) -> list[str]:
+    def compare(self, vector: TestVector, results: Results) -> None:
+        for (name, saved), memory in zip(self._launch.tensors.items(), results, strict=True):
+            if name in self._wanted and (fault := self._wanted[name].fault(seen_as(memory, saved))):
+                against = self.checked_against
+                raise Wrong(f"On {vector.distribution.name}, against {against}:\n{fault}")
+
+    @contextmanager
+    def checking(self, bound: BoundImpl, report: CheckReport, attempt: Attempt) -> Iterator[None]:
         if bound.index == 0:
-            self._write(self._first_results())
-        elif not self._recording.expected:
+            self._write(self._first_results)
+            if not self._launch.expected or not self._replay.judges:
+                report.unchecked = "There are no expected outputs. Name their files with -v."
+        elif not self._launch.expected:
             try:
-                self._first_results()
+                _ = self._first_results
             except Failure:
                 why = f"{self._saved.impl.name} gives no answer to compare it with."
-                raise _NothingToCompare(
-                    f"{why} Name the expected files with -v.", "other"
-                ) from None
-        is_quick = 2 * len(self._inputs) * self._seconds <= _FENCE_SECONDS
-        notes = super().check(bound, may_fault=may_fault and is_quick, briefly=briefly)
-        return notes if is_quick else ["It is too slow here to look for reads beyond its tensors."]
+                why += " Name the expected files with -v."
+                raise _NothingToCompare(why, "other") from None
+        if 2 * len(self._inputs) * self._seconds > _GUARD_PAGE_SECONDS:
+            report.guard_pages = False
+            report.notes.append("It is too slow here to look for reads beyond its tensors.")
+        yield
+        report.warnings += self._warnings
 
+    @cached_property
     def _first_results(self) -> Tensors:
-        if self._results is None:
-            self._results = self._run_saved(self._inputs)
-        return self._results
+        results = self._run_saved(self._inputs)
+        return {name: tensor for name, tensor in results.items() if name in self._launch.outputs}
+
+    @cached_property
+    def _wanted(self) -> dict[str, _Wanted]:
+        launch, truths = self._launch, {}
+        if self._replay.judges:
+            truths = {n: t for n, t in launch.tensors.items() if n not in launch.written}
+            truths |= launch.expected or self._first_results
+        return {n: _Wanted(n, t, self._replay.tolerance) for n, t in truths.items() if t.numel()}
 
     def _run_saved(self, inputs: Tensors) -> Tensors:
-        call = self.buffers.load(
-            self._saved, TestVector(self._task, _AS_SAVED, 0, inputs, []), margins=True
-        )
-        results = self._run(call, watching(watch := Watch()))
+        vector = TestVector(self.task, AS_SAVED, 0, inputs)
+        call = self._buffers.load(self._saved, vector, margins=True)
+        results = self._buffers.run(call, watching(watch := Watch()))
         self._seconds = sum(time_us for _, time_us in watch.dispatches) / 1e6
-        self.buffers.require_untouched(call)
-        saved = self._recording.tensors
+        self._buffers.require_untouched(call)
+        saved = self._launch.tensors
         return {
             name: seen_as(memory.clone(), saved[name])
             for name, memory in zip(saved, results, strict=True)
-            if name in self._recording.outputs
+            if name in self._launch.outputs
         }
 
     def _write(self, results: Tensors) -> None:
         for name, tensor in results.items() if self._replay.out else ():
-            torch.save(tensor.view(self._recording.tensors[name].dtype), content := io.BytesIO())
+            torch.save(tensor.view(self._launch.tensors[name].dtype), content := io.BytesIO())
             with zipfile.ZipFile(content, "a") as archive:
                 archive.comment = MARK.encode()
             path = Path(str(self._replay.out), f"{name}.pt")
             TENSOR.require(path, map(self._replay.find, self._replay.expected))
             TENSOR.write(path, content.getvalue())
 
-    def _trial(self, index: int) -> TestVector | None:
-        recording, saved = self._recording, self._recording.tensors
-        truths = {}
-        if self._replay.judges:
-            truths = {name: saved[name] for name in saved if name not in recording.written}
-            truths |= recording.expected or self._first_results()
-        wanted = {n: _Wanted(n, t, self._replay.tolerance) for n, t in truths.items() if t.numel()}
-        vector = _RecordedTrial(
-            self._task, _AS_SAVED, 0, self._inputs, [], [], saved, wanted, self.oracle.truth.name
-        )
-        is_compared = recording.expected or len(recording.kernels) > 1
+    def _make(self, index: int) -> TestVector | None:
+        _ = self._wanted  # Now, since the saved kernel's run overwrites the buffers.
+        vector = TestVector(self.task, AS_SAVED, 0, self._inputs)
+        is_compared = self._launch.expected or len(self._launch.kernels) > 1
         return vector if index == 0 else self._overwritten(vector) if is_compared else None
 
-    def _overwritten(self, vector: _RecordedTrial) -> TestVector | None:
+    def _overwritten(self, vector: TestVector) -> TestVector | None:
         """An output that was saved with its answer in it proves nothing until it is cleared.
 
         A kernel may read its output, so that is asked of others only if the saved one allows it.
         """
-        saved, wanted = vector.saved, vector.wanted
-        judged = [name for name in self._recording.outputs if name in wanted]
+        saved, wanted = self._launch.tensors, self._wanted
+        judged = [name for name in self._launch.outputs if name in wanted]
         stale = [name for name in judged if wanted[name].is_met(in_lab_type(saved[name]))]
         if not stale:
             return None
@@ -235,7 +199,7 @@ class RecordingExaminer(Checker):
             if holds and len(cleared) == len(stale)
             else "so a kernel that does nothing there would pass. Dump it with other values there."
         )
-        self.warnings += [warning] if warning not in self.warnings else []
+        self._warnings.append(warning)
         return (
             replace(vector, distribution=_OVERWRITTEN, inputs=vector.inputs | cleared)
             if holds
@@ -243,15 +207,15 @@ class RecordingExaminer(Checker):
         )
 
 
-def as_problem(recording: SavedLaunch) -> Problem:
+def as_problem(launch: SavedLaunch) -> Problem:
     """Every tensor is plain memory that a kernel may change; the checker knows their shapes."""
-    saved = recording.tensors
+    saved = launch.tensors
     inputs = " ".join(f"{n}:{lab_type_name(t)}[{len(memory_of(t))}]" for n, t in saved.items())
-    return Problem(lambda *_: None, f"{inputs} -> ()", mutates=list(saved), name=recording.name)
+    return Problem(lambda *_: None, f"{inputs} -> ()", mutates=list(saved), name=launch.name)
 
 
-def as_impls(recording: SavedLaunch) -> list[Impl]:
+def as_impls(launch: SavedLaunch) -> list[Impl]:
     def by_position(kernel: Callable[..., None]) -> Callable[..., None]:
-        return lambda *tensors: kernel(**dict(zip(recording.tensors, tensors, strict=True)))
+        return lambda *tensors: kernel(**dict(zip(launch.tensors, tensors, strict=True)))
 
-    return [Impl(by_position(kernel), name=name) for name, kernel in recording.kernels.items()]
+    return [Impl(by_position(kernel), name=name) for name, kernel in launch.kernels.items()]

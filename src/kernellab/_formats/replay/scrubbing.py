@@ -17,10 +17,10 @@ from kernellab._replay.bundle.folder import Bundle, Bytes, span, write_bundle
 from kernellab._replay.saved_launch import SavedLaunch
 
 
-def scrub(recording: SavedLaunch, run: Callable[[Tensors], Tensors], out: Path) -> None:
+def scrub(launch: SavedLaunch, run: Callable[[Tensors], Tensors], out: Path) -> None:
     """`run` gives every buffer as the kernel leaves it."""
-    assert recording.captured
-    manifest, before, after = recording.captured.manifest, recording.tensors, recording.expected
+    assert launch.captured
+    manifest, before, after = launch.captured.manifest, launch.tensors, launch.expected
     for buffer in manifest.buffers:
         name, is_integer = buffer.name, not before[buffer.name].is_floating_point()
         if buffer.pointers or (buffer.dtype and is_integer and not buffer.changed):
@@ -39,9 +39,9 @@ def scrub(recording: SavedLaunch, run: Callable[[Tensors], Tensors], out: Path) 
             changes[buffer.name] = new[changed[0] : changed[1]]
         buffers.append(replace(buffer, changed=changed))
     arrays = {name: _as_bytes(tensor) for name, tensor in before.items()}
-    bundle = Bundle(replace(manifest, buffers=buffers), recording.captured.cubin, arrays, changes)
+    bundle = Bundle(replace(manifest, buffers=buffers), launch.captured.cubin, arrays, changes)
     try:
-        write_bundle(out, recording.name, bundle)
+        write_bundle(out, launch.name, bundle)
     except (OSError, SafetensorError) as error:
         raise UsageError(f"its copy could not be written: {error}") from None
 

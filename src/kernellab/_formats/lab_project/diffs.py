@@ -3,18 +3,17 @@
 import datetime
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernellab._api.compiling import Compilation
-from kernellab._api.diffing import Diff, diff_impls
-from kernellab._api.measuring import compile
 from kernellab._codegen.code import Code
-from kernellab._formats.lab_project.project import project_named, with_project_flags
+from kernellab._formats.lab_project.command import Project, named
 from kernellab._model.errors import UsageError
 from kernellab._report.words import case_label, printable
+from kernellab._results.diff import Diff, diff_impls
+from kernellab._results.result import Compilation
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,15 @@ class Extraction:
         return paths
 
 
-def extract(problem: str | None, backends: Sequence[str], options: dict[str, Any]) -> Extraction:
+def extract(
+    problem: str | None,
+    backends: Sequence[str],
+    options: dict[str, Any],
+    compile: Callable[..., Compilation],
+) -> Extraction:
     """Compiles the `backends`, or else those of the project's `compare_pairs`."""
-    project = project_named(with_project_flags(problem, (), options)[0])
+    found = named(problem or options.get("config"))
+    project = found and Project(found[0], found[1] or options.get("kernel"))
     names = [name.strip() for words in backends for name in words.split(",")]
     names = list(dict.fromkeys(name.lower() if project else name for name in names))
     pairs = list(itertools.combinations(names, 2))
