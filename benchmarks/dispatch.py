@@ -18,9 +18,8 @@ from pathlib import Path
 from unittest import mock
 
 import kernellab as kl
-from kernellab._api.call import calling
 from kernellab._remote import hosts
-from kernellab._session.journal import journal_for
+from kernellab._session.journal import Journal
 
 SERVERS = runpy.run_path(str(Path(__file__).parents[1] / "tests/remote/servers.py"))
 KERNELS = """
@@ -40,14 +39,14 @@ def each_ms(count, impl="k.py:declines", **options):
 
 def resumed_ms(count):
     """From a journal that holds every case."""
-    with journal_for("left.json", resume=False) as journal, calling(journal):
-        each_ms(count)
+    with mock.patch.object(Journal, "remove"):
+        each_ms(count, json="left.json")
     with contextlib.redirect_stderr(io.StringIO()):
         return each_ms(count, json="left.json", resume=True)
 
 
 def row(name, measure, check_ms):
-    with calling():  # One connection, as for the problems of one command.
+    with SERVERS["one_connection"]():
         start_s = measure(8) * 8 / 1e3
         rounds = [[measure(count) for count in COUNTS] for _ in range(REPEATS)]
     few, many = map(statistics.median, zip(*rounds, strict=True))

@@ -70,8 +70,8 @@ class Bench:
     def __init__(self, runtime, problem, n, fns, **options):
         case = n if isinstance(n, dict) else {"n": n}
         task = Task.of(problem, complete_case(case, problem._parsed, {}))
-        examiner = Checker(task, runtime, 0, lambda step: None)
-        self.benchmark = Benchmark(examiner, runtime.timer("auto"), Options(**options))
+        checker = Checker.of(task, runtime, 0, lambda step: None)
+        self.benchmark = Benchmark(checker, runtime.timer("auto"), Options(**options))
         self.rounds = self.benchmark.rounds
         self.rounds.shuffler = random.Random()
         self.keys = [

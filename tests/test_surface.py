@@ -1,13 +1,15 @@
-"""What programs may use. A name may be added to the record, and none may leave it."""
+"""What the docs show, and so what programs may use. No name may leave the record."""
 
 import argparse
 import dataclasses
 import inspect
+import re
 from pathlib import Path
 
 import kernellab as kl
 from kernellab._api import keywords
 from kernellab._cli.main import COMMANDS
+from kernellab._model.options import options_for
 
 RECORD = Path(__file__).with_name("samples") / "surface.txt"
 
@@ -43,7 +45,23 @@ def surface():
         yield from (f"kernellab {name} {f}" for a in parser._actions for f in a.option_strings)
 
 
+def documented():
+    root = Path(__file__).parents[1]
+    text = "".join(path.read_text() for path in (root / "README.md", *root.glob("docs/*.md")))
+    words = {word.lstrip("-").replace("-", "_") for word in re.findall(r"[\w-]+", text)}
+    for entry in surface():
+        name = re.findall(r"[\w-]+", re.sub(r" at \d+", "", entry))[-1]
+        if name.lstrip("-").replace("-", "_") in words:
+            yield entry
+
+
+def test_the_types_of_the_keywords_name_just_the_options():
+    for command in ("check", "bench", "tune", "compile", "calls", "replay", "profile"):
+        typed = getattr(keywords, f"{command.replace('tune', 'bench').title()}Keywords")
+        assert set(typed.__annotations__) == set(options_for(command)), command
+
+
 def test_the_surface_is_the_recorded_one():
-    recorded, found = set(RECORD.read_text().splitlines()), set(surface())
+    recorded, found = set(RECORD.read_text().splitlines()), set(documented())
     assert sorted(recorded - found) == [], "These were promised."
     assert sorted(found - recorded) == [], f"Add these to {RECORD.name}, or make them private."

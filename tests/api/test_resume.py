@@ -12,7 +12,7 @@ import torch
 
 import kernellab as kl
 from kernellab._session.journal import Journal
-from kernellab._workers.executor import Station
+from kernellab._workers.executor import LocalExecutor
 
 KERNELS = """
     import importlib, os, pathlib, signal, time
@@ -137,8 +137,8 @@ def test_a_finished_kernel_of_a_project_needs_no_worker(called, cli, write, monk
     assert cli(*call).returncode == 130
     before, _ = kl.load("out.json").runs, called()
 
-    planned, plan = [], Station.plan
-    monkeypatch.setattr(Station, "plan", lambda s, job: planned.append(job) or plan(s, job))
+    planned, plan = [], LocalExecutor.plan
+    monkeypatch.setattr(LocalExecutor, "plan", lambda s, job: planned.append(job) or plan(s, job))
     assert cli(*call, "--resume").returncode == 0
     assert [job.subject.problem for job in planned] == ["config.yaml:second"]
     assert called() == [3]

@@ -89,7 +89,8 @@ def test_the_older_matrix_instruction_is_named_only_where_there_is_a_newer(cubin
 
 @pytest.mark.gpu
 def test_bench_shows_the_findings_under_a_kernel_that_loses(specimens):
-    result = kl.bench(f"{specimens}:MATMUL", "sound", "spilling", "scalar", baseline="sound")
+    impls, case = ["sound", "spilling", "scalar"], "m=n=k=1024"  # They mask nothing.
+    result = kl.bench(f"{specimens}:MATMUL", impls, baseline="sound", cases=case)
     found = {run.impl: " ".join(run.findings) for run in result.runs}
     assert result.ok, result
     assert found["sound"] == ""

@@ -12,9 +12,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import psutil
+
+from kernellab._session.session import Session
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 
@@ -145,3 +149,10 @@ def _keep_cluster():
 
 if __name__ == "__main__":
     _keep_cluster()
+
+
+@contextlib.contextmanager
+def one_connection():
+    """Calls share it, as the problems of one call do. Each new one would import torch again."""
+    with Session() as first, mock.patch.object(Session, "_cluster", partial(first._cluster)):
+        yield

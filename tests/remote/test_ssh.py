@@ -9,7 +9,6 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab._api.call import calling
 from kernellab._remote import ssh
 
 ROOT = Path(__file__).parents[2]
@@ -64,8 +63,7 @@ def test_a_cut_connection_costs_nothing_and_a_lost_machine_is_resumed(
 
 @pytest.fixture(scope="class")
 def one_connection():
-    """As the sessions of one call share it. Each new one would import torch again."""
-    with calling():
+    with servers.one_connection():
         yield
 
 

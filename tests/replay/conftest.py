@@ -13,11 +13,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from kernellab._api.call import calling
 
-from kernellab._api import capturing
+import kernellab as kl
+from kernellab._check.settings import TorchSettings
 from kernellab._formats.replay import cuda_bundle
-from kernellab._jobs.records import ProblemRef
+from kernellab._jobs.pickling import PythonObjects
+from kernellab._jobs.records import PlanJob, ProblemRef
 from kernellab._model.binary import Launch
 from kernellab._model.capture import Request
 from kernellab._model.device import DeviceInfo
@@ -28,7 +29,6 @@ from kernellab._replay.capture import torch_state
 from kernellab._replay.capture.capturer import Capturer
 from kernellab._session.session import Session
 from kernellab._toolchains import nvrtc
-from kernellab._workers.executor import Station
 
 SOURCE = """
 struct Job { int n; const float* x; long long stride; float* y; };
@@ -160,10 +160,11 @@ def replayed(card, monkeypatch):
         )
 
     def run_replay(replay, *_):
-        session = Session("check", Options(device="cpu"))
-        with calling() as call:
-            session._on_one_gpu(ProblemRef(None, [], replay=replay), call, Station("cpu", object()))
-        return session._result()
+        loader = "kernellab._formats.replay.loading:load"
+        ref, session = ProblemRef(None, [], replay=replay, loader=loader), Session()
+        here = PythonObjects(None, [], None, TorchSettings())
+        session._on_one_device(PlanJob("check", ref, Options(device="cpu")), here)
+        return kl.Result([build.run for build in session._builds()])
 
     def replayed(folder, doing=(), expected=(), **options):
         others.update({Path(path).read_bytes(): doing[path] for path in doing})
@@ -172,5 +173,5 @@ def replayed(card, monkeypatch):
         return run_replay(Replay(folder=str(folder), **options)).runs
 
     monkeypatch.setattr(cuda_bundle, "LoadedKernel", load)
-    monkeypatch.setattr(capturing, "run_replay", run_replay)
+    monkeypatch.setattr("kernellab._api.replaying.run_replay", run_replay)
     return replayed

@@ -86,7 +86,7 @@ def test_the_markdown_fits_a_comment(markdown, timed):
 
 
 def test_too_many_plots_are_cut_and_that_is_said(timed, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("kernellab._api.reporting.MAX_PLOTS", 1)
+    monkeypatch.setattr("kernellab._report.plots.MAX_PLOTS", 1)
     written = kl.Result([timed("a", problem=name) for name in "pq"]).report(tmp_path)
     assert [path.name for path in written] == ["report.html", "report.md", "p.svg", "p.png"]
     assert "first 1 of 2 plots" in caplog.text

@@ -40,7 +40,7 @@ def result(write, timed):
 def test_html_compiles_the_last_case_and_shows_source_lines(visit, result, monkeypatch, tmp_path):
     run = Session.run
     monkeypatch.setattr(
-        Session, "run", lambda self, *a: result if self._command == "bench" else run(self, *a)
+        Session, "run", lambda self, *a: result if a[0] == "bench" else run(self, *a)
     )
     kl.bench(*SUBJECT, cases="n=256,512", rounds=4, html="p.html")
     page = visit(tmp_path / "p.html")

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import kernellab as kl
-from kernellab._api.reporting import sweeps_in
+from kernellab._files.reading import read_json
+from kernellab._formats.sporkbench import data_file
 from kernellab._report.curves import curves_of
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "sporkbench_data.json"
@@ -31,7 +32,7 @@ def test_the_best_at_each_size_is_the_one_that_was_measured_again():
         for impl, pair in times.items()
         for n, time in zip((8, 16), pair, strict=True)
     ]
-    [sweep] = sweeps_in(kl.Result(runs))
+    [sweep] = kl.Result(runs)._sweeps()
     assert rates(sweep) == {
         "cublas": {8: 1, 16: 1},
         "best single: steady": {8: 0.5, 16: 0.5},
@@ -47,7 +48,7 @@ def test_what_cannot_be_compared_gets_plots_of_its_own(tmp_path):
         for m in (1, 2, 3)
         for causal, device in [(True, "one"), (False, "one"), (False, "another")]
     ]
-    assert [len(sweep.runs) for sweep in sweeps_in(kl.Result(runs))] == [3, 3, 3]
+    assert [len(sweep.runs) for sweep in kl.Result(runs)._sweeps()] == [3, 3, 3]
     assert len(set(kl.Result(runs).report(tmp_path))) == 2 + 6
 
 
@@ -62,7 +63,7 @@ def test_names_stay_text_and_inside_the_folder(tmp_path):
 def test_sporkbenchs_data_file_is_plotted(cli, tmp_path):
     done = cli("report", SAMPLE, "--out", tmp_path)
     assert [Path(line).name for line in done.stdout.split()] == ["strip.svg", "strip.png"]
-    assert rates(sweeps_in(SAMPLE)[0]) == {
+    assert rates(data_file.decode(read_json(SAMPLE, 2**20), "")[0]) == {
         "cublas_gemm": {256: 10, 512: 20},
         "best single: whole": {256: 8, 512: 16},
         "parts/K_split=2": {512: 18},
@@ -81,7 +82,9 @@ def test_luck_gives_no_advantage_in_a_file_that_was_not_measured_again(tmp_path)
     samples = [{"M": m, "K": 8, "kernels": [*map(kernel, range(40))]} for m in range(1, 41)]
     plot = {"name": "n", "title": "t", "x_axis": "M", "samples": samples}
     (tmp_path / "data.json").write_text(json.dumps([plot]))
-    best = rates(sweeps_in(tmp_path / "data.json")[0])["best at each size"].values()
+    best = rates(data_file.decode(read_json(tmp_path / "data.json", 2**20), "")[0])[
+        "best at each size"
+    ].values()
     assert sum(best) / len(best) == pytest.approx(1, abs=0.02)  # The highest of 40 reads 1.05.
 
 

@@ -192,7 +192,7 @@ def test_a_bench_keeps_its_sizes_and_names_the_timer_and_the_missing_guard(cli_a
         """,
     )
     names = ["mine.py:add", "mine.py:right", "mine.py:wrong"]
-    options = ["--device", "cpu", "--rounds", 4, "--json", "out.json"]
+    options = ["--device", "cpu", "--rounds", 4, "--json", "out.json", "--sizes", 2**20]
     done = cli_after(ROCM_ON_THE_CPU, "bench", *names, *options)
     assert done.returncode == 1, done.stdout + done.stderr
     right, wrong, _ = kl.load("out.json").runs

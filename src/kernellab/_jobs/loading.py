@@ -47,7 +47,7 @@ class _Loader:
 
     def load(self, ref: ProblemRef, objects: PythonObjects | None) -> LoadedProblem:
         given = objects.problem if objects else ref.problem
-        if objects and ref.problem is None:
+        if objects and ref.problem is None and not ref.loader:
             origin = users_problem(given, None, None, ImportScope.current())
         else:
             origin = problem_of(ref, self._options, self._importer)

@@ -77,13 +77,13 @@ def test_a_bad_call_ends_the_batch_with_status_2(folders, cli):
 
 
 def test_an_interrupted_batch_keeps_what_was_finished(folders, cli, monkeypatch):
-    run = Session.run
+    run = Session._run_item
 
     def run_once(session, *arguments):
-        monkeypatch.setattr(Session, "run", lambda *_: signal.raise_signal(signal.SIGINT))
+        monkeypatch.setattr(Session, "_run_item", lambda *_: signal.raise_signal(signal.SIGINT))
         return run(session, *arguments)
 
-    monkeypatch.setattr(Session, "run", run_once)
+    monkeypatch.setattr(Session, "_run_item", run_once)
     assert cli("check", "level1", "run", "--json", "r.json").returncode == 130
     assert [run.impl for run in kl.load("r.json").runs] == ["run/1_Relu.py"]
 

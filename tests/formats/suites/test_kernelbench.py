@@ -4,9 +4,11 @@ from msgspec.structs import replace
 
 import kernellab as kl
 from kernellab._check import reference
-from kernellab._jobs.records import PlanJob, ProblemRef, Update
-from kernellab._jobs.runner import Executor
+from kernellab._formats import claimed
+from kernellab._jobs.records import PlanJob, Update
+from kernellab._jobs.runner import JobRunner
 from kernellab._model.options import Options
+from kernellab._session.items import WorkItem
 
 PROBLEM = """
 import torch
@@ -148,10 +150,11 @@ def test_cut_weights_pass_where_few_results_are_not_zero(pose, monkeypatch, in_p
     )
     if in_pieces:  # As for gigabytes, where float64 does not fit.
         monkeypatch.setattr(reference, "_FLOAT64", reference.IN_PIECES)
-    executor, events, subject = Executor(lambda step: None), [], ProblemRef("p.py", solutions)
-    executor.execute(PlanJob("check", subject, Options(device="cpu", strict=True)), events.append)
-    executor.execute(replace(events[0].jobs[0], subject=subject), events.append)
-    runs = [event.index.run for event in events if isinstance(event, Update)]
+    runner, events, options = JobRunner(lambda step: None), [], Options(device="cpu")
+    ref = claimed(WorkItem("p.py", solutions, options)).ref()
+    runner.execute(PlanJob("check", ref, options), events.append)
+    runner.execute(replace(events[0].jobs[0], ref=ref), events.append)
+    runs = [event.state.run for event in events if isinstance(event, Update)]
     assert [run.verdict for run in runs] == ["right", "wrong"]
     assert ("in pieces" in runs[0].checked_against) == in_pieces
 

@@ -1,4 +1,4 @@
-"""What `--device all`, ssh and Ray share, on seats that are this machine's CPU."""
+"""What `--device all`, ssh and Ray share, on executors that are this machine's CPU."""
 
 import contextlib
 import itertools
@@ -10,26 +10,28 @@ import torch
 from msgspec.structs import replace
 
 import kernellab as kl
-from kernellab._api import call
 from kernellab._model.address import Address, read_address
 from kernellab._remote import hosts
 from kernellab._remote.agent import Agent
-from kernellab._remote.executor import LocalSeat, Lost, installing
+from kernellab._remote.executor import installing
 from kernellab._remote.messages import Hello, Reply
+from kernellab._session import session
+from kernellab._workers.executor import LocalExecutor
+from kernellab._workers.pool import Lost
 
 NEGATE = kl.Problem(torch.neg, "x:f32[n] -> f32[n]")
 IMPLS = {"good": torch.negative, "bad": torch.abs, "other": lambda x: 0 - x}
 
 
-class Fragile(LocalSeat):
+class Fragile(LocalExecutor):
     """It is lost once the work is done, whenever `loses` says so of a job."""
 
     def __init__(self, loses):
         super().__init__("cpu", 1)
         self.loses = loses
 
-    def finish(self, job, shipment):
-        outcome = super().finish(job, shipment)
+    def finish(self, job):
+        outcome = super().finish(job)
         if self.loses(job):
             raise Lost("It was lost.")
         return outcome
@@ -37,8 +39,8 @@ class Fragile(LocalSeat):
 
 @pytest.fixture
 def spread_over(monkeypatch):
-    def run(seats, cases):
-        monkeypatch.setattr(call, "seats_for", lambda *_: contextlib.nullcontext(seats))
+    def run(executors, cases):
+        monkeypatch.setattr(session, "executors_for", lambda *_: contextlib.nullcontext(executors))
         return kl.bench(NEGATE, IMPLS, cases=cases, device="all", rounds=2)
 
     return run
@@ -59,14 +61,14 @@ def test_cases_are_spread_whole_and_come_back_in_order(monkeypatch):
 
 
 def test_a_case_is_planned_for_the_gpu_that_runs_it(spread_over):
-    class Changed(LocalSeat):
+    class Changed(LocalExecutor):
         """The first plan was made on a GPU of another kind."""
 
-        def plan(self, job, shipment):
-            planned = super().plan(job, shipment)
-            for entrants in (each.states for each in planned.jobs if not job.only):
-                entrants[:] = [
-                    replace(e, run=replace(e.run, device="Old"), state="done") for e in entrants
+        def plan(self, job):
+            planned = super().plan(job)
+            for states in (each.states for each in planned.jobs if not job.only):
+                states[:] = [
+                    replace(e, run=replace(e.run, device="Old"), stage="done") for e in states
                 ]
             return planned
 
@@ -77,7 +79,7 @@ def test_a_case_is_planned_for_the_gpu_that_runs_it(spread_over):
 
 def test_a_kernel_that_takes_its_machine_along_is_one_verdict(spread_over):
     def loses(job):
-        return any(e.run.impl == "other" and e.state == "waiting" for e in job.states)
+        return any(e.run.impl == "other" and e.stage == "waiting" for e in job.states)
 
     result = spread_over([Fragile(loses), Fragile(loses)], "n=30")
     assert [v[2:] for v in verdicts(result)] == [
@@ -102,13 +104,13 @@ def test_a_case_that_never_gets_through_comes_to_an_end(spread_over):
 
 
 @pytest.mark.parametrize("among", [1, 2])
-def test_a_time_on_a_device_that_seats_share_is_warned_of(spread_over, among):
-    class WithVulkan(LocalSeat):
-        def finish(self, job, shipment):
-            outcome = super().finish(job, shipment)
+def test_a_time_on_a_device_that_executors_share_is_warned_of(spread_over, among):
+    class WithVulkan(LocalExecutor):
+        def finish(self, job):
+            outcome = super().finish(job)
             first, *others = outcome.states
             first = replace(first, run=replace(first.run, timer="vulkan"))
-            return replace(outcome, entrants=[first, *others])
+            return replace(outcome, states=[first, *others])
 
     runs = spread_over([WithVulkan("cpu", among)], "n=30").runs
     warned = [run.impl for run in runs if any("--device vulkan" in w for w in run.warnings)]
@@ -127,7 +129,7 @@ def test_an_agent_that_was_only_out_of_reach_does_not_end_itself(monkeypatch):
 
 
 def test_all_gpus_of_none_is_refused(monkeypatch):
-    monkeypatch.setattr(hosts, "count_cards", lambda: 0)
+    monkeypatch.setattr(hosts, "count_gpus", lambda: 0)
     with pytest.raises(kl.UsageError, match="torch sees none here"):
         kl.check("add", device="all")
 

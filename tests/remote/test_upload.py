@@ -8,12 +8,15 @@ from hypothesis import strategies as st
 
 import kernellab as kl
 from kernellab._files.writing import SHIPPED_ROOT
+from kernellab._formats import claimed
 from kernellab._frontends.cuda.building import build
 from kernellab._jobs.records import ProblemRef
 from kernellab._jobs.source_files import source_files_of
 from kernellab._model.binary import TARGETS
+from kernellab._model.options import Options
 from kernellab._remote import upload
 from kernellab._remote.upload import under, upload_of
+from kernellab._session.items import WorkItem
 from kernellab._toolchains import nvcc, programs
 
 
@@ -23,7 +26,8 @@ def sent(tmp_path, tmp_path_factory):
 
     def sent(problem, *impls, send=()):
         root = tmp_path_factory.mktemp("far")
-        upload_of(source_files_of(ProblemRef(problem, list(impls)), send)).unpack(root)
+        item = claimed(WorkItem(problem, impls, Options()))
+        upload_of(source_files_of(item.ref(), send, item.by_place, item.dependencies)).unpack(root)
         files = (path for path in root.rglob("*") if path.is_file())
         return {os.path.relpath(path, under(root, str(tmp_path))) for path in files}
 
