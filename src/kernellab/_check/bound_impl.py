@@ -20,11 +20,11 @@ from kernellab._check.tensors import Tensors
 from kernellab._files.imports import ImportScope
 from kernellab._frontends.triton.autotune import Forcing
 from kernellab._frontends.triton.environment import builds_of_its_own
-from kernellab._frontends.triton.fake_cuda import cpu_as_cuda
 from kernellab._frontends.triton.interpreter import interpreting
 from kernellab._model.errors import UsageError
 from kernellab._model.problem import Config, Impl, plain_config
 from kernellab._model.task import INCOMING_GRADIENTS, Task
+from kernellab._runtimes.fake_cuda import cpu_as_cuda
 from kernellab._runtimes.protocols import Runtime
 from kernellab._runtimes.queues import Queue
 

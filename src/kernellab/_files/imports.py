@@ -24,6 +24,7 @@ from typing import Any, TypeVar
 
 from kernellab._files.reading import compile_python
 from kernellab._files.tracebacks import is_users_file, short_path
+from kernellab._libraries.torch import built_extensions, dynamo_import
 from kernellab._model.errors import UsageError
 
 _LIBRARIES = frozenset({"kernellab", "torch", "triton", "numpy", "cuda"})
@@ -131,8 +132,8 @@ class ImportScope:
         for name, entry in _built_extensions().items():
             if entry != self._outer_extensions.get(name):
                 self._extensions[name] = _builds[name] = entry
-        if dynamo := sys.modules.get("torch._dynamo.symbolic_convert"):
-            dynamo._import_module.cache_clear()  # It finds a function's globals by module name.
+        if dynamo_import.is_loaded:
+            dynamo_import.get().cache_clear()  # It finds a function's globals by module name.
 
     def _is_own(self, name: str, module: object) -> bool:
         top = name.partition(".")[0]
@@ -150,9 +151,7 @@ class ImportScope:
 
 
 def _built_extensions() -> dict[str, Any]:
-    module = sys.modules.get("torch.utils.cpp_extension")
-    versioner = getattr(module, "JIT_EXTENSION_VERSIONER", None)
-    return versioner.entries if versioner else {}
+    return built_extensions.get() if built_extensions.is_loaded else {}
 
 
 def _provided_by(folders: Iterable[str]) -> set[str]:

@@ -9,10 +9,12 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
+from kernellab._libraries.triton import nvidia_driver, set_driver
+
 _PACKAGE = Path(__file__).parents[1]
 _LONGEST_MESSAGE = 1500
 _GPU_LIBRARIES = (
-    *("torch.cuda", "torch.accelerator", "triton.runtime.driver", "triton.backends.nvidia.driver"),
+    *("torch.cuda", "torch.accelerator", set_driver.module, nvidia_driver.module),
     *("cuda", "cupy", "cupy_backends", "numba.cuda", "numba_cuda", "nvmath", "pycuda", "pynvml"),
 )
 

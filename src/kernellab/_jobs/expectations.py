@@ -10,7 +10,7 @@ from kernellab._codegen.code import Code
 from kernellab._codegen.expectations import NOT_HERE, applies, judge_code
 from kernellab._codegen.findings import Context, findings_of
 from kernellab._jobs.loading import LoadedProblem
-from kernellab._launch.launch_trace import noting_binaries
+from kernellab._launch.launch_trace import tracing_binaries
 from kernellab._model.binary import TARGETS, Binary, Target
 from kernellab._model.cases import Case
 from kernellab._model.device import DeviceInfo
@@ -96,7 +96,7 @@ def needs_its_code(run: Run, bound: BoundImpl, info: DeviceInfo) -> bool:
 def with_code_read(run: Run, bound: BoundImpl, runtime: Runtime) -> Run:
     """Calls it once more to see its binaries, so an autotuner shows the one that it chose."""
     task, target = bound.task, replace(TARGETS[f"sm_{runtime.info.sm}"], sms=runtime.info.sms)
-    with noting_binaries(target) as seen:
+    with tracing_binaries(target) as seen:
         call_once(bound, runtime)
     if not seen.binaries:  # A library's code shows only as it is loaded, which is long past.
         return run

@@ -20,10 +20,10 @@ import torch
 
 from kernellab._files.source_files import headers_of, users_files_from
 from kernellab._files.tracebacks import is_users_file
-from kernellab._frontends.cutile.pickling import tile_function, tile_hints
 from kernellab._frontends.triton.autotune import describe
-from kernellab._frontends.triton.pickling import kernel_function
 from kernellab._launch.kernel import Kernel
+from kernellab._libraries.cutile import tile_function, tile_hints
+from kernellab._libraries.triton import kernel_function
 from kernellab._model.problem import Impl, plain_config
 
 _MOST_OBJECTS = 200_000

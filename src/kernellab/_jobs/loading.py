@@ -9,13 +9,13 @@ from kernellab._check.convention import convention_of
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
 from kernellab._files.imports import ImportScope
 from kernellab._formats.lab_project.loading import Work
-from kernellab._frontends.triton.pickling import kernel_function
 from kernellab._jobs.fingerprint import fingerprint
 from kernellab._jobs.importer import Importer
 from kernellab._jobs.pickling import PythonObjects
 from kernellab._jobs.problems import is_file_reference, origin_of
 from kernellab._jobs.records import ProblemRef
 from kernellab._launch.flags import kernel_of, names_a_kernel
+from kernellab._libraries.triton import kernel_function
 from kernellab._model.device import DEVICE_VARIABLES
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.expectation import Expecting, Speed, as_expectations

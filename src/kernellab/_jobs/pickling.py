@@ -20,8 +20,8 @@ import cloudpickle
 from kernellab._files.dependency_scan import Dependencies, words_in
 from kernellab._files.tracebacks import is_users_file
 from kernellab._files.writing import SHIPPED_ROOT
-from kernellab._frontends.cutile.pickling import reduce_tile_kernel, tile_function
-from kernellab._frontends.triton.pickling import kernel_function, reduce_kernel
+from kernellab._libraries.cutile import reduce_tile_kernel, tile_function
+from kernellab._libraries.triton import kernel_function, reduce_kernel
 
 if TYPE_CHECKING:
     from kernellab._check.settings import TorchSettings

@@ -1,22 +1,33 @@
-"""Notes the binaries of a call on a real GPU, in every language at once."""
+"""Records the binaries of a call on a real GPU, in every language at once."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 from kernellab._binaries.launch_log import LaunchLog, recording
 from kernellab._frontends.cutile import fake_driver as cutile
-from kernellab._frontends.triton.launches import noting_launches
+from kernellab._frontends.triton.fake_driver import binary_of
+from kernellab._libraries.triton import launch_metadata
 from kernellab._model.binary import Target
 
 
 @contextmanager
-def noting_binaries(target: Target) -> Iterator[LaunchLog]:
+def tracing_binaries(target: Target) -> Iterator[LaunchLog]:
     """Only Triton's kernels still run, so the call's results mean nothing."""
-    with_cutile = cutile.fake_gpu(target) if "cuda.tile" in sys.modules else nullcontext()
+    launched: dict[int, tuple[Any, Any]] = {}
+
+    # Triton asks for this before each launch, however the kernel was reached.
+    def trace(describe: Callable[..., Any], kernel: Any, grid: Any, *rest: Any) -> Any:
+        launched.setdefault(id(kernel), (kernel, grid))
+        return describe(kernel, grid, *rest)
+
     with (
-        recording(target) as recorded,
-        with_cutile,
-        noting_launches(recorded) if "triton" in sys.modules else nullcontext(),
+        recording(target) as log,
+        cutile.fake_gpu(target) if "cuda.tile" in sys.modules else nullcontext(),
+        launch_metadata.wrapped(trace) if launch_metadata.is_loaded else nullcontext(),
     ):
-        yield recorded
+        yield log
+        for kernel, grid in launched.values():
+            x, y, z = map(int, [*grid, 1, 1][:3])
+            log.add(binary_of(kernel, (x, y, z), log))

@@ -13,6 +13,7 @@ from unittest import mock
 
 import psutil
 
+from kernellab._libraries import ray as internals
 from kernellab._model.address import Address
 from kernellab._model.errors import UsageError
 from kernellab._remote.executor import Lost, installing
@@ -44,21 +45,15 @@ def keeping_to_loopback() -> Iterator[None]:
         # Of TPUs it would ask the cloud's metadata server.
         "RAY_OVERRIDE_RESOURCES": json.dumps({"TPU": 0}),
     }
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        ray = _ray()
+    with mock.patch.dict(os.environ, variables):
+        _ray()
         with (
-            mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
+            internals.is_cluster_enabled.patched(False),
             # With the dashboard and the statistics both off, Ray still starts this server, which
             # then asks three metadata addresses which cloud it is in. No setting prevents that.
-            mock.patch.object(ray._private.node.Node, "start_api_server"),
+            internals.start_api_server.patched(mock.MagicMock()),
         ):
             yield
-    finally:
-        for name, value in before.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
 
 
 @contextlib.contextmanager
@@ -72,7 +67,7 @@ def connected(address: Address) -> Iterator[None]:
     with (
         keeping_to_loopback(),
         # It would print each of its retries among the results, whatever `log_to_driver` says.
-        mock.patch.object(ray._private.worker, "print_to_stdstream"),
+        internals.print_logs.patched(mock.MagicMock()),
     ):
         settings: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
         target = _target(address)

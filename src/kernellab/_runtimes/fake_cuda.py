@@ -1,21 +1,21 @@
-"""A GPU that is not there: its tensors have shapes, strides and addresses, but no values."""
+"""A fake `torch.cuda`. Its tensors are on the CPU, or on the meta device, which has no values."""
 
-import functools
 import re
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from kernellab._binaries import launch_log
 from kernellab._binaries.launch_log import NeedsGpu
 from kernellab._files.tracebacks import is_users_file, short_path
+from kernellab._libraries import torch as internals
 from kernellab._model.binary import Target
 
 _CUDA = torch.device("cuda", 0)
@@ -27,8 +27,26 @@ _ATTRIBUTES: dict[object, object] = {
 }
 
 
+def _on_cpu(value: object) -> object:
+    is_cuda = isinstance(value, str | torch.device) and str(value).startswith("cuda")
+    return "cpu" if is_cuda else value
+
+
+class _CpuAsCuda(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(func, "__self__", None) is torch.Tensor.is_cuda:
+            return True
+        if func is torch.Tensor.cuda:
+            return args[0]
+        if func is torch.Tensor.to:
+            args = tuple(map(_on_cpu, args))
+        return func(*args, **{name: _on_cpu(value) for name, value in (kwargs or {}).items()})
+
+
 def _storage(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
+    return int(internals.storage_identity.of(tensor.untyped_storage()))
 
 
 def _is_meta(value: object) -> bool:
@@ -91,17 +109,17 @@ def _computes(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: 
 
 
 def _works_with_values(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """Whether a call that failed on hollow tensors passes on zeros."""
+    """Whether a call that failed on meta tensors passes on zeros."""
 
     def zeros(value: Any) -> Any:
         if _is_meta(value):
             return torch.zeros(value.shape, dtype=value.dtype, device="cpu")
         return value
 
-    if not any(map(_is_meta, tree_leaves((args, kwargs)))):
+    if not any(map(_is_meta, internals.tree_leaves((args, kwargs)))):
         return False
     try:
-        func(*tree_map(zeros, args), **tree_map(zeros, kwargs))
+        func(*internals.tree_map(zeros, args), **internals.tree_map(zeros, kwargs))
     except Exception:
         return False
     return True
@@ -117,7 +135,7 @@ def _needs_values(name: str) -> str:
 
 
 class _Idle:
-    """Stands for a stream, an event or a choice of device: with no work, nothing needs order."""
+    """A fake stream, event or choice of device: with no work, nothing needs order."""
 
     cuda_stream, device, device_index = 0, _CUDA, 0
 
@@ -140,9 +158,42 @@ def _closed_library(*_: object) -> None:
     raise NeedsGpu("It calls cuBLAS, which chooses its code only on a GPU. Compile it there.")
 
 
-def _answers(target: Target) -> dict[str, Callable[..., object]]:
+def _queries(gpu: SimpleNamespace) -> dict[str, Callable[..., object]]:
+    """The functions of `torch.cuda` that are faked with either storage."""
+    return {
+        "synchronize": lambda *_, **__: None,
+        "current_device": lambda: 0,
+        "get_device_capability": lambda *_, **__: (gpu.major, gpu.minor),
+        "get_device_properties": lambda *_, **__: gpu,
+    }
+
+
+@contextmanager
+def _faking(mode: TorchFunctionMode, members: Mapping[str, object]) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(internals.cuda_lazy_init.patched(lambda: None))
+        for name, member in members.items():
+            stack.enter_context(mock.patch.object(torch.cuda, name, member))
+        stack.enter_context(mode)
+        yield
+
+
+def cpu_as_cuda() -> AbstractContextManager[None]:
+    """Inside, a host function that insists on CUDA can reach Triton's interpreter."""
+    gpu = SimpleNamespace(name="interpreter", major=8, minor=0, multi_processor_count=4)
+    return _faking(_CpuAsCuda(), {**_queries(gpu), "device": lambda *_: nullcontext()})
+
+
+def meta_tensors(*kinds: str) -> AbstractContextManager[None]:
+    """Inside, what is put on a device of these kinds takes no memory, and needs no GPU."""
+    return _faking(_MetaAsCuda(kinds), {})
+
+
+@contextmanager
+def fake_cuda(target: Target) -> Iterator[None]:
+    """Inside, torch takes the target for the GPU, and its tensors are meta tensors."""
     major, minor = divmod(target.sm or 94, 10)
-    properties = SimpleNamespace(
+    gpu = SimpleNamespace(
         name=target.name,
         gcnArchName=target.name,
         major=major,
@@ -155,42 +206,22 @@ def _answers(target: Target) -> dict[str, Callable[..., object]]:
         shared_memory_per_block_optin=target.shared_bytes,
         shared_memory_per_multiprocessor=target.shared_bytes + 1024,
     )
-    return {
-        **dict.fromkeys(("init", "synchronize", "set_device"), _nothing),
-        **dict.fromkeys(("current_stream", "default_stream", "stream"), _Idle),
+    # torch keeps tables of its own functions and classes, so no two may be one object.
+    members = {
+        **_queries(gpu),
+        **{name: partial(_nothing) for name in ("init", "set_device")},
+        **{name: partial(_Idle) for name in ("current_stream", "default_stream", "stream")},
+        **{name: type(name, (_Idle,), {}) for name in ("Stream", "Event", "device", "device_of")},
         "is_available": lambda: True,
         "is_current_stream_capturing": lambda: False,
         "is_bf16_supported": lambda *_, **__: major >= 8,
         "device_count": lambda: 1,
-        "current_device": lambda: 0,
         "current_blas_handle": _closed_library,
         "get_device_name": lambda *_, **__: target.name,
-        "get_device_capability": lambda *_, **__: (major, minor),
-        "get_device_properties": lambda *_, **__: properties,
     }
-
-
-@contextmanager
-def meta_tensors(*kinds: str) -> Iterator[None]:
-    """Inside, what is put on a device of these kinds takes no memory, and needs no GPU."""
+    # A mode is off within the function that it handles, so also in the whole backward pass.
     with (
-        mock.patch.object(torch.cuda, "_lazy_init", functools.partial(_nothing)),
-        _MetaAsCuda(kinds),
+        internals.autograd_has_torch_function.patched(partial(_nothing)),
+        _faking(_MetaAsCuda(("cuda",)), members),
     ):
-        yield
-
-
-@contextmanager
-def fake_cuda(target: Target) -> Iterator[None]:
-    """Inside, torch takes the target for the GPU, and its tensors are hollow."""
-    with ExitStack() as stack:
-        # torch keeps tables of its own functions and classes, so no two may be one object.
-        for name, answer in _answers(target).items():
-            stack.enter_context(mock.patch.object(torch.cuda, name, functools.partial(answer)))
-        for name in ("Stream", "Event", "device", "device_of"):
-            stack.enter_context(mock.patch.object(torch.cuda, name, type(name, (_Idle,), {})))
-        # A mode is off within the function that it handles, so also in the whole backward pass.
-        never = functools.partial(_nothing)
-        stack.enter_context(mock.patch.object(torch.autograd, "has_torch_function", never))
-        stack.enter_context(meta_tensors("cuda"))
         yield

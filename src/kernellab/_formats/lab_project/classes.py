@@ -22,14 +22,13 @@ from kernellab._files.tracebacks import describe_error
 from kernellab._formats.lab_project.config import ProjectConfig
 from kernellab._formats.lab_project.packages import MissingCuPy, explained, import_kernel
 from kernellab._formats.lab_project.shapes import Protocol, as_list, protocol_of
-from kernellab._frontends.triton.fake_cuda import cpu_as_cuda
 from kernellab._model.binary import Binary
 from kernellab._model.dtypes import TF32
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.problem import Impl, Problem, own_cases
 from kernellab._model.signature import parse_signature
 from kernellab._model.task import Task
-from kernellab._runtimes.fake_cuda import meta_tensors
+from kernellab._runtimes.fake_cuda import cpu_as_cuda, meta_tensors
 from kernellab._toolchains import cuobjdump
 
 _DEFAULT_SIZES = [256, 1024]

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from kernellab._check.buffers import POISONS
 from kernellab._check.inputs import LARGE, SMALL, Distribution
-from kernellab._frontends.triton.fake_cuda import cpu_as_cuda
+from kernellab._runtimes.fake_cuda import cpu_as_cuda
 
 OWN = Distribution("the suite's own", "own")
 OUTSIDE = [

@@ -17,12 +17,12 @@ from kernellab._formats.suites.instance import Instance, as_tolerance
 from kernellab._formats.suites.kinds import Kind
 from kernellab._formats.suites.sources import SolutionModule, members_of
 from kernellab._formats.suites.suite import Suite, case_name
-from kernellab._frontends.triton.fake_cuda import cpu_as_cuda
 from kernellab._model.cases import Case, Point
 from kernellab._model.errors import DeviceLimit, Unsupported, UsageError
 from kernellab._model.formula import Value
 from kernellab._model.options import Options
 from kernellab._model.problem import Impl
+from kernellab._runtimes.fake_cuda import cpu_as_cuda
 
 _SEEDS = 100_000
 """Tasks compute with their seed, so it stays as small as their own."""

@@ -16,9 +16,9 @@ from kernellab._check.tensors import Tensors, bits, pattern, pieces
 from kernellab._check.tolerance import OWN_SIZE
 from kernellab._formats.suites.generator import OWN, UNWRITTEN, Drawing, with_cuda_as
 from kernellab._formats.suites.objects import with_objects_opened
-from kernellab._frontends.triton.fake_cuda import cpu_as_cuda
 from kernellab._model.dtypes import dtype_name, lab_dtype
 from kernellab._model.errors import Unsupported
+from kernellab._runtimes.fake_cuda import cpu_as_cuda
 
 _PLAIN = (bool, int, float, str, type(None), torch.dtype, torch.device)
 _SAMPLE = 1 << 16

@@ -19,11 +19,11 @@ from kernellab._formats.suites.instance import Instance, as_tolerance, share_clo
 from kernellab._formats.suites.sources import SolutionModule, members_of
 from kernellab._formats.suites.suite import Suite
 from kernellab._formats.suites.weights import draw_weight, drawing_weights, is_constant
-from kernellab._frontends.triton.fake_cuda import cpu_as_cuda
 from kernellab._model.cases import Case, Point
 from kernellab._model.dtypes import DTYPES, TF32
 from kernellab._model.errors import UsageError
 from kernellab._model.problem import Impl
+from kernellab._runtimes.fake_cuda import cpu_as_cuda
 
 _TOLERANCES = {"f32": 1e-4, TF32: 1e-4, "f16": 1e-2, "bf16": 1e-2}
 _USE_TF32 = {"convolution", "_cudnn_rnn"}

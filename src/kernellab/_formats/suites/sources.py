@@ -19,8 +19,8 @@ from kernellab._files.reading import compile_python, read_at_most
 from kernellab._files.tracebacks import describe_error, is_missing_package
 from kernellab._files.writing import write_atomically
 from kernellab._formats.suites.kinds import MAX_FILE_BYTES
-from kernellab._frontends.triton.fake_cuda import cpu_as_cuda
 from kernellab._model.errors import NotInstalled, UsageError
+from kernellab._runtimes.fake_cuda import cpu_as_cuda
 from kernellab._toolchains.cache import builds_folder, digest
 
 NEEDS_A_GPU = "It has kernels in C++ for a GPU, and there is none here."

@@ -1,4 +1,4 @@
-"""cuTile: recording its launches with no GPU, and sending its kernels to a worker."""
+"""cuTile: compiling its kernels with no GPU."""
 
 from kernellab._toolchains.packages import INSTALL_CUTILE
 

@@ -1,11 +1,12 @@
 """Takes the place of cuTile's `launch`: the kernel is compiled, and its launch recorded."""
 
+import importlib
 import io
 import linecache
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from kernellab._binaries.launch_log import CompileError, NeedsGpu
 from kernellab._files.tracebacks import short_path
 from kernellab._frontends.cutile import MISSING_COMPILER, UPGRADE
 from kernellab._frontends.cutile.signatures import signature_of
+from kernellab._libraries import cutile as internals
+from kernellab._libraries.cutile import tile_function
 from kernellab._model.binary import Binary, Launch, Target
 from kernellab._model.errors import NotInstalled, Unsupported
 from kernellab._toolchains import cuobjdump
@@ -30,16 +33,16 @@ def fake_gpu(target: Target) -> Iterator[None]:
     try:
         # Else it makes a folder that a worker, which is killed at its end, would leave behind.
         with mock.patch.dict(os.environ, CUDA_TILE_TEMP_DIR=tempfile.gettempdir()):
-            import cuda.tile as ct
-            from cuda.tile import _cext, _compile, tune
+            importlib.import_module("cuda.tile")
     except ImportError:
         yield
         return
-    with ExitStack() as stack:
-        for module in (ct, _cext):  # A function that was pickled looks for it in the latter.
-            stack.enter_context(mock.patch.object(module, "launch", partial(_launch, target)))
-        stack.enter_context(mock.patch.object(tune, "exhaustive_search", _search))
-        stack.enter_context(mock.patch.object(_compile, "get_sm_arch", return_value=_gpu(target)))
+    with (
+        internals.launch.patched(partial(_launch, target)),
+        internals.native_launch.patched(partial(_launch, target)),  # Pickles look for it here.
+        internals.exhaustive_search.patched(_search),
+        internals.get_sm_arch.patched(lambda *_, **__: _gpu(target)),
+    ):
         yield
 
 
@@ -102,7 +105,7 @@ def _binary(
 ) -> Binary:
     if target.sm < 80:
         raise Unsupported(f"cuTile does not compile for {target}. It needs sm_80 or later.")
-    signature = signature_of(kernel, arguments).with_mangled_symbol(kernel._pyfunc.__name__)
+    signature = signature_of(kernel, arguments).with_mangled_symbol(tile_function(kernel).__name__)
     stages = _stages(kernel, signature, target)
     x, y, z = [*map(int, grid), 1, 1][:3]
     block = cuobjdump.required_block(stages["cubin"]) or (1, 1, 1)
@@ -119,10 +122,9 @@ def _binary(
 
 def _stages(kernel: Any, signature: Any, target: Target) -> Products:
     import cuda.tile as ct
-    from cuda.tile._compile import _find_compiler_bin
 
     try:
-        compiler = Path(_find_compiler_bin().path)
+        compiler = Path(internals.find_compiler().path)
     except FileNotFoundError:
         raise NotInstalled(MISSING_COMPILER) from None
 
@@ -136,7 +138,9 @@ def _stages(kernel: Any, signature: Any, target: Target) -> Products:
     )
     version = ".".join(map(str, newest["version"]))
     bytecode = export("tileir_bytecode", version)
-    options, variables = repr(kernel._compiler_options), sorted(_variables().items())
+    options, log = repr(internals.compiler_options.of(kernel)), launch_log.current()
+    ambient = {name: value for name, value in os.environ.items() if "CUDA_TILE" in name}
+    variables = sorted((ambient | (log.variables if log else {})).items())
     return cached(
         digest("cutile", identity(compiler), _gpu(target), options, variables, bytecode),
         lambda: {
@@ -147,22 +151,15 @@ def _stages(kernel: Any, signature: Any, target: Target) -> Products:
     )
 
 
-def _variables() -> dict[str, str]:
-    into = launch_log.current()
-    ambient = {name: value for name, value in os.environ.items() if "CUDA_TILE" in name}
-    return ambient | (into.variables if into else {})
-
-
 def _export(kernel: Any, signature: Any, target: Target, form: str, version: str | None) -> bytes:
     import cuda.tile as ct
-    from cuda.tile._cext import default_tile_context
     from cuda.tile.compilation import export_kernel
 
-    file, config = io.BytesIO(), default_tile_context.config
+    file = io.BytesIO()
     with (
         tempfile.TemporaryDirectory(prefix="kernellab-") as folder,
-        mock.patch.object(config, "temp_dir", folder),
-        mock.patch.object(config, "cache_dir", None),
+        internals.temp_dir.patched(folder),
+        internals.cache_dir.patched(None),
     ):
         try:
             export_kernel(
@@ -172,18 +169,18 @@ def _export(kernel: Any, signature: Any, target: Target, form: str, version: str
                 bytecode_version=version,
             )
         except ct.TileError as error:
-            raise _verdict(error, kernel) from None
+            refusals = ct.TileUnsupportedFeatureError, ct.TileStaticAssertionError
+            raise _explained(error, kernel, isinstance(error, refusals)) from None
     return file.getvalue()
 
 
-def _verdict(error: Any, kernel: Any) -> Exception:
-    code = kernel._pyfunc.__code__
+def _explained(error: Any, kernel: Any, refuses: bool) -> Exception:
+    code = tile_function(kernel).__code__
     filename, line = error.loc.filename or code.co_filename, error.loc.line or code.co_firstlineno
     place = f"{short_path(filename)}:{line}: {linecache.getline(filename, line).strip()}"
     text = f"{error.message.strip()[-1500:]}\nat {place}"
     if "Cannot find option named 'sm_" in text:
         return NotInstalled(f"This tileiras does not know the target. Upgrade it: {UPGRADE}")
-    refuses = type(error).__name__ in ("UnsupportedFeatureError", "StaticAssertionError")
     return Unsupported(text) if refuses else CompileError(text)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from kernellab._libraries.cutile import annotated_function
 from kernellab._model.errors import Unsupported
 
 _ALIGNMENT = 16
@@ -17,18 +18,15 @@ _MOST_SPECIALISED_AXES = 5
 def signature_of(kernel: Any, arguments: Sequence[object]) -> Any:
     from cuda.tile.compilation import CallingConvention, KernelSignature
 
-    annotations = kernel._annotated_function.parameter_annotations
+    annotations = annotated_function.of(kernel).parameter_annotations
     if len(arguments) != len(annotations):
         raise TypeError(f"The kernel takes {len(annotations)} arguments, not {len(arguments)}.")
     constraints = list(map(_constraint, arguments, annotations))
     # A launch takes the earliest convention that can express the signature.
-    *earlier, latest = [CallingConvention.cutile_python_v1, CallingConvention.cutile_python_v2]
-    for convention in earlier:
-        try:
-            return KernelSignature(constraints, convention())
-        except ValueError:
-            continue
-    return KernelSignature(constraints, latest())
+    try:
+        return KernelSignature(constraints, CallingConvention.cutile_python_v1())
+    except ValueError:
+        return KernelSignature(constraints, CallingConvention.cutile_python_v2())
 
 
 def _constraint(value: object, annotation: Any) -> Any:

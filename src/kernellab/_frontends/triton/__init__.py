@@ -1,1 +1,1 @@
-"""Triton: its interpreter, its autotuner, and sending its kernels to a worker."""
+"""Triton: its interpreter, its autotuner, and compiling its kernels with no GPU."""

@@ -1,11 +1,11 @@
 """Listing the configurations of `@triton.autotune`, and forcing one, from outside the kernel."""
 
 import itertools
-import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from kernellab._libraries.triton import autotuner_run
 from kernellab._model.errors import Unsupported
 from kernellab._model.problem import MAX_CONFIGS, Config, plain_config
 
@@ -14,7 +14,7 @@ _OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
 def describe(config: Any) -> Config:
     """A `triton.Config` as plain data."""
-    values = {**config.kwargs, **{name: getattr(config, name, None) for name in _OPTIONS}}
+    values = {**config.kwargs, **{name: getattr(config, name) for name in _OPTIONS}}
     if values["num_ctas"] == 1:
         del values["num_ctas"]
     return plain_config({name: value for name, value in values.items() if value is not None})
@@ -27,18 +27,12 @@ def config_line(config: Config) -> str:
     return f"triton.Config({constants!r}{options})"
 
 
-@contextmanager
 def _choosing(
     choose: Callable[[Any, Callable[[], list[Any]]], Any], launch: bool
-) -> Iterator[None]:
+) -> AbstractContextManager[object]:
     """Inside, each autotuner launches only what `choose(tuner, candidates)` gives."""
-    module = sys.modules.get("triton.runtime.autotuner")
-    if module is None:
-        yield
-        return
-    run = module.Autotuner.run
 
-    def run_one(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    def run_one(run: Callable[..., Any], tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         def candidates() -> list[Any]:
             tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
             return list(tuner.prune_configs(kwargs))
@@ -52,11 +46,7 @@ def _choosing(
         finally:
             tuner.configs = configs
 
-    module.Autotuner.run = run_one
-    try:
-        yield
-    finally:
-        module.Autotuner.run = run
+    return autotuner_run.wrapped(run_one) if autotuner_run.is_loaded else nullcontext()
 
 
 def list_configs(call: Callable[[], object], launch: bool = False) -> list[Config]:
@@ -108,7 +98,7 @@ class Forcing:
         self._config = config
         self._found: dict[int, Any] = {}
 
-    def applied(self) -> AbstractContextManager[None]:
+    def applied(self) -> AbstractContextManager[object]:
         return _choosing(self._choose, launch=True)
 
     def _choose(self, tuner: Any, candidates: Callable[[], list[Any]]) -> Any:

@@ -3,10 +3,12 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
+from kernellab._libraries import Name
+from kernellab._libraries import triton as internals
 from kernellab._toolchains.cache import digest
 from kernellab._toolchains.packages import is_installed
 
@@ -24,38 +26,36 @@ def builds_of_its_own(variables: Mapping[str, str]) -> Iterator[None]:
         yield
         return
     from triton import knobs
-    from triton.runtime.autotuner import Autotuner
-    from triton.runtime.jit import JITFunction
 
-    key, run = digest(sorted(variables.items())), JITFunction.run
-    binaries = _apart("device_caches", key, lambda kernel: defaultdict(kernel.create_binder))
-    winners = _apart("cache", key, lambda tuner: {})
+    key = digest(sorted(variables.items()))
     folder = os.path.join(knobs.cache.dir, f"env-{key}")
 
-    def run_with_options(*args: Any, **kwargs: Any) -> Any:
+    def with_options(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return run(*args, **{"ptx_options": variables["PTXAS_OPTIONS"], **kwargs})
 
-    with ExitStack() as stack:
-        stack.enter_context(mock.patch.dict(vars(knobs.cache), dir=folder))
-        stack.enter_context(mock.patch.object(JITFunction, "device_caches", binaries, create=True))
-        stack.enter_context(mock.patch.object(Autotuner, "cache", winners, create=True))
+    with (
+        mock.patch.dict(vars(knobs.cache), dir=folder),
+        _apart(internals.jit_binaries, key, lambda kernel: defaultdict(kernel.create_binder)),
+        _apart(internals.autotuner_winners, key, lambda tuner: {}),
+        ExitStack() as stack,
+    ):
         if "PTXAS_OPTIONS" in variables:  # Triton made it a default as it was imported.
-            stack.enter_context(mock.patch.object(JITFunction, "run", run_with_options))
+            stack.enter_context(internals.jit_run.wrapped(with_options))
         # Triton 3.4 reads them anew each time.
-        if hasattr(knobs, "refresh_knobs") and any(name in variables for name in _READ_AT_IMPORT):
+        if any(name in variables for name in _READ_AT_IMPORT) and internals.refresh_knobs.exists():
             for group in (knobs.runtime, knobs.compilation):
                 stack.enter_context(mock.patch.dict(vars(group)))
-            knobs.refresh_knobs()
+            internals.refresh_knobs()
         yield
 
 
-def _apart(name: str, key: str, new: Callable[[Any], object]) -> property:
-    """On a class, it hides each instance's own attribute behind one for this environment."""
-    hidden = f"{name} under {key}"
+def _apart(cache: Name, key: str, new: Callable[[Any], object]) -> AbstractContextManager[object]:
+    """Inside, each instance's own cache is hidden behind one for this environment."""
+    name, hidden = cache.name, f"{cache.name} under {key}"
 
     def get(instance: Any) -> object:
         if hidden not in vars(instance):
             vars(instance)[hidden] = new(instance)
         return vars(instance)[hidden]
 
-    return property(get, lambda instance, value: vars(instance).update({name: value}))
+    return cache.patched(property(get, lambda instance, own: vars(instance).update({name: own})))

@@ -2,25 +2,28 @@
 
 from typing import Literal
 
-from kernellab._files.tracebacks import frames_of
-
-_KERNEL_RUNNERS = ("triton.runtime.interpreter", "triton.compiler.code_generator")
-_SIZE_CHECKS = ("arange", "validate_block_shape", "validate", "make_tensor_descriptor")
+from kernellab._files.tracebacks import Origin, frames_of
+from kernellab._libraries import triton as internals
 
 
 def kernel_error(error: BaseException) -> Literal["limit", "static assert", "size", "bug"] | None:
     """None if it arose in no kernel. "size" is a block or a stride that Triton does not take."""
-    names = {kind.__name__ for kind in type(error).__mro__ if kind.__module__.startswith("triton.")}
-    if "OutOfResources" in names:
-        return "limit"
-    if not any(frame.is_in(*_KERNEL_RUNNERS) for frame in frames_of(error)):
+    frames = frames_of(error)
+    if not any(frame.is_in("triton") for frame in [*frames, Origin(type(error).__module__)]):
         return None
-    while type(error).__name__ == "CompilationError" and (error.__cause__ or error.__context__):
-        error = error.__cause__ or error.__context__ or error
+    if isinstance(error, internals.out_of_resources.get()):
+        return "limit"
+    runners = internals.interpreted_launch.module, internals.code_generator.module
+    if not any(frame.is_in(*runners) for frame in frames):
+        return None
+    wrapper = internals.compilation_error.get()
+    while type(error) is wrapper and (inner := error.__cause__ or error.__context__):
+        error = inner
     origin = frames_of(error)[-1]
     function = origin.function if origin.is_in("triton") else None
-    if type(error).__name__ == "CompileTimeAssertionFailure" or function == "_new_static_assert":
+    is_static = isinstance(error, internals.static_assertion.get())
+    if is_static or function == internals.interpreted_static_assert.name:
         return "static assert"
-    if function == "to_ir" and isinstance(error, ValueError):  # The target lacks the type.
-        return "limit"
-    return "size" if function in _SIZE_CHECKS else "bug"
+    if function == internals.type_to_ir.name and isinstance(error, ValueError):
+        return "limit"  # The target lacks the type.
+    return "size" if any(function == check.name for check in internals.SIZE_CHECKS) else "bug"

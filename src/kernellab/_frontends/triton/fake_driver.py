@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-from unittest import mock
 
 import torch
 
 from kernellab._binaries import launch_log
 from kernellab._binaries.launch_log import CompileError, LaunchLog
 from kernellab._files.tracebacks import short_path
+from kernellab._libraries import triton as internals
 from kernellab._model.binary import Binary, Launch, Resources, Target
 from kernellab._model.errors import NotInstalled
 from kernellab._toolchains import cuobjdump
@@ -22,27 +22,35 @@ from kernellab._toolchains.programs import call
 _STAGES = ("ttir", "ttgir", "llir", "ptx", "cubin", "amdgcn", "hsaco")
 
 
-class _Driver:
-    """Triton asks `utils` for what concerns the GPU, and the driver for the rest."""
+class FakeDriver:
+    """Answers what host functions commonly ask, of the driver itself or of its `utils`."""
 
-    def __init__(self, target: Target) -> None:
-        self._target, self.utils = target, self
+    def __init__(self, target: Target, device: str) -> None:
+        self._target, self._device, self.utils = target, device, self
 
     def get_current_target(self) -> Any:
-        from triton.backends.compiler import GPUTarget
-
         target = self._target
         backend, architecture = ("cuda", target.sm) if target.sm else ("hip", target.name)
-        return GPUTarget(backend, architecture, target.warp_size)
+        return internals.gpu_target(backend, architecture, target.warp_size)
 
     def get_current_device(self) -> int:
         return 0
 
+    def get_active_torch_device(self) -> torch.device:
+        return torch.device(self._device)
+
+    def get_device_properties(self, device: object) -> dict[str, Any]:
+        return {
+            "max_shared_mem": self._target.shared_bytes,
+            "max_num_regs": 65_536,
+            "multiprocessor_count": self._target.sms,
+            "warpSize": self._target.warp_size,
+        }
+
+
+class _CompilingDriver(FakeDriver):
     def get_current_stream(self, device: object = None) -> int:
         return 0
-
-    def get_active_torch_device(self) -> torch.device:
-        return torch.device("cuda", 0)
 
     def get_device_interface(self) -> Any:
         return torch.cuda
@@ -58,15 +66,9 @@ class _Driver:
         """Nothing is launched: `_recorder` takes the launcher's place."""
 
     def get_device_properties(self, device: object) -> dict[str, Any]:
-        target = self._target
-        return {
-            "max_shared_mem": target.shared_bytes,
-            "max_num_regs": 65_536,
-            "multiprocessor_count": target.sms,
-            "warpSize": target.warp_size,
-            "max_threads_per_sm": target.warps * target.warp_size,
-            "arch": target.name,
-        }
+        threads = self._target.warps * self._target.warp_size
+        of_amd = {"max_threads_per_sm": threads, "arch": self._target.name}
+        return super().get_device_properties(device) | of_amd
 
     def load_binary(self, name: str, code: bytes, *_: object) -> tuple[object, ...]:
         """Host functions size their grids by the registers, so those must be the real ones."""
@@ -81,50 +83,42 @@ class _Driver:
 
 @contextmanager
 def fake_gpu(target: Target) -> Iterator[None]:
-    """Kernels keep what they learn of the GPU, so a process can stand in for only one target."""
-    from triton import compiler
-    from triton.runtime import driver, jit
+    """Kernels keep what they learn of the GPU, so a process can fake only one target."""
+    # Triton 3.4's kernels call the compiler themselves, with their source.
+    is_method = internals.jit_compile.exists()
 
-    # Triton 3.4 has no such method. Its kernels call the compiler themselves, with their source.
-    is_method = hasattr(jit.JITFunction, "_do_compile")
-    owner, name = (jit.JITFunction, "_do_compile") if is_method else (compiler, "compile")
-    compile_kernel = getattr(owner, name)
-
-    def compile_or_explain(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+    def compile_or_explain(inner: Callable[..., Any], kernel: Any, *args: Any, **kw: Any) -> Any:
         if not is_method and not target.sm:
             _require_rocms_linker()
         try:
-            return compile_kernel(kernel, *args, **kwargs)
+            return inner(kernel, *args, **kw)
         except Exception as error:
-            if type(error).__name__ == "CompileTimeAssertionFailure":
+            if isinstance(error, internals.static_assertion.get()):
                 raise
-            if type(error).__name__ == "PTXASError":
+            if isinstance(error, internals.ptxas_error.get()):
                 _require_an_assembler_for(target)
             raise CompileError(_explained(error, kernel if is_method else kernel.fn)) from None
 
-    driver.set_active(_Driver(target))
+    internals.set_driver(_CompilingDriver(target, "cuda:0"))
+    compiler = internals.jit_compile if is_method else internals.compile_source
     run = property(_recorder, lambda kernel, launcher: None)  # Triton 3.4 assigns it.
-    with (
-        mock.patch.object(compiler.CompiledKernel, "run", run, create=True),
-        mock.patch.object(owner, name, compile_or_explain),
-    ):
+    with internals.compiled_run.patched(run), compiler.wrapped(compile_or_explain):
         yield
 
 
 def _require_an_assembler_for(target: Target) -> None:
     from triton import __version__, knobs
 
-    tool = "ptxas_blackwell" if target.sm >= 100 else "ptxas"
-    ptxas = getattr(knobs.nvidia, tool, knobs.nvidia.ptxas).path
-    if f"sm_{target.sm}" not in call([ptxas, "--help"]).stdout:
+    has_its_own = target.sm >= 100 and internals.blackwell_ptxas.exists()
+    ptxas = internals.blackwell_ptxas.get() if has_its_own else knobs.nvidia.ptxas
+    if f"sm_{target.sm}" not in call([ptxas.path, "--help"]).stdout:
         raise NotInstalled(f"Triton {__version__} does not know {target}. It needs a later one.")
 
 
 def _require_rocms_linker() -> None:
-    from triton.backends.amd.compiler import HIPBackend
-
+    find = internals.find_rocm_linker.get()
     try:
-        HIPBackend.path_to_rocm_lld()
+        find()
     except Exception:  # It raises no class of its own.
         raise NotInstalled(
             "Compiling for AMD GPUs needs Triton 3.5 or later, or ld.lld in TRITON_HIP_LLD_PATH."
@@ -144,7 +138,7 @@ def in_the_labs_cache() -> Iterator[None]:
 
 
 def _recorder(kernel: Any) -> Callable[..., None]:
-    kernel._init_handles()  # It refuses what the GPU has no room for.
+    internals.compiled_load(kernel)  # It refuses what the GPU has no room for.
 
     def record(x: int, y: int, z: int, *_: object) -> None:
         if into := launch_log.current():
@@ -189,32 +183,25 @@ def _amd_resources(assembly: str, metadata: Any, target: Target) -> Resources:
 
 def _explained(error: BaseException, kernel: Any) -> str:
     """Triton counts lines from a function's start, and nests one error for each call."""
-    innermost, cause = None, error
-    while True:
-        innermost = cause if hasattr(getattr(cause, "node", None), "lineno") else innermost
-        if cause.__cause__ is None:
-            break
-        cause = cause.__cause__
-    message = getattr(cause, "error_message", None) or f"{type(cause).__name__}: {cause}"
     code = kernel.fn.__code__
     place = f"{short_path(code.co_filename)}:{code.co_firstlineno}: {kernel.fn.__name__}"
-    link: Any = error
-    while innermost and link:
-        place = _place(link, kernel) or place
-        link = link.__cause__
+    while True:
+        place = _place(error, kernel) or place
+        if error.__cause__ is None:
+            break
+        error = error.__cause__
+    message = getattr(error, "error_message", None) or f"{type(error).__name__}: {error}"
     return f"{message.strip()[-1500:]}\nat {place}"
 
 
 def _place(error: Any, kernel: Any) -> str | None:
     """None unless the error lies in the kernel, or in a function that its module can name."""
-    from triton.runtime.jit import JITFunction
-
     if not hasattr(getattr(error, "node", None), "lineno"):
         return None
     for function in (kernel, *kernel.fn.__globals__.values()):
-        if isinstance(function, JITFunction) and function.src == error.src:
-            code = function.fn.__code__
-            lines = getattr(function, "raw_src", None) or inspect.getsourcelines(function.fn)[0]
+        if isinstance(function, internals.jit_function.get()) and function.src == error.src:
+            code, kept = function.fn.__code__, internals.jit_source_lines
+            lines = kept.of(function) if kept.exists() else inspect.getsourcelines(function.fn)[0]
             decorators = len(lines) - len(function.src.splitlines())
             line = code.co_firstlineno + decorators + error.node.lineno - 1
             text = linecache.getline(code.co_filename, line).strip()

@@ -10,17 +10,21 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 
-from kernellab._model.errors import Unsupported
+from kernellab._frontends.triton.fake_driver import FakeDriver
+from kernellab._libraries import Name
+from kernellab._libraries import triton as internals
+from kernellab._model.binary import Target
+from kernellab._model.errors import NotInstalled, Unsupported, UsageError
 
 LARGEST_NUMEL = 2**19 + 2**16
 """The largest tensor worth interpreting: a program takes about a millisecond."""
 
+_SMALL_AMPERE = Target("interpreter", sm=80, sms=4, shared_bytes=163 << 10)
 _MISCOMPUTED = {"bf16": "bf16", "fp8e4nv": "fp8", "fp8e5": "fp8", "fp8e4b8": "fp8"}
 _MISCOMPUTED |= {"fp8e4b15": "fp8", "fp8e5b16": "fp8"}
 
@@ -61,26 +65,35 @@ def switch_on() -> None:
         return
     os.environ["TRITON_INTERPRET"] = "1"
     try:
-        from triton.runtime import autotuner, driver, interpreter
+        from triton import knobs
     except ImportError:
         return
+    patches: dict[Name, Callable[..., Any]] = {
+        internals.interpreted_launch: _launch,
+        internals.new_tensor: _new_value,
+        internals.create_dot: _dot,
+        internals.patch_tensor: _patch_tensor,
+        internals.create_extern: _refuse("libdevice"),
+        internals.create_assembly: _refuse("inline assembly"),
+        internals.validate_descriptor: _validate_descriptor,
+        # Nothing can be timed, so an autotuner takes its first configuration unless it is forced.
+        internals.autotuner_bench: lambda *_, **__: [1.0, 1.0, 1.0],
+    }
+    internals.set_driver(FakeDriver(_SMALL_AMPERE, "cpu"))
+    try:
+        for name, around in patches.items():
+            name.wrapped(around).__enter__()
+    except UsageError as error:  # Kernels in other languages can still be checked.
+        knobs.runtime.interpret = False
+        internals.set_driver(_RefusingDriver(str(error)))
 
-    driver.set_active(_Driver())
-    _wrap(interpreter.GridExecutor, "__call__", _launch)
-    _wrap(interpreter.TensorHandle, "__init__", _new_value)
-    _wrap(interpreter.InterpreterBuilder, "create_dot", _dot)
-    _wrap(interpreter, "_patch_lang_tensor", _patch_tensor)
-    _wrap(interpreter.InterpreterBuilder, "create_extern_elementwise", _refuse("libdevice"))
-    _wrap(interpreter.InterpreterBuilder, "create_inline_asm", _refuse("inline assembly"))
-    _wrap(interpreter.TensorDescHandle, "validate", _validate_descriptor)
-    # Nothing can be timed, so an autotuner takes its first configuration unless it is forced.
-    autotuner.Autotuner._bench = lambda *_, **__: [1.0, 1.0, 1.0]
 
+@dataclass
+class _RefusingDriver:
+    why: str
 
-def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
-    inner = getattr(owner, name, None)
-    if inner is not None:
-        setattr(owner, name, lambda *args, **kwargs: around(inner, *args, **kwargs))
+    def __getattr__(self, name: str) -> NoReturn:
+        raise NotInstalled(self.why)
 
 
 def _refuse(what: str) -> Callable[..., Any]:
@@ -103,7 +116,7 @@ def _launch(inner: Callable[..., Any], executor: Any, *args: Any, **kwargs: Any)
             return inner(executor, *args, **kwargs)
     except Exception as error:
         cause: BaseException = error
-        while type(cause).__name__ == "InterpreterError" and cause.__cause__:
+        while type(cause) is internals.interpreter_error.get() and cause.__cause__:
             cause = cause.__cause__
         if {"libdevice", "extra"} & set(executor.fn.__code__.co_names):
             _refuse("libdevice")()  # Its functions return None here, and fail later.
@@ -127,7 +140,7 @@ def _dot(inner: Callable[..., Any], builder: Any, a: Any, b: Any, *rest: Any) ->
 
 def _validate_descriptor(validate: Callable[[Any], None], descriptor: Any) -> None:
     """Triton 3.4 and 3.5 take strides for bytes, though they count elements."""
-    if sys.modules["triton"].__version__.startswith(("3.4.", "3.5.")):
+    if internals.TRITON.release < (3, 6):
         itemsize = descriptor.base.dtype.element_ty.primitive_bitwidth // 8
         strides = [stride.data.item() for stride in descriptor.strides[:-1]]
         if any(s % 16 for s in strides) and not any(s * itemsize % 16 for s in strides):
@@ -142,27 +155,3 @@ def _patch_tensor(inner: Callable[..., Any], tensor: Any, *rest: Any) -> None:
     inner(tensor, *rest)
     # Triton 3.6 calls int() on a one-element array, which numpy 2.4 refuses.
     tensor.__index__ = lambda self: int(self.handle.data.item())
-
-
-class _Driver:
-    """Answers what host functions commonly ask of Triton's driver."""
-
-    utils = SimpleNamespace(
-        get_device_properties=lambda _: {
-            "max_shared_mem": 166_912,
-            "max_num_regs": 65_536,
-            "multiprocessor_count": 4,
-            "warpSize": 32,
-        }
-    )
-
-    def get_active_torch_device(self) -> torch.device:
-        return torch.device("cpu")
-
-    def get_current_device(self) -> int:
-        return 0
-
-    def get_current_target(self) -> Any:
-        from triton.backends.compiler import GPUTarget
-
-        return GPUTarget("cuda", 80, 32)

@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from kernellab._libraries.torch import without_torch_function
 from kernellab._replay.capture.memory_map import Block, Tensor
 
 
@@ -33,7 +34,7 @@ def tensors(device: str = "cuda") -> list[Tensor]:
     if not (torch := sys.modules.get("torch")):
         return []
     plain, found = (torch.Tensor, torch.nn.Parameter), []
-    with torch._C.DisableTorchFunction():
+    with without_torch_function():
         for t in [thing for thing in gc.get_objects() if type(thing) in plain]:
             with suppress(RuntimeError):  # Sparse, nested and wrapped ones have no such layout.
                 if t.device.type == device and t.numel():

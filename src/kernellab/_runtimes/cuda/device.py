@@ -9,6 +9,7 @@ from typing import Literal
 import torch
 from cuda.bindings import driver as cu
 
+from kernellab._libraries.torch import is_profiling
 from kernellab._model.device import DeviceInfo
 from kernellab._runtimes.cuda import driver, memory
 from kernellab._runtimes.cuda.activity import ActivityTimer
@@ -74,7 +75,7 @@ class Cuda:
     def timer(self, choice: str) -> Timer:
         if choice != "auto":
             return EventTimer("CUPTI was not used")
-        if torch._C._autograd._profiler_enabled():
+        if is_profiling():
             return EventTimer("torch's profiler is on")
         why = "cupti-python is missing"
         try:

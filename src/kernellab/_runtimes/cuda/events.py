@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from cuda.bindings import driver as cu
 
+from kernellab._libraries.torch import cuda_sleep
 from kernellab._runtimes.cuda.driver import ok, private_stream, synchronize
 from kernellab._runtimes.protocols import Sample
 from kernellab._runtimes.ticks import tick_us
@@ -37,7 +38,7 @@ class EventTimer:
     def sample(self, call: Callable[[], object], inspect: Callable[[object], None]) -> Sample:
         synchronize()
         with torch.cuda.stream(self._stream):
-            torch.cuda._sleep(_GATE_CYCLES)
+            cuda_sleep(_GATE_CYCLES)
         ok(cu.cuEventRecord(self._start, self._stream.cuda_stream))
         ok(cu.cuCtxWaitEvent(self._context, self._start))
         returned = call()

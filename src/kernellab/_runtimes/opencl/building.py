@@ -1,6 +1,7 @@
 """Building a module for a device, and saying what had to be changed for that."""
 
 import ctypes
+import inspect
 import re
 import warnings
 from dataclasses import dataclass
@@ -118,7 +119,7 @@ def _resources(device: Device, kernel: Any) -> list[str]:
 
 def work_group_info(device: Device, kernel: Any, key: int) -> int | None:
     """None if the driver has no answer. pyopencl refuses to pass on the keys of vendors."""
-    query = ctypes.CDLL(cl._cl.__file__).clGetKernelWorkGroupInfo
+    query = ctypes.CDLL(inspect.getfile(cl.Kernel)).clGetKernelWorkGroupInfo
     handles = (ctypes.c_void_p(kernel.int_ptr), ctypes.c_void_p(device.handle.int_ptr))
     value = ctypes.c_uint64()
     failed = query(*handles, ctypes.c_uint(key), ctypes.c_size_t(8), ctypes.byref(value), None)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import torch
 
+from kernellab._libraries.torch import storage_at
 from kernellab._model.device import DeviceInfo
 from kernellab._model.errors import Unsupported
 from kernellab._runtimes import allocator
@@ -67,7 +68,7 @@ class Portable:
     def poisoned_allocator(self, byte: int) -> Iterator[None]:
         self.synchronize()
         for address, nbytes in allocator.free_blocks(self._module, self.device.index):
-            storage = torch._C._construct_storage_from_data_pointer(address, self.device, nbytes)
+            storage = storage_at(address, self.device, nbytes)
             torch.empty(0, dtype=torch.uint8, device=self.device).set_(storage).fill_(byte)
         self.synchronize()
         yield

@@ -1,0 +1,106 @@
+"""The private names of other libraries, one module for each. A library is imported on first use."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from kernellab._model.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Library:
+    """`known` says which releases have all the names."""
+
+    title: str
+    module: str
+    known: str
+
+    @property
+    def version(self) -> str:
+        return str(importlib.import_module(self.module).__version__)
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(map(int, self.version.split(".")[:2]))
+
+
+@dataclass(frozen=True)
+class Name:
+    """Using one that the library lacks is a UsageError. Calling one calls what it names.
+
+    Attributes:
+        path: As in "module:Class.member". The last part may also be an attribute that the class
+            gives its instances, or a function within a function.
+        since, before: The releases that must have it. For the others, ask `exists` first.
+    """
+
+    library: Library
+    path: str
+    since: tuple[int, int] = (0, 0)
+    before: tuple[int, int] = (sys.maxsize, 0)
+
+    @property
+    def module(self) -> str:
+        return self.path.partition(":")[0]
+
+    @property
+    def is_loaded(self) -> bool:
+        """Until its module is imported, nothing can have used it."""
+        return sys.modules.get(self.module) is not None
+
+    @property
+    def name(self) -> str:
+        """The last part, to compare with."""
+        return self._require()[1]
+
+    def exists(self) -> bool:
+        is_due = self.since <= self.library.release < self.before
+        return bool(self._require() if is_due else self._find())
+
+    def get(self) -> Any:
+        return getattr(*self._require())
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.get()(*args, **kwargs)
+
+    def of(self, instance: object) -> Any:
+        return getattr(instance, self.name)
+
+    def patched(self, value: object) -> AbstractContextManager[object]:
+        from unittest import mock  # It imports asyncio, which would slow every start.
+
+        return mock.patch.object(*self._require(), value, create=True)
+
+    def wrapped(self, around: Callable[..., Any]) -> AbstractContextManager[object]:
+        """Inside, a call goes to `around`, with the original as its first argument."""
+        inner = self.get()
+        return self.patched(lambda *args, **kwargs: around(inner, *args, **kwargs))
+
+    def _require(self) -> tuple[Any, str]:
+        if found := self._find():
+            return found
+        library = self.library
+        raise UsageError(
+            f"{library.title} {library.version} has no {self.path.replace(':', '.')}, which "
+            f"kernellab uses. Upgrade kernellab, or install {library.title} {library.known}."
+        )
+
+    def _find(self) -> tuple[Any, str] | None:
+        """Its owner, and its name there."""
+        *parts, name = self.path.partition(":")[2].split(".")
+        try:
+            owner = importlib.import_module(self.module)
+            for part in parts:
+                owner = getattr(owner, part)
+        except (ModuleNotFoundError, AttributeError):
+            return None
+        # Every class has a `__call__`: that of its metaclass.
+        if name in dir(owner) if name == "__call__" else hasattr(owner, name):
+            return owner, name
+        functions = filter(inspect.isfunction, [owner, *getattr(owner, "__dict__", {}).values()])
+        is_used = any(name in (*f.__code__.co_names, *f.__code__.co_varnames) for f in functions)
+        return (owner, name) if is_used and not inspect.ismodule(owner) else None

@@ -1,0 +1,52 @@
+"""torch's private names."""
+
+from functools import partial
+from typing import Any
+
+from kernellab._libraries import Library, Name
+
+_name = partial(Name, Library("torch", "torch", "2.8 to 2.13"))
+
+tree_flatten = _name("torch.utils._pytree:tree_flatten")
+tree_flatten_with_path = _name("torch.utils._pytree:tree_flatten_with_path")
+tree_unflatten = _name("torch.utils._pytree:tree_unflatten")
+tree_leaves = _name("torch.utils._pytree:tree_leaves")
+tree_map = _name("torch.utils._pytree:tree_map")
+tree_map_only = _name("torch.utils._pytree:tree_map_only")
+register_pytree_node = _name("torch.utils._pytree:register_pytree_node")
+attribute_key = _name("torch.utils._pytree:GetAttrKey")
+
+tensor_version = _name("torch:Tensor._version")
+storage_identity = _name("torch:UntypedStorage._cdata")
+storage_at = _name("torch._C:_construct_storage_from_data_pointer")
+without_torch_function = _name("torch._C:DisableTorchFunction")
+autograd_has_torch_function = _name("torch.autograd:has_torch_function")
+is_profiling = _name("torch._C._autograd:_profiler_enabled")
+cuda_lazy_init = _name("torch.cuda:_lazy_init")
+cuda_sleep = _name("torch.cuda:_sleep")
+operator = _name("torch._ops:OpOverload")
+operator_packet = _name("torch._ops:OpOverloadPacket")
+check_with = _name("torch:_check_with")
+
+# These take seconds to import, so ask `is_loaded` first.
+dynamo_reset = _name("torch._dynamo:reset")
+dynamo_counters = _name("torch._dynamo.utils:counters")
+dynamo_import = _name("torch._dynamo.symbolic_convert:_import_module")
+built_extensions = _name("torch.utils.cpp_extension:JIT_EXTENSION_VERSIONER.entries")
+
+cudnn_rnn = _name("torch:ops.aten._cudnn_rnn")
+COPIES = [_name(f"torch:ops.aten.{name}") for name in ("_to_copy", "_unsafe_view")]
+MODULE_TABLES = [_name(f"torch.nn:Module._{name}") for name in ("parameters", "buffers", "modules")]
+VENDOR_PRODUCTS = [
+    _name(f"torch:_{kind}_mm")
+    for kind in ("scaled", "scaled_grouped", "grouped", "int", "weight_int4pack", "weight_int8pack")
+]
+
+_dispatch_mode = _name("torch.utils._python_dispatch:TorchDispatchMode")
+_skips_dynamo = _name(f"{_dispatch_mode.path}._should_skip_dynamo", since=(2, 13))
+
+
+def dispatch_mode() -> Any:
+    """TorchDispatchMode as a base class. torch's own imports dynamo, to hide the mode from it."""
+    own = {_skips_dynamo.name: classmethod(lambda _: False)} if _skips_dynamo.exists() else {}
+    return type("DispatchMode", (_dispatch_mode.get(),), own)
