@@ -16,8 +16,8 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
-def test_encodings_and_line_ends_read_the_same(read, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_byte_order_mark_and_line_ends_read_the_same(read, encoding):
     assert read('{"größe": [1,\r\n2]}\r\n', encoding) == {"größe": [1, 2]}
 
 
@@ -26,7 +26,7 @@ def test_encodings_and_line_ends_read_the_same(read, encoding):
     [
         (" \n", " is empty"),
         ('{\n  // the size\n  "n": 1}', ":2:3: JSON has no comments"),
-        ("```json\n{}\n```", ":1:1: this is a fence of Markdown"),
+        ("```json\n{}\n```", ":1:1: this marks a Markdown code block"),
         ("[1, 2, ]", r":1:\d: a comma follows the last item"),
         ('{"n": 1,\n}', r":\d:\d: a comma follows the last item"),
         ("{'n': 1}", ":1:2: JSON takes only straight double quotes"),
@@ -43,9 +43,10 @@ def test_a_slip_is_named_with_its_place(read, text, said):
         read(text)
 
 
-def test_another_encoding_is_named(read):
-    with pytest.raises(UsageError, match="not in UTF-8"):
-        read('"Größe"', "cp1252")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_another_encoding_is_refused_with_the_remedy(read, encoding):
+    with pytest.raises(UsageError, match=r"a\.json is not in UTF-8\. Save it as UTF-8"):
+        read('"Größe"', encoding)
 
 
 def test_a_damaged_text_is_refused_or_read_as_json_reads_it(read):
@@ -58,3 +59,35 @@ def test_a_damaged_text_is_refused_or_read_as_json_reads_it(read):
         except UsageError:
             refused += 1
     assert 100 < refused < 300
+
+
+KERNELBENCH = """class Model(__import__("torch").nn.Module):
+    def forward(self, x): return x
+def get_inputs(): return [__import__("torch").rand(4)]
+"""
+LAUNCH = "--grid 1 --block 64 --case n=64"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "command"),
+    [
+        ("r.json", '{"schema": 1}', "report r.json --out pages"),
+        ("r.json", "[]", "report r.json --out pages"),
+        ("built/manifest.json", '{"schema": 1}', "diff built built"),
+        ("saved/bundle.json", "{}", "replay saved"),
+        ("saved/args_data.json", "{}", "replay saved"),
+        ("project/config.yaml", "kernels: {}", "check project"),
+        ("task/task.yml", "files: [{source: '@SUBMISSION@'}]", "check task reference"),
+        ("gate/definition.json", '{"axes": {}, "outputs": {}}', "check gate reference"),
+        ("1_Same.py", KERNELBENCH, "check 1_Same.py 1_Same.py"),
+        ("add.cu", "__global__ void add() {}", f"compile add add.cu {LAUNCH}"),
+        ("add.mlir", "module {}", f"compile add add.mlir {LAUNCH}"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_each_kind_of_file_in_utf16_is_named_with_the_remedy(name, text, command, write, cli):
+    write(name, "").write_text(text, "utf-16")
+    done = cli(*command.split())
+    assert done.returncode == 2
+    assert name in done.stderr
+    assert "Save it as UTF-8." in " ".join(done.stderr.split())

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernellab._files.reading import decode
+
 C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hh", ".hpp", ".cuh", ".inc", ".inl", ".cl")
 CODE = (".py", ".mlir", ".spv", *C_FAMILY)
 DESCRIPTIONS = (".json", ".jsonl", ".yaml", ".yml", ".toml")
@@ -68,10 +70,9 @@ def _read(path: Path, version: tuple[int, ...] | None) -> Dependencies:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 return _of_python(ast.parse(content))
+        text = decode(content, path, "replace")
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         return Dependencies()
-    is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
     if suffix in C_FAMILY:
         return Dependencies(words=frozenset(_INCLUDE.findall(text)))
     text = _COMMENT.sub("", text)

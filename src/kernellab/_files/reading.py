@@ -1,6 +1,6 @@
 """Reading a file whose size has a limit, and text as people and programs save it."""
 
-import codecs
+import contextlib
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -13,10 +13,11 @@ from kernellab._model.errors import UsageError
 
 Pairs = Iterable[tuple[str, Any]]
 
+_NOT_UTF8 = "is not in UTF-8. Save it as UTF-8."
 # By what stands where the parser stopped. Its own message for most is "Expecting value".
 _JSON_SLIPS = {
     r"//|/\*|#": "JSON has no comments. Remove this one.",
-    r"```": "this is a fence of Markdown. Keep only what is inside it.",
+    r"```": "this marks a Markdown code block. Keep only what is inside it.",
     r",\s*[\]}]": "a comma follows the last item. Remove it.",
     r"['\u2018\u2019\u201c\u201d]": 'JSON takes only straight double quotes. Write ".',
     r"(True|False|None)\b": "this is Python. Write true, false or null.",
@@ -37,18 +38,25 @@ def read_at_most(path: Path, most_bytes: int, remedy: str = "Make it smaller.") 
     return content
 
 
-def read_text(path: Path, most_bytes: int) -> str:
-    """UTF-8 or UTF-16, with a byte-order mark or without."""
-    content = read_at_most(path, most_bytes)
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeError:
-        raise UsageError(f"{short_path(str(path))} is not in UTF-8. Save it as that.") from None
+def decode(content: bytes, path: Path, errors: str = "strict") -> str:
+    """UTF-8, with a byte-order mark or without. Every line ends in a line feed.
+
+    With "replace", a stray byte does no harm. UTF-16 is refused even then: no text has a NUL.
+    """
+    with contextlib.suppress(UnicodeError):
+        if b"\0" not in content:
+            return content.decode("utf-8-sig", errors).replace("\r\n", "\n").replace("\r", "\n")
+    raise UsageError(f"{short_path(str(path))} {_NOT_UTF8}")
+
+
+def read_text(path: Path, most_bytes: int, errors: str = "strict") -> str:
+    return decode(read_at_most(path, most_bytes), path, errors)
 
 
 def compile_python(source: bytes, path: Path) -> CodeType:
-    if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise SyntaxError("it is in UTF-16, which Python does not read. Save it as UTF-8.")
+    """Python decodes it, since a source may declare its encoding."""
+    if b"\0" in source:
+        raise SyntaxError(f"it {_NOT_UTF8}")
     return compile(source, str(path), "exec", dont_inherit=True)
 
 

@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import hashlib
 import itertools
-import json
 import os
 import re
 from collections import Counter
@@ -16,7 +15,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from kernellab._files.reading import read_at_most
+from kernellab._files.reading import decode, read_at_most
 from kernellab._files.writing import StrPath, require_writable, write_atomically
 from kernellab._model.binary import Binary, Launch, Resources
 from kernellab._model.errors import UsageError
@@ -179,14 +178,14 @@ def _fetch(root: Path, binary: _Binary) -> Binary:
     stages = {}
     for name, stage in binary.stages.items():
         content = _read(_inside(root, stage.file))
-        # A checkout may have changed the ends of a text's lines.
-        forms = (content, content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
-        intact = [form for form in forms if _sha(form) == stage.sha256]
-        if not intact:
+        if _sha(content) != stage.sha256:  # A checkout may have changed the ends of a text's lines.
+            with contextlib.suppress(UsageError):
+                content = decode(content, root / stage.file).encode()
+        if _sha(content) != stage.sha256:
             raise UsageError(
                 f"{root / stage.file} is cut off or was changed. Run `kernellab compile` again."
             )
-        stages[name] = intact[0]
+        stages[name] = content
     return Binary(**{**asdict(binary), "stages": stages})
 
 
@@ -211,15 +210,14 @@ def _earlier_builds(root: Path) -> list[_Build]:
 
 
 def _manifest(root: Path) -> _Manifest:
-    content = _read(path := root / MANIFEST)
+    text = decode(_read(path := root / MANIFEST), path)
     try:
-        text = content.decode(json.detect_encoding(content))
         if (schema := msgspec.json.decode(text, type=_Version).schema) != SCHEMA:
             raise UsageError(
                 f"{path} has schema {schema}, and this kernellab reads {SCHEMA}. Upgrade kernellab."
             )
         return msgspec.json.decode(text, type=_Manifest)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(
             f"{path} is not a whole manifest of `kernellab compile`: {error}. "
             "Remove it, or choose another folder."

@@ -1,6 +1,5 @@
 """The Result, and its file."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from kernellab._files.outputs import FILES, RESULT
-from kernellab._files.reading import read_at_most
+from kernellab._files.reading import decode, read_at_most
 from kernellab._files.writing import StrPath
 from kernellab._model.errors import UsageError
 from kernellab._model.run import Run, exit_status
@@ -137,15 +136,15 @@ def _migrated(run: Run) -> Run:
 
 def load(path: StrPath) -> Result:
     """Reads a file that `Result.save` or `--json` wrote."""
-    content = read_at_most(Path(path).expanduser(), MAX_FILE_BYTES, "Split the sweep.")
+    file = Path(path).expanduser()
+    text = decode(read_at_most(file, MAX_FILE_BYTES, "Split the sweep."), file)
     try:
-        text = content.decode(json.detect_encoding(content))
         if (schema := msgspec.json.decode(text, type=_Version).schema) != SCHEMA:
             raise UsageError(
                 f"{path} has schema {schema}, and this kernellab reads {SCHEMA}. Upgrade kernellab."
             )
         stored = msgspec.json.decode(text, type=_File)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(
             f"{path} is not a whole kernellab result: {error}. Write it again with --json."
         ) from None

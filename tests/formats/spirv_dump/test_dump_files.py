@@ -100,13 +100,12 @@ def test_outputs_are_what_the_module_may_write(scale):
     "saved",
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
         lambda text: text.replace("gridX", "GridX").replace('"tensor"', '" Tensor"').encode(),
         lambda text: text.replace('"build_flags": ""', '"build_flags": null').encode(),
         lambda text: text.replace('"build_flags": "",', '"num_ctas": 1,').encode(),
         lambda text: text.replace(": 8,", ': "8",').replace(": 1000", ': "1000"').encode(),
     ],
-    ids=["windows", "utf-16", "letter case", "null", "the first version", "quoted numbers"],
+    ids=["windows", "letter case", "null", "the first version", "quoted numbers"],
 )
 def test_files_as_people_save_them_read_like_clean_ones(scale, saved):
     clean = read_description(folder := scale())

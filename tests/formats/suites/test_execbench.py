@@ -259,13 +259,12 @@ def test_a_bad_file_is_named_with_its_place(gate, solve, cli, file, old, new, sa
     assert said in done.stderr
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_saved_on_windows_read_the_same(gate, encoding):
+def test_files_saved_on_windows_read_the_same(gate):
     path, lines = Path("gate/definition.json"), Path("gate/workload.jsonl")
     definition = definitions.read_definition(path)
     workloads = definitions.read_workloads(lines, definition)
     for file in (path, lines):
-        file.write_bytes(f"{file.read_text()}\r\n\r\n".replace("scalar", "Scalar").encode(encoding))
+        file.write_text(f"{file.read_text()}\r\n\r\n".replace("scalar", "Scalar"), "utf-8-sig")
     assert definitions.read_definition(path) == definition
     assert definitions.read_workloads(lines, definition) == workloads
 

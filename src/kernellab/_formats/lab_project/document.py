@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeVar
 
 import yaml
 
-from kernellab._files.reading import read_at_most
+from kernellab._files.reading import read_text
 from kernellab._files.tracebacks import short_path
 from kernellab._model.errors import UsageError
 
@@ -15,7 +15,7 @@ MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 20
 MAX_VALUES = 20_000
 
-_REMEDIES = {"\\t": "Indent with spaces.", "'`'": "Remove the fence of Markdown."}
+_REMEDIES = {"\\t": "Indent with spaces.", "'`'": "Remove Markdown's backticks."}
 
 T = TypeVar("T")
 
@@ -74,9 +74,10 @@ class Node:
 
 def read_document(path: Path) -> Node:
     shown = short_path(str(path))
-    content = read_at_most(path, MAX_FILE_BYTES)
+    # What is pasted from a web page may be indented with spaces that do not break.
+    text = read_text(path, MAX_FILE_BYTES, "replace").replace("\N{NO-BREAK SPACE}", " ")
     try:
-        loader = _Loader(_decoded(content), shown)
+        loader = _Loader("\n".join(map(str.rstrip, text.rstrip("\x1a").splitlines())), shown)
         root = loader.get_single_node()
         return _Reader(loader, path).node(root, 1, "", 0) if root else Node(None, path, 1, "")
     except yaml.MarkedYAMLError as error:
@@ -88,17 +89,6 @@ def read_document(path: Path) -> Node:
         raise UsageError(f"{shown} is no text. Save it as UTF-8.") from None
     except RecursionError:
         raise UsageError(f"{shown} nests deeper than {MAX_DEPTH} levels. Flatten it.") from None
-
-
-def _decoded(content: bytes) -> str:
-    try:
-        is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeError:
-        text = content.decode("cp1252", errors="replace")
-    # What is pasted from a web page may be indented with spaces that do not break.
-    lines = text.replace("\N{NO-BREAK SPACE}", " ").rstrip("\x1a").splitlines()
-    return "\n".join(line.rstrip() for line in lines)
 
 
 class _Loader(yaml.SafeLoader):

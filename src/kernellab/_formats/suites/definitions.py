@@ -191,7 +191,7 @@ def read_workloads(path: Path, definition: Definition) -> list[Workload]:
     text = read_text(path, MAX_FILE_BYTES)
     if text.lstrip().startswith("[") or re.match(r"\s*\{\s*[\r\n]", text):
         raise UsageError(f"{path} is not JSON Lines. Put each workload on one line, with no list.")
-    lines = {n: line for n, line in enumerate(re.split(r"\r\n?|\n", text), start=1) if line.strip()}
+    lines = {n: line for n, line in enumerate(text.split("\n"), start=1) if line.strip()}
     if not 0 < len(lines) <= MAX_CASES:
         raise UsageError(f"{path} must have 1 to {MAX_CASES:,} workloads, one on each line.")
     workloads = []

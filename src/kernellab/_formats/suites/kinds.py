@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernellab._files.reading import decode
 from kernellab._model.errors import UsageError
 
 MAX_FILE_BYTES = 16 << 20
@@ -64,9 +65,9 @@ def _has(path: Path, marks: tuple[str, ...]) -> bool:
             content = file.read(MAX_FILE_BYTES)
     except OSError:
         return False
-    is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-    return all(re.search(mark, text.replace("\r", "\n"), re.MULTILINE) for mark in marks)
+    # The marks are ASCII. So they show in a file in UTF-16 too, whose reader then says what to do.
+    text = decode(content.replace(b"\0", b""), path, "ignore")
+    return all(re.search(mark, text, re.MULTILINE) for mark in marks)
 
 
 def kind_of(path: Path) -> Kind | None:

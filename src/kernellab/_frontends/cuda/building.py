@@ -48,7 +48,7 @@ def build(path: Path, name: str | None, target: Target, as_kernel: bool) -> Prog
         raise Unsupported(f"CUDA C++ does not compile for {target}.")
     source = Source.read(path)
     name, shown = name or source.only_kernel(), short_path(str(path))
-    if not re.fullmatch(r"[\w:]+(<[^;{}\n]*>)?", name) or not source.dependencies(name):
+    if not re.fullmatch(r"[\w:]+(<[^;{}\n]*>)?", name) or not source.mentions(name):
         raise UsageError(f"{shown} has no kernel '{name}'. {suggest(stem(name), source.kernels())}")
     if not as_kernel and stem(name) in source.kernels():
         raise UsageError(

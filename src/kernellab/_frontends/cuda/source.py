@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernellab._files.reading import read_text
 from kernellab._files.tracebacks import short_path
 from kernellab._model.errors import UsageError, suggest
 
@@ -35,7 +36,7 @@ class Source:
         for file in queue:
             if str(file) in contents:
                 continue
-            contents[str(file)] = text = _text(file)
+            contents[str(file)] = text = read_text(file, MAX_FILE_BYTES, "replace")
             for header, macro in _INCLUDE.findall(text):
                 is_complete = is_complete and not macro
                 places = [folder / header for folder in (file.parent, path.parent)]
@@ -63,7 +64,7 @@ class Source:
             )
         return kernels[0]
 
-    def dependencies(self, name: str) -> bool:
+    def mentions(self, name: str) -> bool:
         """A macro may put a name together."""
         code = self.code
         return "##" in code or bool(re.search(rf"\b{re.escape(stem(name))}\b", code))
@@ -81,18 +82,3 @@ class Source:
 def stem(name: str) -> str:
     """`add` of `space::add<float>`."""
     return name.partition("<")[0].rpartition("::")[2].strip()
-
-
-def _text(path: Path) -> str:
-    shown = short_path(str(path))
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UsageError(f"{shown} is larger than {MAX_FILE_BYTES >> 20} MiB. Split it.")
-        content = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read {shown}: {error.strerror}.") from None
-    is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise UsageError(f"{shown} is no text. Name the source of the kernel.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,12 +1,11 @@
 """What an MLIR file says of its kernel: the parameters, their slots, and who launches it."""
 
 import functools
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernellab._files.reading import read_at_most
+from kernellab._files.reading import read_text
 from kernellab._frontends.mlir import generic
 from kernellab._frontends.mlir.generic import Operation
 from kernellab._frontends.mlir.tools import run_tool
@@ -62,14 +61,11 @@ class Source:
 
 
 def read_source(path: Path, name: str | None) -> Source:
-    content = read_at_most(path, MAX_SOURCE_BYTES)
-    return _parse(path, content, name)
+    return _parse(path, read_text(path, MAX_SOURCE_BYTES, "replace"), name)
 
 
 @functools.lru_cache(maxsize=64)
-def _parse(path: Path, content: bytes, name: str | None) -> Source:
-    # JSON's rule for telling UTF-8 from UTF-16, with a mark or without, holds for any such text.
-    text = content.decode(json.detect_encoding(content), errors="replace").replace("\r\n", "\n")
+def _parse(path: Path, text: str, name: str | None) -> Source:
     printed = run_tool("mlir-opt", ["--lower-affine", *GENERIC], text, path, text)
     root = generic.parse(printed.decode(errors="replace"))
     kernels = {

@@ -19,7 +19,7 @@ from safetensors.numpy import save_file
 
 from kernellab._binaries.cubin import interface_of
 from kernellab._binaries.elf import kernels_in
-from kernellab._files.reading import read_at_most
+from kernellab._files.reading import read_at_most, read_text
 from kernellab._model.errors import UsageError
 from kernellab._replay.bundle.manifest import (
     CUBIN,
@@ -166,9 +166,9 @@ def _inside(folder: Path, name: str) -> Path:
 
 
 def _document(path: Path) -> dict[str, Any]:
-    content = read_at_most(path, MAX_MANIFEST_BYTES)
+    text = read_text(path, MAX_MANIFEST_BYTES)
     try:
-        document = json.loads(content)
+        document = json.loads(text)
         schema = document.get("schema") if isinstance(document, dict) else None
         is_intact = schema == SCHEMA and document.get("checksum") == checksum(document)
     except (ValueError, RecursionError) as error:
