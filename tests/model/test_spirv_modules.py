@@ -9,8 +9,8 @@ import torch
 from kernellab import Unsupported, UsageError
 from kernellab._binaries.spirv.kernel import imported_functions, kernel_interface
 from kernellab._binaries.spirv.module import parse_module
-from kernellab._binaries.spirv.numbers import pack_bfloat16
 from kernellab._binaries.spirv.shader import fields_of, shader_interface
+from kernellab._binaries.spirv.types import pack_bfloat16
 from kernellab._runtimes.opencl import hints, matrices
 
 SHADER = """#version 450
@@ -135,7 +135,7 @@ def test_the_reader_survives_fuzzing(built, text):
             module = parse_module(struct.pack(f"<{len(words)}I", *words), "x.spv")
             if text is KERNEL:
                 kernel_interface(module, None)
-                matrices.stand_ins_for(matrices.with_calls(hints.without(module, hints.HINTS)))
+                matrices.emulations_for(matrices.with_calls(hints.without(module, hints.HINTS)))
             elif push := shader_interface(module, None).push:
                 fields_of(push)
             read += 1

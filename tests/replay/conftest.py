@@ -23,7 +23,7 @@ from kernellab._model.device import DeviceInfo
 from kernellab._model.errors import Unsupported
 from kernellab._model.options import Options
 from kernellab._model.replay import Replay
-from kernellab._replay.capture import torch_state
+from kernellab._replay.capture import memory_map
 from kernellab._replay.capture.capturer import Capturer
 from kernellab._replay.capture.records import Request
 from kernellab._session.session import Session
@@ -134,8 +134,8 @@ def constants_of(variables):
 
 @pytest.fixture
 def card(build, tmp_path, monkeypatch):
-    monkeypatch.setattr(torch_state, "tensors", functools.partial(torch_state.tensors, "cpu"))
-    monkeypatch.setattr(torch_state, "blocks", list)
+    monkeypatch.setattr(memory_map, "tensors", functools.partial(memory_map.tensors, "cpu"))
+    monkeypatch.setattr(memory_map, "blocks", list)
     return HostCard(build(), tmp_path / "bundles")
 
 

@@ -13,10 +13,9 @@ from kernellab._api.scrubbing import scrubbed
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.replay import Tolerance
 from kernellab._replay.bundle.folder import read_bundle
-from kernellab._replay.bundle.pointers import NOWHERE, relocated
-from kernellab._replay.capture.memory_map import Block, MemoryMap, Tensor
+from kernellab._replay.bundle.manifest import NOWHERE, relocated
+from kernellab._replay.capture.memory_map import Block, MemoryMap, Tensor, blocks_of
 from kernellab._replay.capture.records import Request
-from kernellab._replay.capture.torch_state import blocks_of
 from kernellab._replay.capture.tracing import Trace
 from kernellab._report.captures import outcome
 

@@ -11,9 +11,15 @@ from types import SimpleNamespace
 import pytest
 from cuda.bindings import driver as cu
 
-from kernellab._binaries.cubin import Slot, Variable, interface_of, variables_of
+from kernellab._binaries.cubin import (
+    FUNCTION_SETTINGS,
+    LAUNCH_ATTRIBUTES,
+    Slot,
+    Variable,
+    interface_of,
+    variables_of,
+)
 from kernellab._model.binary import Launch
-from kernellab._replay.capture.records import FUNCTION_SETTINGS, LAUNCH_ATTRIBUTES
 from kernellab._runtimes.cuda import callbacks, intercepting
 from kernellab._runtimes.cuda.launching import configuration
 from kernellab._toolchains import programs

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import kernellab as kl
 from kernellab._runtimes.cuda.activity import Record, busy_ns, clock_rate, samples_of
+from kernellab._runtimes.portable import tick_us
 from kernellab._runtimes.protocols import Sample, TimerLost
-from kernellab._runtimes.ticks import tick_us
 
 
 @settings(derandomize=True, deadline=None)

@@ -8,15 +8,14 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import kernellab as kl
-from kernellab._runtimes.portable.device import Portable
-from kernellab._runtimes.portable.events import TorchEventTimer
+from kernellab._runtimes.portable import Portable, TorchEventTimer
 from kernellab._toolchains.torch_build import TorchBuild
 
 CPU = torch.device("cpu")
 
 
 class Timeline(TorchFunctionMode):
-    """Stands for `torch.cuda`. Each request costs the host 2 µs, and streams run side by side."""
+    """A fake `torch.cuda`. Each request costs the host 2 µs, and streams run side by side."""
 
     def __init__(self):
         super().__init__()
@@ -99,8 +98,8 @@ def portable(build, **members):
 
 @pytest.mark.parametrize(("build", "sm"), [("cuda", 94), ("rocm", 0), ("xpu", 0)])
 def test_only_an_nvidia_gpu_has_a_compute_capability(build, sm):
-    card = portable(build)[0].card
-    assert (card.kind, card.sm) == (build, sm)
+    info = portable(build)[0].info
+    assert (info.kind, info.sm) == (build, sm)
 
 
 def test_it_poisons_only_the_free_blocks_of_the_default_pool():
@@ -162,7 +161,7 @@ ROCM_ON_THE_CPU = """
     import time, torch
     from types import SimpleNamespace as Object
     from kernellab._runtimes import cpu
-    from kernellab._runtimes.portable.device import Portable
+    from kernellab._runtimes.portable import Portable
     from kernellab._toolchains.torch_build import TorchBuild
 
     class Event:

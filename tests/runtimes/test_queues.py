@@ -11,8 +11,7 @@ from kernellab._binaries.spirv.kernel import kernel_interface
 from kernellab._binaries.spirv.module import read_module
 from kernellab._model.binary import Launch
 from kernellab._model.options import Options
-from kernellab._runtimes import open_runtime, queues, vulkan
-from kernellab._runtimes.opencl import device as opencl
+from kernellab._runtimes import open_runtime, opencl, queues, vulkan
 from kernellab._runtimes.opencl.launching import ALL_SHARED, Program
 
 SHADER = """#version 450
@@ -94,7 +93,7 @@ def test_a_call_names_its_device(kind, double):
 
 
 def test_a_write_past_the_end_shows_within_two_calls(double):
-    with pytest.raises(queues.Trespass, match="up to 4 elements past the end of 'x'"):
+    with pytest.raises(queues.OutOfBoundsWrite, match="up to 4 elements past the end of 'x'"):
         [double(x=torch.ones(60)) for _ in range(2)]
 
 

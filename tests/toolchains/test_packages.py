@@ -11,8 +11,7 @@ import torch
 
 import kernellab as kl
 from kernellab._files.bundled import bundled_problems
-from kernellab._runtimes import vulkan
-from kernellab._runtimes.opencl import device as opencl
+from kernellab._runtimes import opencl, vulkan
 from kernellab._toolchains import packages, programs
 
 ROOT = Path(__file__).parents[2]

@@ -10,8 +10,7 @@ from typing import Literal
 from kernellab._files.writing import cache_folder, require_writable
 from kernellab._frontends.mlir import tools as mlir
 from kernellab._model.errors import Unsupported
-from kernellab._runtimes import open_runtime, vulkan
-from kernellab._runtimes.opencl import device as opencl
+from kernellab._runtimes import open_runtime, opencl, vulkan
 from kernellab._runtimes.protocols import Runtime
 from kernellab._toolchains import exo, ncu, nvrtc, packages, versions
 from kernellab._toolchains.sanitizer import find_sanitizer

@@ -1,4 +1,4 @@
-"""What a cubin states of how its kernels are called, and of its variables."""
+"""How a cubin's kernels are called: their parameters, variables and launch attributes."""
 
 import struct
 from collections.abc import Iterator
@@ -36,6 +36,39 @@ class Variable(NamedTuple):
     name: str
     is_constant: bool
     initial: bytes
+
+
+class Attribute(NamedTuple):
+    """Its CUlaunchAttributeID, and how many 32-bit integers its value has."""
+
+    number: int
+    words: int
+
+
+LAUNCH_ATTRIBUTES = {
+    "cooperative": Attribute(2, 1),
+    "cluster_dimension": Attribute(4, 3),
+    "cluster_scheduling_policy_preference": Attribute(5, 1),
+    "programmatic_stream_serialization": Attribute(6, 1),
+    "priority": Attribute(8, 1),
+    "mem_sync_domain": Attribute(10, 1),
+    "preferred_cluster_dimension": Attribute(11, 3),
+    "preferred_shared_memory_carveout": Attribute(14, 1),
+    "nvlink_util_centric_scheduling": Attribute(16, 1),
+    "portable_cluster_size_mode": Attribute(17, 1),
+    "shared_memory_mode": Attribute(18, 1),
+}
+"""Those that mean something in another process. The others name events, streams or addresses."""
+
+FUNCTION_SETTINGS = (
+    "preferred_shared_memory_carveout",
+    "non_portable_cluster_size_allowed",
+    "required_cluster_width",
+    "required_cluster_height",
+    "required_cluster_depth",
+    "cluster_scheduling_policy_preference",
+)
+"""The attributes that a program can give a function after loading it."""
 
 
 def has_kernel(cubin: bytes, symbol: str) -> bool:

@@ -12,3 +12,9 @@ def kernel_name(symbol: str) -> str:
         at += length.end() + int(length[0])
         name = symbol[at - int(length[0]) : at]
     return name[:60]
+
+
+def unmangled(symbol: str) -> str:
+    """The name of a C++ function that is in no namespace. Any other symbol stays as it is."""
+    found = re.match(r"_Z([0-9]{1,4})(.*)", symbol)
+    return found[2][: int(found[1])] if found else symbol

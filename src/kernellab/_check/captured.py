@@ -19,8 +19,7 @@ from kernellab._check.vectors import TestVector
 from kernellab._model.replay import Replay
 from kernellab._model.steps import Announce
 from kernellab._model.task import Task
-from kernellab._replay.bundle.manifest import POINTER_BYTES, Buffer, Pointer
-from kernellab._replay.bundle.pointers import address_of
+from kernellab._replay.bundle.manifest import POINTER_BYTES, Buffer, Pointer, address_of
 from kernellab._replay.saved_launch import SavedLaunch
 from kernellab._runtimes.protocols import Runtime
 

@@ -10,7 +10,7 @@ from kernellab._frontends.cutile import MISSING_COMPILER
 from kernellab._frontends.triton.errors import kernel_error
 from kernellab._model.errors import Cause, Unsupported
 from kernellab._model.run import ErrorMap, Verdict
-from kernellab._runtimes.queues import Trespass
+from kernellab._runtimes.queues import OutOfBoundsWrite
 from kernellab._toolchains.packages import missing_package
 
 _NO_BINARY_FOR_GPU = 209
@@ -88,7 +88,7 @@ def failure_of(error: BaseException) -> Failure:
     require_room(error)
     origin = frames_of(error)[-1]
     is_the_labs = origin.is_in("kernellab") and not origin.is_in("kernellab.kernels")
-    if isinstance(error, Trespass):
+    if isinstance(error, OutOfBoundsWrite):
         return Overrun(str(error))
     if isinstance(error, Unsupported) and is_the_labs:
         return Refused(str(error), error.cause)

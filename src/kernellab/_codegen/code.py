@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from kernellab._binaries.elf import kernels_in
-from kernellab._binaries.occupancy import RESERVED_SHARED_BYTES
 from kernellab._codegen.kinds import Kind, kind_of
 from kernellab._codegen.listing import Instruction, read_amdgcn, read_sass, target_of
 from kernellab._codegen.loops import innermost_loops
-from kernellab._model.binary import TARGETS, Binary, Resources
+from kernellab._model.binary import TARGETS, Binary
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._toolchains import cuobjdump
 from kernellab._toolchains.nvdisasm import disassemble
@@ -70,19 +69,12 @@ def read_cubin(cubin: bytes, label: str) -> list[Code]:
     text = disassemble(cubin, label=label)
     sections, target = read_sass(text), target_of(text)
     try:
-        usages = cuobjdump.usages(cubin)
+        usages = cuobjdump.usages(cubin, TARGETS[target].sm if target in TARGETS else 0)
     except Unsupported as error:
         raise UsageError(f"{label} cannot be read. {error}") from None
-    kept = RESERVED_SHARED_BYTES if target in TARGETS and TARGETS[target].sm >= 90 else 0
-    codes = []
+    codes, stages = [], {"cubin": cubin}
     for name in kernels_in(cubin, label):
-        resources = None
-        if used := usages.get(name):
-            resources = Resources(
-                used.registers, used.stack_bytes, max(used.shared_bytes - kept, 0)
-            )
-        binary = Binary(
-            name=name, language="", target=target, stages={"cubin": cubin}, resources=resources
-        )
+        used = usages.get(name)
+        binary = Binary(name=name, language="", target=target, stages=stages, resources=used)
         codes.append(Code(binary, _section(sections, name, label)))
     return codes

@@ -1,6 +1,8 @@
 """A stage of a binary as lines to search, and the lines that show a named feature."""
 
 import re
+import shutil
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,8 +10,9 @@ from kernellab._codegen.code import Code
 from kernellab._codegen.kinds import kind_of, reloads_a_spill
 from kernellab._codegen.listing import Instruction
 from kernellab._model.binary import Binary
-from kernellab._toolchains.spirv_dis import disassemble_spirv
+from kernellab._model.errors import UsageError
 
+_TIMEOUT_S = 120
 # Debug information repeats the names of files, functions and variables, and is no code.
 _MLIR_DEBUG = re.compile(r'^#loc.*|\s*loc\((?:#loc\d*|unknown|"[^"]*"(?:\(#loc\d*\)|(?::\d+)+))\)')
 _DEBUG = {
@@ -87,7 +90,7 @@ def read_stage(binary: Binary, name: str) -> Stage | None:
         instructions = Code.of(binary).instructions
         lines = list(map(str, instructions))
     else:
-        text = disassemble_spirv(binary.stages[name]) if name == "spv" else binary.text(name)
+        text = _disassemble_spirv(binary.stages[name]) if name == "spv" else binary.text(name)
         lines = [_DEBUG[name].sub("", line).strip() for line in text.splitlines()]
     return Stage(binary.name, name, lines, instructions) if any(lines) else None
 
@@ -98,3 +101,21 @@ def deciding_stage(binary: Binary, feature: str) -> Stage | None:
     if not re.search(rb'target triple = "spir', binary.stages.get("llir", b"")):
         names = [name for name in names if name != "llir"]
     return next(filter(None, (read_stage(binary, name) for name in names)), None)
+
+
+def _disassemble_spirv(module: bytes) -> str:
+    if not (program := shutil.which("spirv-dis")):
+        raise UsageError("Reading SPIR-V needs spirv-dis. Install it: apt install spirv-tools")
+    try:
+        done = subprocess.run(
+            [program, "--no-color", "-"], input=module, capture_output=True, timeout=_TIMEOUT_S
+        )
+    except subprocess.TimeoutExpired:
+        raise UsageError(f"spirv-dis took more than {_TIMEOUT_S} s.") from None
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()[:200].rstrip(".")
+        raise UsageError(
+            f"spirv-dis cannot read the module ({said}). If the module is whole, a newer "
+            "spirv-dis may: micromamba install -c conda-forge spirv-tools"
+        )
+    return done.stdout.decode(errors="replace")

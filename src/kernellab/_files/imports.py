@@ -276,7 +276,7 @@ class _Loader(SourceFileLoader):
 
 
 class _Finder:
-    """Stands before Python's own search of `sys.path`."""
+    """Comes before Python's own search of `sys.path`."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if not _active:

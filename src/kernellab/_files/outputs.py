@@ -10,7 +10,7 @@ from kernellab._files.writing import StrPath, require_writable, write_atomically
 from kernellab._model.errors import UsageError
 
 MARK = "Written by kernellab"
-"""Stands in each kind of file that nothing else tells from a user's."""
+"""It is in each kind of file that nothing else tells from a user's."""
 
 _END_BYTES = 1 << 16
 

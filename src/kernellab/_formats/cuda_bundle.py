@@ -12,8 +12,7 @@ from kernellab._model.dtypes import DTYPES
 from kernellab._model.errors import Unsupported, UsageError, suggest
 from kernellab._model.replay import Replay
 from kernellab._replay.bundle.folder import read_bundle
-from kernellab._replay.bundle.manifest import Buffer, Manifest
-from kernellab._replay.bundle.pointers import relocated
+from kernellab._replay.bundle.manifest import Buffer, Manifest, relocated
 from kernellab._replay.bundle.rebuilt import Candidate, candidates
 from kernellab._replay.saved_launch import Captured, SavedLaunch, memory_of
 from kernellab._runtimes.cuda.driver import CudaError

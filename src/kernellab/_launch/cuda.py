@@ -57,8 +57,7 @@ def launch(kernel: Kernel, values: Mapping[str, Any]) -> None:
 def _load(
     path: Path, name: str | None, as_kernel: bool, index: int, version: object
 ) -> tuple[Program, Target, Any]:
-    from kernellab._runtimes.cuda.host_function import HostFunction
-    from kernellab._runtimes.cuda.launching import LoadedKernel
+    from kernellab._runtimes.cuda.launching import HostFunction, LoadedKernel
 
     info: Any = torch.cuda.get_device_properties(index)
     sm = 10 * info.major + info.minor
@@ -119,11 +118,11 @@ def _packed(kernel: Kernel, program: Program, values: Mapping[str, Any]) -> list
 def _encoded(given: TensorMap) -> bytes:
     if launch_log.current():  # There is no driver, and the code does not depend on it.
         return bytes(tensor_map.NBYTES)
-    from kernellab._runtimes.cuda.tensor_maps import encoded
+    from kernellab._runtimes.cuda.launching import encode_tensor_map
 
     tensor = given.tensor
     geometry = tuple(tensor.shape), given._strides_bytes, tuple(given.box)
-    return encoded(tensor.data_ptr(), tensor.itemsize, *geometry, given.swizzle_bytes)
+    return encode_tensor_map(tensor.data_ptr(), tensor.itemsize, *geometry, given.swizzle_bytes)
 
 
 def _require_plain(program: Program) -> None:

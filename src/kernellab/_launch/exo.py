@@ -15,11 +15,12 @@ from kernellab._files.tracebacks import short_path
 from kernellab._files.writing import cache_folder
 from kernellab._frontends.exo import arguments
 from kernellab._frontends.exo.binaries import binaries_of
-from kernellab._frontends.exo.building import LAST_ERROR, Library, build
+from kernellab._frontends.exo.building import Library, build
 from kernellab._frontends.exo.procs import Parameter, Proc
 from kernellab._launch.kernel import Kernel
 from kernellab._model.errors import Unsupported, UsageError, suggest
 from kernellab._toolchains.cache import digest
+from kernellab._toolchains.nvcc import LAST_ERROR
 
 Caller = Callable[[Sequence[Any]], None]
 

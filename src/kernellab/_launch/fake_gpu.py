@@ -1,4 +1,4 @@
-"""Stands in for a GPU before torch and every language at once."""
+"""A fake GPU, for torch and every language at once."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

@@ -9,6 +9,7 @@ from kernellab._model.errors import UsageError, suggest
 from kernellab._model.formula import Formula
 
 Formulas = str | int | Sequence[str | int | float]
+Constants = str | Mapping[str, object] | Mapping[int, object]
 
 _MEASURE = re.compile(
     r"\b([A-Za-z_]\w*)\.(?:(stride|size|shape)[(\[]\s*(-?[0-9]{1,3})\s*[)\]]|numel\b(?:\(\))?)"
@@ -112,3 +113,14 @@ def _split(text: str) -> list[str]:
 def extent_of(terms: Sequence[Term], values: Mapping[str, Any], role: str) -> Extent:
     x, y, z = [*(term.count(values, role) for term in terms), 1, 1, 1][:3]
     return x, y, z
+
+
+def read_constants(given: Constants | None) -> dict[str, Term]:
+    """Specialisation constants, by name or number. A text is such as "BIAS=0.5, 3=n // 2"."""
+    if not isinstance(given, str):
+        return {str(key): Term(value) for key, value in (given or {}).items()}
+    items = [item.partition("=") for item in _split(given) if item]
+    for key, _, formula in items:
+        if not formula.strip():
+            raise UsageError(f"constants: '{key}' has no value. Write it like BIAS=0.5, 3=n.")
+    return {key.strip(): Term(formula) for key, _, formula in items}

@@ -9,8 +9,14 @@ from typing import Any
 from kernellab._binaries.bindings import Bindings, read_bindings
 from kernellab._files.writing import StrPath
 from kernellab._frontends.exo.architectures import is_source
-from kernellab._launch.constants import Constants, read_constants
-from kernellab._launch.formulas import Formulas, Term, extent_of, terms_of
+from kernellab._launch.formulas import (
+    Constants,
+    Formulas,
+    Term,
+    extent_of,
+    read_constants,
+    terms_of,
+)
 from kernellab._model.binary import Launch
 from kernellab._model.errors import UsageError, suggest
 

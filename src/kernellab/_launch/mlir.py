@@ -8,8 +8,8 @@ from typing import Any
 from kernellab._binaries.bindings import POLICIES, Contract, Limits, make_contract, require_distinct
 from kernellab._binaries.dispatch import Dispatch, identity
 from kernellab._binaries.spirv.module import Module, parse_module
-from kernellab._binaries.spirv.numbers import pack_number
 from kernellab._binaries.spirv.shader import ShaderInterface, shader_interface
+from kernellab._binaries.spirv.types import pack_number
 from kernellab._frontends.mlir.host import HostLaunch
 from kernellab._frontends.mlir.lowering import lower, needs_shapes
 from kernellab._frontends.mlir.source import SLOT_ATTRIBUTE, Parameter, Source, read_source
@@ -51,8 +51,8 @@ def launch(kernel: Kernel, values: Mapping[str, Any]) -> None:
         for p, v in pairs
     )
     fixed = shapes if needs_shapes(source) else (None,) * len(shapes)
-    lowered = lower(source, tuple(contract.values()), sizes.block, fixed)
-    module, interface = _read(lowered.code, str(source.path), source.name)
+    stages = lower(source, tuple(contract.values()), sizes.block, fixed)
+    module, interface = _read(stages["spv"], str(source.path), source.name)
     if interface.push or not interface.slots.keys() <= set(contract.values()):
         raise Unsupported(
             f"{source.path} lowers to push constants, or to buffers that are no parameter's. "
@@ -66,7 +66,7 @@ def launch(kernel: Kernel, values: Mapping[str, Any]) -> None:
         number, where = found and found[0].type.number, f"%{parameter.name} in {source.path}"
         contents[parameter.name] = pack_number(value, number, where) if number else bytes(4)
     dispatch = Dispatch(module, interface, sizes, contract, contents, labels, b"", {})
-    submit(dispatch, "mlir", {"mlir": lowered.dialect, "spv": lowered.code})
+    submit(dispatch, "mlir", dict(stages))
 
 
 @functools.lru_cache(maxsize=256)

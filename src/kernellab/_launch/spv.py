@@ -9,7 +9,6 @@ from typing import Any
 from kernellab._binaries.bindings import Contract, Limits, Slot, make_contract, require_distinct
 from kernellab._binaries.dispatch import Dispatch, identity
 from kernellab._binaries.spirv.module import Module, read_module
-from kernellab._binaries.spirv.numbers import pack_number
 from kernellab._binaries.spirv.shader import (
     Field,
     ShaderInterface,
@@ -17,7 +16,7 @@ from kernellab._binaries.spirv.shader import (
     fields_of,
     shader_interface,
 )
-from kernellab._binaries.spirv.types import Type
+from kernellab._binaries.spirv.types import Type, pack_number
 from kernellab._launch.formulas import is_tensor
 from kernellab._launch.kernel import Kernel
 from kernellab._launch.shaders import as_stored, deal, device_limits, submit, tensors_of

@@ -1,4 +1,4 @@
-"""A tensor as the TMA (TMA) of Hopper and later GPUs sees it."""
+"""A tensor map: how TMA, on Hopper and later GPUs, sees a tensor."""
 
 import math
 from collections.abc import Sequence

@@ -17,7 +17,7 @@ from kernellab._model.device import DeviceInfo
 from kernellab._runtimes.protocols import Sample, Telemetry, Timer
 
 _M_PERTURB = -6
-_FENCE_BYTES = 1 << 20
+_GUARD_BYTES = 1 << 20
 _LARGEST_CACHE_BYTES = 64 << 20
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -74,21 +74,21 @@ class Cpu:
     @contextmanager
     def guard_pages(self, nbytes: int) -> Iterator[torch.Tensor]:
         size = -(-max(nbytes, 1) // mmap.PAGESIZE) * mmap.PAGESIZE
-        pages = mmap.mmap(-1, size + 2 * _FENCE_BYTES, flags=mmap.MAP_PRIVATE)
-        inside = torch.frombuffer(pages, dtype=torch.uint8, count=size, offset=_FENCE_BYTES)
-        for address in (inside.data_ptr() - _FENCE_BYTES, inside.data_ptr() + size):
-            if _libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(_FENCE_BYTES), 0):
+        pages = mmap.mmap(-1, size + 2 * _GUARD_BYTES, flags=mmap.MAP_PRIVATE)
+        inside = torch.frombuffer(pages, dtype=torch.uint8, count=size, offset=_GUARD_BYTES)
+        for address in (inside.data_ptr() - _GUARD_BYTES, inside.data_ptr() + size):
+            if _libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(_GUARD_BYTES), 0):
                 raise OSError(ctypes.get_errno(), "mprotect failed")
         yield inside
 
     def flush_l2(self) -> None:
-        self._ballast.sum()
+        self._flush_buffer.sum()
 
     def timer(self, choice: str) -> Timer:
         return WallClock()
 
     @cached_property
-    def _ballast(self) -> torch.Tensor:
+    def _flush_buffer(self) -> torch.Tensor:
         files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
         sizes = [int(file.read_text().strip().removesuffix("K")) << 10 for file in files]
         cache_bytes = min(max(sizes, default=_LARGEST_CACHE_BYTES), _LARGEST_CACHE_BYTES)

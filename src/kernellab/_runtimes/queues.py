@@ -26,7 +26,7 @@ class Queue:
     resolution_us: float
 
 
-class Trespass(Exception):
+class OutOfBoundsWrite(Exception):
     """A kernel wrote into the margin after a copy of a tensor."""
 
 
@@ -51,7 +51,7 @@ def watching(watch: Watch) -> Iterator[Watch]:
 
 
 def report_use(queue: Queue, notes: Sequence[str] = ()) -> None:
-    """Comes before the driver gets the kernel, so that a crash is laid at this device's door."""
+    """Comes before the driver gets the kernel, so that a crash is reported for this device."""
     for watch in _watches:
         watch.on_use(queue, notes)
 
@@ -77,7 +77,7 @@ def require_margin(margin: bytes, fill: int, name: str, itemsize: int) -> None:
     if touched := len(margin.rstrip(bytes([fill]))):
         reach = -(-touched // itemsize)
         extent = "1 element" if reach == 1 else f"up to {reach:,} elements"
-        raise Trespass(f"It writes {extent} past the end of '{name}'. Mask the store.")
+        raise OutOfBoundsWrite(f"It writes {extent} past the end of '{name}'. Mask the store.")
 
 
 class QueueTimer:

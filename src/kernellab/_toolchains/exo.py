@@ -101,16 +101,9 @@ def _call(command: Sequence[object], folder: Path, **variables: str) -> None:
     words = list(map(str, command))
     name = Path(words[0]).name
     try:
-        done = subprocess.run(
-            words,
-            # A source may open files by names that hold where the user stands.
-            cwd=None if variables else folder,
-            env={**os.environ, **variables},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=MAX_SECONDS,
+        # A source may open files by names that hold where the user stands.
+        done = programs.call(
+            words, variables, cwd=None if variables else folder, timeout=MAX_SECONDS
         )
     except subprocess.TimeoutExpired:
         raise CompileError(f"{name} gave no answer in {MAX_SECONDS} s.") from None

@@ -1,9 +1,6 @@
 """NVIDIA's Nsight Compute: running a command under it, and opening its report."""
 
-import contextlib
 import importlib
-import os
-import signal
 import subprocess
 import sys
 import warnings
@@ -12,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kernellab._model.errors import Unsupported, UsageError
-from kernellab._toolchains.programs import find_cuda_program
+from kernellab._toolchains.programs import call_in_group, find_cuda_program
 
 MOST_LAUNCHES = 32
 INSTALL = "micromamba install -c conda-forge nsight-compute"
@@ -76,28 +73,18 @@ def record(
     }
     words = [word for name, value in options.items() for word in (f"--{name}", value)]
     words += [word for section in _SECTIONS for word in ("--section", section)]
-    with subprocess.Popen(
-        [find_ncu(), *words, *command],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    ) as process:
-        try:
-            output = process.communicate(given, timeout_s)[0].decode(errors="replace")
-        except subprocess.TimeoutExpired:
-            raise Unsupported(
-                f"Profiling took more than {timeout_s:g} s. Raise --timeout, or shrink the case."
-            ) from None
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+    try:
+        status, output = call_in_group([find_ncu(), *words, *command], given, timeout_s)
+    except subprocess.TimeoutExpired:
+        raise Unsupported(
+            f"Profiling took more than {timeout_s:g} s. Raise --timeout, or shrink the case."
+        ) from None
     for symptom, remedy in _REMEDIES.items():
         if any(symptom in line for line in output.splitlines() if line.startswith("==ERROR==")):
             raise Refusal(remedy)
-    if not process.returncode and "No kernels were profiled" in output:
+    if not status and "No kernels were profiled" in output:
         raise Unsupported("It launches no kernel. Copies and fills have no counters.")
-    if process.returncode or not report.is_file():
+    if status or not report.is_file():
         raise Unsupported(f"Nsight Compute did not finish. It said:\n{output.strip()[-1000:]}")
 
 

@@ -14,6 +14,14 @@ from kernellab._toolchains.cache import Built
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 VARIABLES = (*FLAG_VARIABLES, "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH", "CUDA_HOME", "CUDA_PATH")
 
+# A failed launch tells only the copy of CUDA's runtime that is linked into the library.
+LAST_ERROR = "kernellab_last_error"
+LAST_ERROR_SOURCE = f"""extern "C" const char* {LAST_ERROR}() {{
+  cudaError_t error = cudaGetLastError();
+  return error ? cudaGetErrorString(error) : nullptr;
+}}
+"""
+
 
 def identity() -> str | None:
     """None if it is not installed."""

@@ -1,13 +1,16 @@
 """Where NVIDIA's programs are, and calling them."""
 
+import contextlib
 import ctypes
 import importlib.util
 import os
 import re
 import shutil
+import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 
 def _package_folders(name: str) -> list[Path]:
@@ -71,8 +74,10 @@ def identity(program: Path) -> str:
     return f"{program.resolve()} {status.st_size} {status.st_mtime_ns}"
 
 
-def call(command: Sequence[object], **variables: str) -> subprocess.CompletedProcess[str]:
-    """Its time is limited by that of the worker, which ends it along with itself."""
+def call(
+    command: Sequence[object], variables: Mapping[str, str] = {}, **options: Any
+) -> subprocess.CompletedProcess[str]:
+    """Without a `timeout`, its time is limited by that of the worker, which ends it too."""
     return subprocess.run(
         list(map(str, command)),
         stdin=subprocess.DEVNULL,
@@ -80,7 +85,28 @@ def call(command: Sequence[object], **variables: str) -> subprocess.CompletedPro
         text=True,
         errors="replace",
         env={**os.environ, **variables},
+        **options,
     )
+
+
+def call_in_group(
+    command: Sequence[object], given: bytes, timeout_s: float, **variables: str
+) -> tuple[int, str]:
+    """The status and all the output. Whatever it started ends with it, also at TimeoutExpired."""
+    with subprocess.Popen(
+        list(map(str, command)),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env={**os.environ, **variables},
+        start_new_session=True,
+    ) as process:
+        try:
+            output = process.communicate(given, timeout_s)[0]
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    return process.returncode, output.decode(errors="replace")
 
 
 def prerequisites(rule: Path, folder: Path) -> list[Path]:

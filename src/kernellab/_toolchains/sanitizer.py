@@ -1,9 +1,6 @@
 """NVIDIA's compute-sanitizer: running a command under it, and reading what it found."""
 
-import contextlib
-import os
 import re
-import signal
 import subprocess
 import tempfile
 from collections import Counter
@@ -12,7 +9,7 @@ from pathlib import Path
 
 from kernellab._files.tracebacks import short_path
 from kernellab._model.errors import UsageError
-from kernellab._toolchains.programs import find_cuda_program
+from kernellab._toolchains.programs import call_in_group, find_cuda_program
 
 TOOLS = ("memcheck", "racecheck")
 _MOST_FINDINGS = 5
@@ -47,27 +44,18 @@ def sanitize(tool: str, command: list[str], given: bytes, timeout_s: float) -> R
         options = ["--tool", tool, "--log-file", str(log), "--print-limit", "200"]
         options += ["--show-backtrace", "device"]
         options += ["--report-api-errors", "no", "--padding", "256"] if tool == "memcheck" else []
-        with subprocess.Popen(
-            [find_sanitizer(), *options, *command],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+        words = [find_sanitizer(), *options, *command]
+        try:
             # The caching allocator would hide a tensor's end inside a larger block.
-            env={**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
-            start_new_session=True,
-        ) as process:
-            try:
-                output = process.communicate(given, timeout_s)[0].decode(errors="replace")
-            except subprocess.TimeoutExpired:
-                output = (
-                    f"It took more than {timeout_s:g} s. Raise --timeout, or take a smaller case."
-                )
-            finally:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+            status, output = call_in_group(
+                words, given, timeout_s, PYTORCH_NO_CUDA_MEMORY_CACHING="1"
+            )
+        except subprocess.TimeoutExpired:
+            status = 1
+            output = f"It took more than {timeout_s:g} s. Raise --timeout, or take a smaller case."
         text = log.read_text(errors="replace") if log.exists() else ""
     clean = re.search(r"ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: .*\(0 errors", text)
-    finished = process.returncode == 0 and clean is not None
+    finished = status == 0 and clean is not None
     return Report(read_findings(text), finished, (output + text).strip()[-500:])
 
 

@@ -1,4 +1,4 @@
-// What the Hopper kernels share: barriers, the TMA (TMA), wgmma, and the order of tiles.
+// What the Hopper kernels share: barriers, TMA, wgmma, and the order of tiles.
 #pragma once
 
 #include "barriers.cuh"

@@ -14,8 +14,7 @@ from kernellab._binaries.spirv.module import Instruction, Op, read_module, words
 from kernellab._formats.spirv_dump.reading import read_recording
 from kernellab._model.replay import Replay
 from kernellab._replay.saved_launch import memory_of
-from kernellab._runtimes import queues
-from kernellab._runtimes.opencl import device
+from kernellab._runtimes import opencl, queues
 
 
 def verdicts(result):
@@ -180,10 +179,10 @@ def product_dump(dump, kernel):
 
 
 @pytest.mark.parametrize("kernel", MATRIX_TYPES)
-def test_matrix_instructions_have_stand_ins(dump, kernel):
+def test_matrix_instructions_have_emulations(dump, kernel):
     (run,) = kl.replay(product_dump(dump, kernel), verify="expected.pt", atol=1e-5).runs
     assert run.verdict == "right", run.reason
-    assert any("stands in for intel_sub_group" in note for note in run.notes)
+    assert any("emulates intel_sub_group" in note for note in run.notes)
 
 
 def test_the_newer_form_of_the_matrix_instruction_has_them_too(dump):
@@ -208,14 +207,14 @@ def test_the_newer_form_of_the_matrix_instruction_has_them_too(dump):
     assert kl.replay(folder, verify="expected.pt", atol=1e-5)
 
 
-def test_an_instruction_with_no_stand_in_is_unsupported_by_name(dump):
+def test_an_instruction_with_no_emulation_is_unsupported_by_name(dump):
     a = torch.ones(32, 32, dtype=torch.int8)
     result = kl.replay(dump("i8", a, a, a.int()))
     assert result.status == 3
     assert "lacks intel_sub_group_i8_i8_matrix_mad_k32" in result.runs[0].reason
 
 
-def test_what_is_missing_beside_a_stand_in_is_named_too(dump):
+def test_what_is_missing_beside_an_emulation_is_named_too(dump):
     (run,) = kl.replay(dump("blocks", torch.ones(32, 32).half(), torch.ones(32, 32))).runs
     assert run.verdict == "unsupported"
     assert "intel_sub_group_2d_block_write_32b" in run.reason
@@ -256,12 +255,12 @@ def test_hidden_parameters_are_read_from_the_module(dump, require):
 def test_a_device_with_memory_of_its_own_gets_copies(scale, monkeypatch):
     """The way of a GPU, on the CPU's runtime."""
     folder = scale()
-    monkeypatch.setattr(device.current(), "shares_memory", False)
+    monkeypatch.setattr(opencl.current(), "shares_memory", False)
     with queues.watching(queues.Watch(cold=True)) as watch:
         torch.testing.assert_close(run_here(folder)[2], scale.answer)
     assert [name for name, _ in watch.dispatches] == ["scale"]
     torch.save(torch.zeros(999), folder / "tensor_2.pt")
-    with pytest.raises(queues.Trespass, match="1 element past the end of 'tensor_2'"):
+    with pytest.raises(queues.OutOfBoundsWrite, match="1 element past the end of 'tensor_2'"):
         run_here(folder)
 
 
@@ -271,7 +270,7 @@ def test_a_figure_that_the_driver_lacks_is_none_and_not_zero(scale):
     recording = recording_of(scale())
     (program,) = recording.kernels.values()
     program(**recording.tensors)
-    here, work_group_size = device.current(), 0x11B0
+    here, work_group_size = opencl.current(), 0x11B0
     known = program._kernel.get_work_group_info(work_group_size, here.handle)
     assert work_group_info(here, program._kernel, work_group_size) == known > 0
     assert work_group_info(here, program._kernel, 0x7777) is None

@@ -13,8 +13,8 @@ import torch
 
 import kernellab as kl
 from kernellab._formats.sporkbench import cublas
-from kernellab._frontends.exo.building import LAST_ERROR
 from kernellab._toolchains import exo
+from kernellab._toolchains.nvcc import LAST_ERROR
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ def found(attempt):
 
 
 @pytest.fixture(autouse=True)
-def card(require):
+def gpu(require):
     """A GPU where there is one, and otherwise lavapipe."""
     return require(found(vulkan.current), "a Vulkan device")
 

@@ -124,8 +124,8 @@ def test_a_bad_slot_is_refused_by_name_before_any_dispatch(mlir, in_file, bindin
     assert not watch.dispatches
 
 
-def test_more_buffers_than_the_device_takes_are_refused(mlir, card, monkeypatch):
-    monkeypatch.setattr(card, "limits", card.limits._replace(buffers=3))
+def test_more_buffers_than_the_device_takes_are_refused(mlir, gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "limits", gpu.limits._replace(buffers=3))
     with pytest.raises(kl.Unsupported, match=r"'r' at .* is storage buffer number 4"):
         answer_of(kl.Kernel(mlir(lopsided())))
 
@@ -221,12 +221,12 @@ def test_a_case_that_the_types_do_not_fit_is_unsupported(mlir):
             kernel(a=a, b=B, out=torch.zeros(128))
 
 
-def test_add_is_checked_and_timed_by_its_own_clock(mlir, cli, card):
+def test_add_is_checked_and_timed_by_its_own_clock(mlir, cli, gpu):
     case = ["--case", "n=1000,300001", "--rounds", 4, "--json", "r.json"]
     done = cli("bench", "add", EXAMPLES / "vadd.mlir", *case)
     assert done.returncode == 0, done.stdout + done.stderr
     small, beside, large, _ = kl.load("r.json").runs
-    assert (small.verdict, small.timer, small.device) == ("right", "vulkan", card.queue.device)
+    assert (small.verdict, small.timer, small.device) == ("right", "vulkan", gpu.queue.device)
     assert len(large.samples_us) == 4
     assert (small.speedup, small.baseline, small.limit) == (None, None, None)
     assert (beside.impl, beside.verdict) == ("torch", "right")

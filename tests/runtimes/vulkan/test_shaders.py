@@ -86,7 +86,7 @@ def test_what_is_beyond_the_device_is_unsupported(glsl):
         )
 
 
-def test_shared_memory_that_constants_size_counts_against_the_limit(glsl, card):
+def test_shared_memory_that_constants_size_counts_against_the_limit(glsl, gpu):
     path = glsl("""
         layout(local_size_x_id = 0) in;
         layout(constant_id = 1) const uint ROWS = 1;
@@ -100,7 +100,7 @@ def test_shared_memory_that_constants_size_counts_against_the_limit(glsl, card):
           barrier();
           x[i] = tile[gl_WorkGroupSize.x - 1 - i] + padding[0];
         }""")
-    x, rows = torch.arange(64.0), card.stated.maxComputeSharedMemorySize // (4 * 64)
+    x, rows = torch.arange(64.0), gpu.stated.maxComputeSharedMemorySize // (4 * 64)
     kl.Kernel(path, grid=1, block=64, constants={"ROWS": rows // 2})(x=x)
     assert torch.equal(x, 64 - torch.arange(64.0))
     needed = 4 * (64 * rows + (rows + 1) // 2)
@@ -108,7 +108,7 @@ def test_shared_memory_that_constants_size_counts_against_the_limit(glsl, card):
         kl.Kernel(path, grid=1, block=64, constants={"ROWS": rows})(x=x)
 
 
-def test_a_driver_that_cuts_long_loops_short_is_named(glsl, card):
+def test_a_driver_that_cuts_long_loops_short_is_named(glsl, gpu):
     path = glsl("""
         layout(local_size_x = 1) in;
         layout(push_constant) uniform Numbers { uint n; };
@@ -126,7 +126,7 @@ def test_a_driver_that_cuts_long_loops_short_is_named(glsl, card):
     short, long = kl.check(problem, path, grid="1", cases="n=100,70000").runs
     is_named = any("65,535 turns" in note for note in long.notes)
     assert short.verdict == "right"
-    assert is_named == ("llvmpipe" in card.queue.device)
+    assert is_named == ("llvmpipe" in gpu.queue.device)
     assert long.verdict == "right" or is_named
 
 
@@ -160,8 +160,8 @@ def test_the_command_line_takes_a_module_and_tuning_sets_its_constants(glsl, cli
     ]
 
 
-def test_a_crash_in_the_driver_is_a_verdict(glsl, card):
-    if "llvmpipe" not in card.queue.device:
+def test_a_crash_in_the_driver_is_a_verdict(glsl, gpu):
+    if "llvmpipe" not in gpu.queue.device:
         pytest.skip("a broken module is given to no real GPU")
     module = read_module(Path(glsl(BLEND)))
     broken = [
@@ -172,8 +172,8 @@ def test_a_crash_in_the_driver_is_a_verdict(glsl, card):
     launch = {"grid": "cdiv(n, 64)", "block": "64", "args": "output, b, a, n, -1"}
     result = kl.check("add", "broken.spv", "shader.spv", cases="n=9", constants="3=0", **launch)
     assert [(run.verdict, run.device) for run in result.runs] == [
-        ("crashed", card.queue.device),
-        ("right", card.queue.device),
+        ("crashed", gpu.queue.device),
+        ("right", gpu.queue.device),
     ]
 
 

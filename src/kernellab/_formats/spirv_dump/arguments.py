@@ -1,8 +1,7 @@
 """Fitting a dump's arguments to the parameters that its module states."""
 
 from kernellab._binaries.spirv.kernel import KernelInterface, Parameter
-from kernellab._binaries.spirv.numbers import pack_bfloat16, pack_number
-from kernellab._binaries.spirv.types import Number
+from kernellab._binaries.spirv.types import Number, pack_bfloat16, pack_number
 from kernellab._formats.spirv_dump.description import FILE_NAME, Argument, Description
 from kernellab._model.errors import UsageError, suggest
 

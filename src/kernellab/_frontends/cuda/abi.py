@@ -7,6 +7,8 @@ the compiler write each parameter's type into a constant, with typedefs and temp
 import re
 from dataclasses import dataclass
 
+from kernellab._toolchains.nvcc import LAST_ERROR_SOURCE
+
 _KINDS = ("struct", "bool", "signed", "unsigned", "float", "bfloat")
 _TYPES = {
     "bool": ["bool"],
@@ -48,12 +50,6 @@ typedef kernellab_probe::list<decltype(&%(name)s)> kernellab_list;
 extern "C" { __device__ kernellab_list::type kernellab_parameters = kernellab_list::value(); }
 """
 _ENTRY = 'extern "C" { __device__ decltype(&%(name)s) kernellab_entry = &%(name)s; }\n'
-# A failed launch tells only the copy of CUDA's runtime that is linked into the library.
-_LAST_ERROR = """extern "C" const char* kernellab_last_error() {
-  cudaError_t error = cudaGetLastError();
-  return error ? cudaGetErrorString(error) : nullptr;
-}
-"""
 
 
 @dataclass(frozen=True)
@@ -86,7 +82,7 @@ class Parameter:
 
 def probe(name: str, is_kernel: bool) -> str:
     """What to add to the source. Taking a kernel's address also instantiates a template."""
-    return (_PROBE + (_ENTRY if is_kernel else _LAST_ERROR)) % {"name": name, "cases": _CASES}
+    return (_PROBE + (_ENTRY if is_kernel else LAST_ERROR_SOURCE)) % {"name": name, "cases": _CASES}
 
 
 def entry_symbol(ptx: str) -> str | None:

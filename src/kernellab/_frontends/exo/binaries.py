@@ -2,6 +2,7 @@
 
 import re
 
+from kernellab._binaries.symbols import unmangled
 from kernellab._frontends.exo.building import Library
 from kernellab._frontends.exo.procs import Proc
 from kernellab._model.binary import TARGETS, Binary, Target
@@ -29,15 +30,10 @@ def binaries_of(library: Library, proc: Proc, target: Target | None) -> list[Bin
     stages = {**texts, "ptx": ptx, "cubin": (library.folder / f"{fitting[0]}.cubin").read_bytes()}
     entries = re.findall(r"\.entry (\w+)\(", ptx.decode(errors="replace"))
     # Exo-GPU names kernels after their procs. Which others a proc launches shows only on a GPU.
-    own = [e for e in entries if re.fullmatch(rf"exo_deviceFunction\d+_{proc.name}", _plain(e))]
+    own = [e for e in entries if re.fullmatch(rf"exo_deviceFunction\d+_{proc.name}", unmangled(e))]
     return [
         cuobjdump.completed(
             Binary(name=symbol, language="exo", target=target.name, stages=stages), target
         )
         for symbol in own or entries
     ]
-
-
-def _plain(symbol: str) -> str:
-    found = re.match(r"_Z([0-9]+)(.*)", symbol)
-    return found[2][: int(found[1])] if found else symbol

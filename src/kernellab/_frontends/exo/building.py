@@ -33,15 +33,7 @@ from kernellab._toolchains.cache import digest
 
 _CODE = (".h", ".c", ".cuh", ".cu")
 _IS_CUDA = re.compile(r"__global__|<<<|#\s*include\s*[<\"]cuda")
-# Exo drops launch errors, and only the runtime that is linked into the library has seen them.
-LAST_ERROR = "kernellab_last_error"
-_ADDITION = f"""
-#include <cuda_runtime.h>
-extern "C" const char* {LAST_ERROR}() {{
-  cudaError_t error = cudaGetLastError();
-  return error ? cudaGetErrorString(error) : nullptr;
-}}
-"""
+_ADDITION = f"\n#include <cuda_runtime.h>\n{nvcc.LAST_ERROR_SOURCE}"  # Exo drops launch errors.
 
 
 @dataclass(frozen=True, eq=False)

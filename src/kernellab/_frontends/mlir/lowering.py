@@ -2,7 +2,7 @@
 
 import functools
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kernellab._binaries.bindings import Slot
 from kernellab._binaries.launch_log import CompileError
@@ -44,14 +44,6 @@ _STORAGE_CLASSES = {"global": "StorageBuffer", "workgroup": "Workgroup", "privat
 Shapes = tuple[tuple[int, ...] | None, ...]
 
 
-@dataclass(frozen=True)
-class Lowered:
-    """`dialect` is the module in MLIR's spirv dialect, and `code` the binary."""
-
-    dialect: bytes
-    code: bytes
-
-
 def needs_shapes(source: Source) -> bool:
     """MLIR lowers no memref whose strides are unknown, and no question about its size."""
     is_ragged = any(None in (parameter.shape or ())[1:] for parameter in source.parameters)
@@ -59,8 +51,10 @@ def needs_shapes(source: Source) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def lower(source: Source, slots: tuple[Slot, ...], block: Extent, shapes: Shapes) -> Lowered:
-    """`slots` and `shapes` have an entry for each parameter; a shape replaces its `?`."""
+def lower(
+    source: Source, slots: tuple[Slot, ...], block: Extent, shapes: Shapes
+) -> dict[str, bytes]:
+    """Its stages. `slots` and `shapes` have an entry for each parameter; a shape fills its `?`."""
     body: list[Operation | str] = []
     for item in source.module.children:
         if item is source.function:
@@ -85,7 +79,7 @@ def lower(source: Source, slots: tuple[Slot, ...], block: Extent, shapes: Shapes
         raise CompileError(f"{source.path}: its lowering gave {len(modules)} spirv.modules, not 1.")
     dialect = "\n".join(modules[0].lines())
     code = run("mlir-translate", ["--no-implicit-module", "--serialize-spirv"], dialect)
-    return Lowered(dialect.encode(), code)
+    return {"mlir": dialect.encode(), "spv": code}
 
 
 def _decorated(source: Source, slots: tuple[Slot, ...], block: Extent, shapes: Shapes) -> Operation:

@@ -11,6 +11,7 @@ from kernellab._binaries.launch_log import CompileError
 from kernellab._model.errors import NotInstalled
 from kernellab._toolchains.cache import cached, digest
 from kernellab._toolchains.portable import portable
+from kernellab._toolchains.programs import identity
 
 INSTALL = "apt-get install mlir-22-tools, or: micromamba install -c conda-forge mlir"
 _SHOWN_LINES = 6
@@ -50,9 +51,7 @@ def _run(name: str, flags: list[str], text: str, path: Path, source: str) -> dic
             raise CompileError(_explained(said or f"{name} failed.", path, source))
         return {"output": done.stdout}
 
-    build_id = os.stat(tool)
-    key = digest(os.path.realpath(tool), build_id.st_size, build_id.st_mtime_ns, flags, text)
-    return cached(key, build)
+    return cached(digest(identity(Path(tool)), flags, text), build)
 
 
 def _explained(said: str, path: Path, source: str) -> str:

@@ -75,7 +75,7 @@ class _CompilingDriver(FakeDriver):
         if not self._target.sm:
             return object(), 0, 1, 0, 1024
         usage = cuobjdump.usages(code)[name]
-        return object(), 0, usage.registers, usage.stack_bytes // 4, 1024
+        return object(), 0, usage.registers, usage.spill_bytes // 4, 1024
 
     def unload_module(self, module: object) -> None:
         """Nothing was loaded."""

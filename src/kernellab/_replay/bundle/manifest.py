@@ -4,19 +4,23 @@ No address is kept. Where the launch had a pointer, the bytes are zero, and a Po
 which buffer it led into.
 """
 
+import struct
+from collections.abc import Mapping
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
+from kernellab._binaries.cubin import FUNCTION_SETTINGS, LAUNCH_ATTRIBUTES
 from kernellab._model.binary import Launch
 from kernellab._model.dtypes import DTYPES
-from kernellab._replay.capture.records import FUNCTION_SETTINGS, LAUNCH_ATTRIBUTES
 
 SCHEMA = 1
 MANIFEST, CUBIN, MEMORY = "bundle.json", "kernel.cubin", "memory.safetensors"
 MAX_MEMORY_BYTES = 16 << 30
 MAX_BUFFERS = 1024
 POINTER_BYTES = 8
+NOWHERE = 0x1000
+"""The address of memory that was not saved. It is not null, and a kernel that uses it faults."""
 
 Size = Annotated[int, Meta(ge=0, le=2**48)]
 Word = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
@@ -131,3 +135,15 @@ def contradiction(manifest: Manifest) -> str | None:
             if pointer.at + POINTER_BYTES > nbytes or pointer.buffer not in {None} | known:
                 return f"the pointer at byte {pointer.at} lies or leads outside the bundle"
     return None
+
+
+def address_of(pointer: Pointer, addresses: Mapping[str, int]) -> int:
+    return NOWHERE if pointer.buffer is None else addresses[pointer.buffer] + pointer.offset
+
+
+def relocated(argument: Argument, addresses: Mapping[str, int]) -> bytes:
+    """With its pointers put back, for the addresses that the buffers now have."""
+    value = bytearray.fromhex(argument.value)
+    for pointer in argument.pointers:
+        struct.pack_into("<Q", value, pointer.at, address_of(pointer, addresses))
+    return bytes(value)

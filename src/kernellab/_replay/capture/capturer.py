@@ -16,7 +16,7 @@ from kernellab._binaries.symbols import kernel_name
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._replay.bundle.folder import Bundle, size_of, write_bundle
 from kernellab._replay.bundle.manifest import Manifest, Origin
-from kernellab._replay.capture import torch_state
+from kernellab._replay.capture import memory_map
 from kernellab._replay.capture.memory_map import MemoryMap
 from kernellab._replay.capture.records import Request, Saved, Tally
 from kernellab._replay.capture.tracing import Trace
@@ -58,7 +58,7 @@ class Capturer:
             raise Unsupported("It talks to other GPUs, which a replay would wait for in vain.")
         stopped.synchronize()
         memory = MemoryMap(
-            torch_state.blocks(), torch_state.tensors(), stopped.mapping, self._request.whole
+            memory_map.blocks(), memory_map.tensors(), stopped.mapping, self._request.whole
         )
         trace = Trace(stopped.arguments(), memory, stopped.read)
         # After a fault the driver answers nothing, so all that it knows is asked now.

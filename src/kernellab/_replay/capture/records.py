@@ -1,46 +1,12 @@
-"""What is asked of a capture, what it reports, and the attributes that a launch can have."""
+"""What is asked of a capture, and what it reports."""
 
 import re
-from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from kernellab._model.errors import UsageError
 
 MAX_COUNT = 1000
-
-
-class Attribute(NamedTuple):
-    """Its CUlaunchAttributeID, and how many 32-bit integers its value has."""
-
-    number: int
-    words: int
-
-
-LAUNCH_ATTRIBUTES = {
-    "cooperative": Attribute(2, 1),
-    "cluster_dimension": Attribute(4, 3),
-    "cluster_scheduling_policy_preference": Attribute(5, 1),
-    "programmatic_stream_serialization": Attribute(6, 1),
-    "priority": Attribute(8, 1),
-    "mem_sync_domain": Attribute(10, 1),
-    "preferred_cluster_dimension": Attribute(11, 3),
-    "preferred_shared_memory_carveout": Attribute(14, 1),
-    "nvlink_util_centric_scheduling": Attribute(16, 1),
-    "portable_cluster_size_mode": Attribute(17, 1),
-    "shared_memory_mode": Attribute(18, 1),
-}
-"""Those that mean something in another process. The others name events, streams or addresses."""
-
-FUNCTION_SETTINGS = (
-    "preferred_shared_memory_carveout",
-    "non_portable_cluster_size_allowed",
-    "required_cluster_width",
-    "required_cluster_height",
-    "required_cluster_depth",
-    "cluster_scheduling_policy_preference",
-)
-"""The attributes that a program can give a function after loading it."""
 
 
 class Request(Struct, frozen=True, kw_only=True):

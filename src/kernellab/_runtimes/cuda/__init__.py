@@ -8,7 +8,7 @@ from kernellab._toolchains.torch_build import torch_build
 def open_device(index: int) -> Runtime:
     # A program that is being captured loads this package, and must be the first to import torch.
     from kernellab._runtimes.gpus import require_gpu
-    from kernellab._runtimes.portable.device import open_gpu
+    from kernellab._runtimes.portable import open_gpu
 
     if torch_build().kind != "cuda":
         return open_gpu("cuda", index)

@@ -179,7 +179,7 @@ class ActivityTimer:
             self._pending.append(pending := _Pending(self._fetch))
             synchronize()
             returned = call()
-            # Another thread could launch after the call has returned. LaunchLog then goes on
+            # Another thread could launch after the call has returned. Recording then goes on
             # until the outputs are inspected, so that its work is counted or found missing.
             has_threads = threading.active_count() > 1
             synchronize()

@@ -17,7 +17,7 @@ from kernellab._runtimes.cuda.events import EventTimer
 from kernellab._runtimes.protocols import Telemetry, Timer
 from kernellab._toolchains import packages
 
-_BALLAST_CACHES = 2.5
+_FLUSH_CACHES = 2.5
 
 
 class Cuda:
@@ -70,7 +70,7 @@ class Cuda:
         driver.synchronize()
         cu.cuCtxResetPersistingL2Cache()
         # Reading leaves clean lines. After a memset the kernel would pay for the write-backs.
-        self._ballast.sum()
+        self._flush_buffer.sum()
 
     def timer(self, choice: str) -> Timer:
         if choice != "auto":
@@ -96,6 +96,6 @@ class Cuda:
         return ActivityTimer()
 
     @cached_property
-    def _ballast(self) -> torch.Tensor:
-        nbytes = _BALLAST_CACHES * driver.attribute("L2_CACHE_SIZE", self._index)
+    def _flush_buffer(self) -> torch.Tensor:
+        nbytes = _FLUSH_CACHES * driver.attribute("L2_CACHE_SIZE", self._index)
         return torch.ones(int(nbytes) // 4, dtype=torch.float32, device=self.device)

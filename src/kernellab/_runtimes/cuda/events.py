@@ -8,8 +8,8 @@ from cuda.bindings import driver as cu
 
 from kernellab._libraries.torch import cuda_sleep
 from kernellab._runtimes.cuda.driver import ok, private_stream, synchronize
+from kernellab._runtimes.portable import tick_us
 from kernellab._runtimes.protocols import Sample
-from kernellab._runtimes.ticks import tick_us
 
 _GATE_CYCLES = 2_000_000
 

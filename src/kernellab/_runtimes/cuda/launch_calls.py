@@ -6,10 +6,9 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from kernellab._binaries.cubin import Slot
+from kernellab._binaries.cubin import LAUNCH_ATTRIBUTES, Slot
 from kernellab._model.binary import Launch
 from kernellab._model.errors import Unsupported
-from kernellab._replay.capture.records import LAUNCH_ATTRIBUTES
 
 LAUNCHES = ("cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel")
 

@@ -1,4 +1,4 @@
-"""Device memory that exposes mistakes: fenced by guard pages, or poisoned while free."""
+"""Device memory that exposes mistakes: between guard pages, or poisoned while free."""
 
 import functools
 from collections.abc import Iterator
@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import torch
 from cuda.bindings import driver as cu
 
-from kernellab._runtimes.allocator import free_blocks
 from kernellab._runtimes.cuda.driver import ok, synchronize
+from kernellab._runtimes.portable import free_blocks
 
 _GUARD_PAGES = 32
 _FEWEST_KEPT_BYTES, _MOST_KEPT_BYTES = 2 << 20, 64 << 20
@@ -36,7 +36,7 @@ def _mapped(nbytes: int, index: int) -> Iterator[torch.Tensor]:
     properties.location.id = index
     smallest = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
     page = int(ok(cu.cuMemGetAllocationGranularity(properties, smallest)))
-    size, fence = -(-max(nbytes, 1) // page) * page, _GUARD_PAGES * page
+    size, guard = -(-max(nbytes, 1) // page) * page, _GUARD_PAGES * page
     access = cu.CUmemAccessDesc()
     access.location = properties.location
     access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
@@ -45,11 +45,11 @@ def _mapped(nbytes: int, index: int) -> Iterator[torch.Tensor]:
 
     # After a fault every call fails, so the statuses of the clean-up are not looked at.
     with ExitStack() as stack:
-        reserved = ok(cu.cuMemAddressReserve(size + 2 * fence, 0, 0, 0))
-        stack.callback(cu.cuMemAddressFree, reserved, size + 2 * fence)
+        reserved = ok(cu.cuMemAddressReserve(size + 2 * guard, 0, 0, 0))
+        stack.callback(cu.cuMemAddressFree, reserved, size + 2 * guard)
         memory = ok(cu.cuMemCreate(size, properties, 0))
         stack.callback(cu.cuMemRelease, memory)
-        address = int(reserved) + fence
+        address = int(reserved) + guard
         ok(cu.cuMemMap(address, size, 0, memory, 0))
         stack.callback(cu.cuMemUnmap, address, size)
         stack.callback(cu.cuCtxSynchronize)

@@ -8,9 +8,8 @@ import numpy as np
 from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
-from kernellab._binaries.cubin import Slot
+from kernellab._binaries.cubin import FUNCTION_SETTINGS, Slot
 from kernellab._model.device import DeviceInfo
-from kernellab._replay.capture.records import FUNCTION_SETTINGS
 from kernellab._runtimes.cuda import driver
 from kernellab._runtimes.cuda.driver import ok
 from kernellab._runtimes.cuda.launch_calls import LaunchCall

@@ -4,16 +4,15 @@ import ctypes
 import inspect
 import re
 import warnings
-from dataclasses import dataclass
 from typing import Any
 
 import pyopencl as cl
 
 from kernellab._binaries.spirv.kernel import KernelInterface, imported_functions
 from kernellab._binaries.spirv.module import Module
+from kernellab._binaries.symbols import unmangled
 from kernellab._model.errors import Unsupported
-from kernellab._runtimes.opencl import hints, matrices
-from kernellab._runtimes.opencl.device import Device
+from kernellab._runtimes.opencl import Device, hints, matrices
 
 _MATRIX_EXTENSION = "cl_intel_subgroup_matrix_multiply_accumulate"
 _SPILL_MEM_SIZE, _REGISTER_COUNT = 0x4109, 0x425B
@@ -33,26 +32,23 @@ _CAPABILITIES = {
 }
 
 
-@dataclass(frozen=True)
-class Built:
-    kernel: Any
-    notes: list[str]
-
-
-def build(device: Device, module: Module, interface: KernelInterface, flags: list[str]) -> Built:
-    stand_ins: list[matrices.StandIn] = []
+def build(
+    device: Device, module: Module, interface: KernelInterface, flags: list[str]
+) -> tuple[Any, list[str]]:
+    """The kernel, and notes for the user."""
+    emulations: list[matrices.Emulation] = []
     if _MATRIX_EXTENSION not in device.handle.extensions.split():
         module = matrices.with_calls(module)
-        stand_ins = matrices.stand_ins_for(module)
-    if stand_ins and interface.subgroup_size != matrices.LANES:
+        emulations = matrices.emulations_for(module)
+    if emulations and interface.subgroup_size != matrices.LANES:
         raise Unsupported(
-            f"The device lacks {stand_ins[0].name}, whose stand-in needs sub-groups of "
+            f"The device lacks {emulations[0].name}, whose emulation needs sub-groups of "
             f"{matrices.LANES}. Compile the kernel with threads_per_warp={matrices.LANES}."
         )
     dropped: list[str] = []
     while True:
         try:
-            kernel = cl.Kernel(_program(device, module, flags, stand_ins), interface.name)
+            kernel = cl.Kernel(_program(device, module, flags, emulations), interface.name)
             break
         except cl.Error as error:
             log = str(error)
@@ -63,26 +59,26 @@ def build(device: Device, module: Module, interface: KernelInterface, flags: lis
                 module = hints.without(module, refused)
                 dropped += [hint.extension for hint in refused]
             else:
-                raise Unsupported(_refusal(module, log, stand_ins)) from None
+                raise Unsupported(_refusal(module, log, emulations)) from None
     notes = [f"Hints that the runtime refuses were dropped: {', '.join(dropped)}."] * bool(dropped)
-    if stand_ins:
-        names = ", ".join(dict.fromkeys(stand_in.name for stand_in in stand_ins))
+    if emulations:
+        names = ", ".join(dict.fromkeys(emulation.name for emulation in emulations))
         notes.append(
-            f"Plain OpenCL C stands in for {names}. Its sums may round otherwise than the "
+            f"Plain OpenCL C emulates {names}. Its sums may round otherwise than the "
             "instruction's, and its time says nothing of a GPU's."
         )
-    return Built(kernel, notes + (_resources(device, kernel) if device.is_gpu else []))
+    return kernel, notes + (_resources(device, kernel) if device.is_gpu else [])
 
 
 def _program(
-    device: Device, module: Module, flags: list[str], stand_ins: list[matrices.StandIn]
+    device: Device, module: Module, flags: list[str], emulations: list[matrices.Emulation]
 ) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pyopencl warns of any log, and of not caching.
         program = cl.Program(device.context, module.encode())
-        if not stand_ins:
+        if not emulations:
             return program.build(flags)
-        library = cl.Program(device.context, matrices.source_of(stand_ins))
+        library = cl.Program(device.context, matrices.source_of(emulations))
         parts = [program.compile(flags), library.compile(["-cl-std=CL3.0"])]
         try:
             return cl.link_program(device.context, parts)
@@ -90,11 +86,11 @@ def _program(
             return cl.Program(device.context, module.encode()).build(flags)
 
 
-def _refusal(module: Module, log: str, stand_ins: list[matrices.StandIn]) -> str:
-    supplied = {stand_in.symbol for stand_in in stand_ins}
+def _refusal(module: Module, log: str, emulations: list[matrices.Emulation]) -> str:
+    supplied = {emulation.symbol for emulation in emulations}
     cited = set(re.findall(r"[\w.]+", log)) - supplied
     if missing := [symbol for symbol in imported_functions(module) if symbol in cited]:
-        names = dict.fromkeys(map(_unmangled, missing))
+        names = dict.fromkeys(map(unmangled, missing))
         return f"The runtime lacks {', '.join(names)}. Replay it on an Intel GPU."
     if found := re.search(r"unsupported capability (\d+)", log):
         name = _CAPABILITIES.get(int(found[1]), f"number {found[1]}")
@@ -103,11 +99,6 @@ def _refusal(module: Module, log: str, stand_ins: list[matrices.StandIn]) -> str
     lines = [line for line in log.splitlines() if line.strip() and not line.startswith("remark")]
     said = "\n".join(lines[1:] or lines)[:_SHOWN_LOG_CHARACTERS]
     return f"The runtime does not build {module.origin}:\n{said}"
-
-
-def _unmangled(symbol: str) -> str:
-    found = re.match(r"_Z([0-9]{1,4})(.*)", symbol)
-    return found[2][: int(found[1])] if found else symbol
 
 
 def _resources(device: Device, kernel: Any) -> list[str]:

@@ -12,7 +12,7 @@ from kernellab._binaries.spirv.module import Module
 from kernellab._model.binary import Launch
 from kernellab._model.errors import DeviceLimit, Unsupported
 from kernellab._runtimes import queues
-from kernellab._runtimes.opencl.device import Device, current
+from kernellab._runtimes.opencl import Device, current
 
 ALL_SHARED = -1
 """As a launch's `shared_bytes`: as much as the kernel's own arrays leave."""
@@ -39,31 +39,27 @@ class Program:
     def __call__(self, /, **tensors: torch.Tensor) -> None:
         """Takes contiguous tensors on the CPU, and changes them in place."""
         device = current()
-        import pyopencl as cl
-
         from kernellab._runtimes.opencl.building import build
 
         queues.report_use(device.queue, self.notes)
         if self._kernel is None:
-            built = build(device, self.module, self.interface, self.flags)
-            self._shared_bytes = self._room_for(device, built.kernel)
-            self._kernel, self.notes = built.kernel, self.notes + built.notes
+            kernel, notes = build(device, self.module, self.interface, self.flags)
+            self._shared_bytes = self._room_for(device, kernel)
+            self._kernel, self.notes = kernel, self.notes + notes
             queues.report_use(device.queue, self.notes)
         memory = {n: t.view(torch.uint8).numpy() for n, t in tensors.items() if t.numel()}
         if device.shares_memory:  # The lab's own margins and guard pages then guard it.
-            self._dispatch(device, {name: cl.SVM(array) for name, array in memory.items()})
+            self._dispatch(device, {name: device.cl.SVM(array) for name, array in memory.items()})
             return
         try:
             self._through_copies(device, memory, tensors)
-        except cl.MemoryError:  # A driver may put off allocating until a buffer is first used.
+        except device.cl.MemoryError:  # A driver may allocate a buffer only at its first use.
             raise Unsupported("The device has no room for copies of its tensors.") from None
 
     def _through_copies(
         self, device: Device, memory: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]
     ) -> None:
-        import pyopencl as cl
-
-        margin = numpy.empty(queues.MARGIN_BYTES, numpy.uint8)
+        cl, margin = device.cl, numpy.empty(queues.MARGIN_BYTES, numpy.uint8)
         fills = dict(zip(memory, queues.margin_fills(len(memory)), strict=True))
         buffers = {}
         for name, array in memory.items():
@@ -82,39 +78,33 @@ class Program:
             queues.require_margin(margin.tobytes(), fills[name], name, tensors[name].itemsize)
 
     def _dispatch(self, device: Device, buffers: Mapping[str, Any]) -> None:
-        import pyopencl as cl
-
         pairs = zip(self.interface.parameters, self.arguments, strict=True)
         for index, (parameter, argument) in enumerate(pairs):
             if parameter.kind == "shared":
-                self._kernel.set_arg(index, cl.LocalMemory(self._shared_bytes))
+                self._kernel.set_arg(index, device.cl.LocalMemory(self._shared_bytes))
             elif isinstance(argument, bytes):
-                self._set_number(index, parameter, argument)
+                self._set_number(device, index, parameter, argument)
             else:
                 self._kernel.set_arg(index, buffers.get(argument or ""))
         (x, y, z), threads = self.launch.grid, self.launch.block[0]
-        event = cl.enqueue_nd_range_kernel(
+        event = device.cl.enqueue_nd_range_kernel(
             device.commands, self._kernel, (x * threads, y, z), (threads, 1, 1)
         )
         event.wait()
         queues.report_dispatch(self.interface.name, (event.profile.end - event.profile.start) / 1e3)
 
-    def _set_number(self, index: int, parameter: Parameter, content: bytes) -> None:
-        import pyopencl as cl
-
+    def _set_number(self, device: Device, index: int, parameter: Parameter, content: bytes) -> None:
         try:
             self._kernel.set_arg(index, content)
-        except cl.Error:  # OpenCL has no bool parameters, so drivers differ on their size.
+        except device.cl.Error:  # OpenCL has no bool parameters, so drivers differ on their size.
             if not parameter.number or parameter.number.kind != "bool":
                 raise
             self._kernel.set_arg(index, content[:1])
 
     def _room_for(self, device: Device, kernel: Any) -> int:
         """The bytes for each parameter that is shared memory. No argument may be set yet."""
-        import pyopencl as cl
-
         # A kernel's limit falls below the device's as it takes more registers.
-        keys, threads = cl.kernel_work_group_info, self.launch.block[0]
+        keys, threads = device.cl.kernel_work_group_info, self.launch.block[0]
         if threads > (most := kernel.get_work_group_info(keys.WORK_GROUP_SIZE, device.handle)):
             raise DeviceLimit(f"It has {threads} threads a group, and the device allows {most}.")
         static = int(kernel.get_work_group_info(keys.LOCAL_MEM_SIZE, device.handle))

@@ -1,4 +1,4 @@
-"""Stand-ins in OpenCL C for Intel's matrix instructions, for devices that lack them.
+"""Intel's matrix instructions, emulated in OpenCL C for devices that lack them.
 
 An instruction gives a × b + c over a sub-group of 16 lanes. Lane j holds column j of b, of c and
 of the result. The rows of a, laid end to end, are dealt out to the lanes in turn.
@@ -26,7 +26,7 @@ _WIDEN = {
 
 
 @dataclass(frozen=True)
-class StandIn:
+class Emulation:
     precision: str
     rows: int
 
@@ -75,26 +75,26 @@ class StandIn:
         )
 
 
-_STAND_INS = {
-    stand_in.symbol: stand_in
-    for stand_in in (StandIn(precision, rows) for precision in _WIDEN for rows in (1, 2, 4, 8))
+_EMULATIONS = {
+    emulation.symbol: emulation
+    for emulation in (Emulation(precision, rows) for precision in _WIDEN for rows in (1, 2, 4, 8))
 }
 
 
-def stand_ins_for(module: Module) -> list[StandIn]:
-    return [_STAND_INS[symbol] for symbol in imported_functions(module) if symbol in _STAND_INS]
+def emulations_for(module: Module) -> list[Emulation]:
+    return [_EMULATIONS[symbol] for symbol in imported_functions(module) if symbol in _EMULATIONS]
 
 
-def source_of(stand_ins: list[StandIn]) -> str:
-    halves = any(stand_in.precision == "f16" for stand_in in stand_ins)
+def source_of(emulations: list[Emulation]) -> str:
+    halves = any(emulation.precision == "f16" for emulation in emulations)
     pragma = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n" if halves else ""
-    return pragma + "".join(stand_in.source for stand_in in stand_ins)
+    return pragma + "".join(emulation.source for emulation in emulations)
 
 
 def with_calls(module: Module) -> Module:
     """Newer compilers emit an instruction where older ones call a function. This turns it back.
 
-    A module with any such instruction that has no stand-in is left as it is.
+    A module with any such instruction that has no emulation is left as it is.
     """
     uses = list(module.each(_MULTIPLY))
     types = types_of(module)
@@ -116,17 +116,17 @@ def with_calls(module: Module) -> Module:
     for instruction in module.instructions:
         if instruction.op == _MULTIPLY:
             result, id_, _, *abc, flags = instruction.operands
-            stand_in = StandIn(_OPERAND_FLAGS[flags], types[result].nbytes // 4)
-            if stand_in.symbol not in _STAND_INS or not type_of.keys() >= set(abc):
+            emulation = Emulation(_OPERAND_FLAGS[flags], types[result].nbytes // 4)
+            if emulation.symbol not in _EMULATIONS or not type_of.keys() >= set(abc):
                 return module
-            if stand_in not in functions:
+            if emulation not in functions:
                 function, signature = bound, (result, *(type_of[value] for value in abc))
-                functions[stand_in], bound = function, bound + 5
+                functions[emulation], bound = function, bound + 5
                 function_type = signatures.setdefault(signature, function + 1)
-                linkage = (Decoration.LINKAGE_ATTRIBUTES, *words_of(stand_in.symbol), _IMPORT)
+                linkage = (Decoration.LINKAGE_ATTRIBUTES, *words_of(emulation.symbol), _IMPORT)
                 decorations.append(Instruction(Op.DECORATE, (function, *linkage)))
                 declarations += _declaration(function, function_type, signature)
-            instruction = Instruction(Op.FUNCTION_CALL, (result, id_, functions[stand_in], *abc))
+            instruction = Instruction(Op.FUNCTION_CALL, (result, id_, functions[emulation], *abc))
         body.append(instruction)
     gone = [(Op.CAPABILITY, (_CAPABILITY,)), (Op.EXTENSION, words_of(_EXTENSION))]
     body = [instruction for instruction in body if instruction not in gone]

@@ -26,8 +26,8 @@ _COPIED = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_
 _BOUND = vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
 _MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 # Vulkan does not say how large a cache is. No GPU's is larger than half of this.
-_BALLAST_BYTES = 256 << 20
-_CPU_BALLAST_BYTES = 64 << 20
+_FLUSH_BYTES = 256 << 20
+_CPU_FLUSH_BYTES = 64 << 20
 _PIECE_BYTES = 2 << 20
 
 
@@ -162,17 +162,17 @@ class Device:
         return int((ticks[1] - ticks[0]) % (1 << self._timestamp_bits)) * self.queue.resolution_us
 
     @functools.cached_property
-    def ballast(self) -> tuple[Allocation, Allocation]:
+    def flush_buffers(self) -> tuple[Allocation, Allocation]:
         """Much to read, and a little to write it to. Making it takes a submission of its own."""
         is_cpu = self._properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
-        ballast = self._local(_CPU_BALLAST_BYTES if is_cpu else _BALLAST_BYTES)
+        source = self._local(_CPU_FLUSH_BYTES if is_cpu else _FLUSH_BYTES)
         sink = self.mirrored(-1, _PIECE_BYTES)
         # Random, since a GPU may compress memory that is all alike.
         sink.host.numpy()[:] = numpy.random.default_rng(0).integers(0, 256, _PIECE_BYTES)
         with self.submitting() as commands:
-            for start in range(0, ballast.nbytes, _PIECE_BYTES):
-                copy(commands, sink.staging, ballast, _PIECE_BYTES, to=start)
-        return ballast, sink.local
+            for start in range(0, source.nbytes, _PIECE_BYTES):
+                copy(commands, sink.staging, source, _PIECE_BYTES, to=start)
+        return source, sink.local
 
     def _local(self, nbytes: int) -> Allocation:
         return self._allocate(nbytes, _COPIED | _BOUND, vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
@@ -205,11 +205,11 @@ class Device:
         vk.vkFreeMemory(self.handle, allocation.memory, None)
 
 
-def flush_l2(commands: Any, ballast: Allocation, sink: Allocation) -> None:
+def flush_l2(commands: Any, source: Allocation, sink: Allocation) -> None:
     """Reading leaves clean lines. After writing, the kernel would pay for the write-backs."""
-    for start in range(0, ballast.nbytes, sink.nbytes):
+    for start in range(0, source.nbytes, sink.nbytes):
         barrier(commands)
-        copy(commands, ballast, sink, sink.nbytes, start=start)
+        copy(commands, source, sink, sink.nbytes, start=start)
 
 
 def copy(

@@ -51,7 +51,7 @@ def run(device: Device, dispatch: Dispatch) -> None:
         frozenset(id_ for ids in together if len(ids) > 1 for id_ in ids),
     )
     pipeline = pipeline_for(device, recipe)
-    ballast = device.ballast if queues.wants_cold_cache() else None
+    flush_buffers = device.flush_buffers if queues.wants_cold_cache() else None
 
     buffers, fills = [], queues.margin_fills(len(sharers))
     for place, (names, group) in enumerate(zip(sharers.values(), slots, strict=True)):
@@ -70,8 +70,8 @@ def run(device: Device, dispatch: Dispatch) -> None:
     with device.submitting() as commands:
         for _, _, mirror, padded in buffers:
             copy(commands, mirror.staging, mirror.local, padded)
-        if ballast:
-            flush_l2(commands, *ballast)
+        if flush_buffers:
+            flush_l2(commands, *flush_buffers)
         pipeline.bind(commands, dispatch.push)
         with device.timing(commands):
             vk.vkCmdDispatch(commands, *dispatch.launch.grid)

@@ -21,7 +21,7 @@ def batched(*matrices: torch.Tensor) -> list[torch.Tensor]:
 
 
 def suits_tma(x: torch.Tensor) -> bool:
-    """The TMA takes contiguous rows that are aligned to 16 bytes."""
+    """TMA needs contiguous rows that are aligned to 16 bytes."""
     steps = (x.data_ptr(), *(stride * x.itemsize for stride in x.stride()[:-1]))
     return x.stride(-1) == 1 and x.numel() > 0 and not any(step % 16 for step in steps)
 

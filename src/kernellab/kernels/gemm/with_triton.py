@@ -5,8 +5,8 @@ for a whole row or column of the tile. Triton pipelines that loop `num_stages` d
 
 - Tiles are visited in bands of a few rows, so that programs which run at the same time share
   their operands in L2.
-- From Hopper on, the TMA (TMA) fetches the tiles. It needs no registers for addresses
-  and fills with zeros beyond the edges, but wants every row aligned to 16 bytes.
+- From Hopper on, TMA fetches the tiles. It needs no registers for addresses and fills with zeros
+  beyond the edges, but wants every row aligned to 16 bytes.
 - There the kernel is persistent: one program for each multiprocessor loops over tiles, and
   the loads of the next tile overlap the store of the last.
 - A deep product with few tiles would leave most of the GPU idle. So k is split: each part is
