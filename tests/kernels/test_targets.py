@@ -1,51 +1,52 @@
-"""A bundled kernel is offered only on the GPUs where its code is sound."""
+"""A bundled kernel is offered only on the GPUs where its code is sound.
+
+benchmarks/targets.py compiles each for every target. Here each is compiled for one target of each
+family that it has its own code for, and for those on which it comes nearest to spilling or failing.
+"""
 
 import importlib.util
 
 import pytest
 
 import kernellab as kl
-from kernellab._model.binary import TARGETS
 
-# With and without the suffix "a", the code is the same.
-EVERY_TARGET = [name for name in TARGETS if not name.endswith("a")]
 MOST_SPILL_BYTES = 512
-NOT_NVIDIAS = {"gfx942", "gfx950"}
-BEFORE_AMPERE = {"sm_75", *NOT_NVIDIAS}
+AMD = "gfx942"
+BEFORE_AMPERE = f"sm_75 {AMD}"
 
 
 @pytest.mark.parametrize(
-    ("problem", "dtype", "impl", "left_out"),
+    ("problem", "dtype", "impl", "offered", "left_out"),
     [
-        ("add", "f32", "triton", set()),
-        ("add", "f32", "cutile", BEFORE_AMPERE),
-        ("add", "f32", "cuda", NOT_NVIDIAS),
+        ("add", "f32", "triton", "sm_75 gfx950", ""),
+        ("add", "f32", "cutile", "sm_121", BEFORE_AMPERE),
+        ("add", "f32", "cuda", "sm_75", AMD),
         # gemm_nt and batched_gemm have the same kernels.
-        ("gemm", "f16", "triton", {"sm_75"}),
-        ("gemm", "f32", "triton", set()),
-        ("gemm", "f16", "cutile", BEFORE_AMPERE),
-        ("gemm", "f32", "cutile", BEFORE_AMPERE),
-        ("gemm", "f16", "cuda", BEFORE_AMPERE),
-        ("gemv", "f32", "triton", set()),
-        ("gemv", "f32", "cuda", NOT_NVIDIAS),
-        ("softmax", "f16", "triton", set()),
-        ("softmax", "f16", "cutile", BEFORE_AMPERE),
-        ("softmax", "f16", "cuda", BEFORE_AMPERE),
-        ("rms_norm", "f16", "triton", set()),
-        ("rms_norm", "f16", "cuda", BEFORE_AMPERE),
-        ("attention", "f16", "triton", {"sm_75"}),
-        ("attention", "f16", "cuda", BEFORE_AMPERE),
+        ("gemm", "f16", "triton", "sm_86 sm_90 sm_100 sm_120 gfx950", "sm_75"),
+        ("gemm", "f32", "triton", "sm_75 gfx942", ""),
+        ("gemm", "f16", "cutile", "sm_86 sm_100", BEFORE_AMPERE),
+        ("gemm", "f32", "cutile", "sm_86 sm_120", BEFORE_AMPERE),
+        ("gemm", "f16", "cuda", "sm_86 sm_90", BEFORE_AMPERE),
+        ("gemv", "f32", "triton", "sm_75 gfx942", ""),
+        ("gemv", "f32", "cuda", "sm_75", AMD),
+        ("softmax", "f16", "triton", "sm_75 gfx942", ""),
+        ("softmax", "f16", "cutile", "sm_100", BEFORE_AMPERE),
+        ("softmax", "f16", "cuda", "sm_86 sm_100 sm_120", BEFORE_AMPERE),
+        ("rms_norm", "f16", "triton", "sm_75 gfx950", ""),
+        ("rms_norm", "f16", "cuda", "sm_86 sm_120", BEFORE_AMPERE),
+        ("attention", "f16", "triton", "sm_86 sm_90 sm_100 gfx942", "sm_75"),
+        ("attention", "f16", "cuda", "sm_90 sm_120", BEFORE_AMPERE),
     ],
-    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_it_is_sound_on_each_target_that_it_is_offered_on(
-    problem, dtype, impl, left_out, require, require_triton
+def test_it_is_sound_on_the_targets_that_it_is_offered_on(
+    problem, dtype, impl, offered, left_out, require, require_triton
 ):
     require_triton((3, 7), "compiling for every target")
     require(impl != "cutile" or importlib.util.find_spec("cuda.tile"), "cuTile")
-    result = kl.compile(problem, impl, dtype=dtype, target=EVERY_TARGET)
-    assert {run.device for run in result.runs if run.verdict != "compiled"} == left_out, result
-    assert {run.verdict for run in result.runs} <= {"compiled", "unsupported"}, result
+    expected = dict.fromkeys(offered.split(), "compiled")
+    expected |= dict.fromkeys(left_out.split(), "unsupported")
+    result = kl.compile(problem, impl, dtype=dtype, target=list(expected))
+    assert {(run.device, run.verdict) for run in result.runs} == expected.items(), result
     assert not [o for run in result.runs for o in run.expectations if o.state == "missed"], result
     for binary in result.binaries:
         assert binary.resources.spill_bytes <= MOST_SPILL_BYTES, result

@@ -194,7 +194,8 @@ def test_a_bench_keeps_its_sizes_and_names_the_timer_and_the_missing_guard(cli_a
     options = ["--device", "cpu", "--rounds", 4, "--json", "out.json"]
     done = cli_after(ROCM_ON_THE_CPU, "bench", *names, *options)
     assert done.returncode == 1, done.stdout + done.stderr
-    right, wrong, _ = kl.load("out.json").runs
+    last = {run.impl: run for run in kl.load("out.json").runs}
+    right, wrong = last["mine.py:right"], last["mine.py:wrong"]
     assert (right.verdict, wrong.verdict, right.case) == ("right", "wrong", {"n": 2**20})
     assert "on MI0; torch's events" in done.stdout
     assert "The portable runtime has no guard pages" in done.stdout
