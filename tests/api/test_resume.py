@@ -140,7 +140,7 @@ def test_a_finished_kernel_of_a_project_needs_no_worker(called, cli, write, monk
     planned, plan = [], LocalExecutor.plan
     monkeypatch.setattr(LocalExecutor, "plan", lambda s, job: planned.append(job) or plan(s, job))
     assert cli(*call, "--resume").returncode == 0
-    assert [job.subject.problem for job in planned] == ["config.yaml:second"]
+    assert [job.ref.problem for job in planned] == ["config.yaml:second"]
     assert called() == [3]
     after = kl.load("out.json").runs
     assert after[:4] == before[:4]

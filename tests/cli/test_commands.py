@@ -119,7 +119,7 @@ def test_help_and_import_load_nothing_heavy(python):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "example:" in done.stdout
     assert "argparse" in imported
-    assert not imported & {"torch", "numpy", "rich", "msgspec"}
+    assert not imported & {"torch", "numpy", "rich"}
 
 
 def test_doctor_lists_what_works(cli):

@@ -62,7 +62,7 @@ def test_a_cut_connection_costs_nothing_and_a_lost_machine_is_resumed(
 
 
 @pytest.fixture(scope="class")
-def one_connection():
+def one_connection(servers):
     with servers.one_connection():
         yield
 

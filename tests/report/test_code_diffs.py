@@ -58,7 +58,7 @@ def test_report_takes_the_code_from_a_folder_and_says_how_it_differs(visit, resu
     result.save("r.json")
     assert cli("report", "r.json", "--out", "out", "--code", "built").returncode == 0
     text = visit(tmp_path / "out/report.html").inner_text("#code")
-    for said in ("k.py:fast and k.py:slow", "k.py:12", "card that ran was sm_80", "ran with 0.1"):
+    for said in ("k.py:fast and k.py:slow", "k.py:12", "GPU that ran was sm_80", "ran with 0.1"):
         assert said in text
     assert "needless" not in text
 

@@ -8,15 +8,14 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import kernellab as kl
-from kernellab._runtimes.portable.device import Portable
-from kernellab._runtimes.portable.events import TorchEventTimer
+from kernellab._runtimes.portable import Portable, TorchEventTimer
 from kernellab._toolchains.torch_build import TorchBuild
 
 CPU = torch.device("cpu")
 
 
 class Timeline(TorchFunctionMode):
-    """Stands for `torch.cuda`. Each request costs the host 2 µs, and streams run side by side."""
+    """A fake `torch.cuda`. Each request costs the host 2 µs, and streams run side by side."""
 
     def __init__(self):
         super().__init__()
@@ -99,8 +98,8 @@ def portable(build, **members):
 
 @pytest.mark.parametrize(("build", "sm"), [("cuda", 94), ("rocm", 0), ("xpu", 0)])
 def test_only_an_nvidia_gpu_has_a_compute_capability(build, sm):
-    card = portable(build)[0].card
-    assert (card.kind, card.sm) == (build, sm)
+    info = portable(build)[0].info
+    assert (info.kind, info.sm) == (build, sm)
 
 
 def test_it_poisons_only_the_free_blocks_of_the_default_pool():
@@ -162,7 +161,7 @@ ROCM_ON_THE_CPU = """
     import time, torch
     from types import SimpleNamespace as Object
     from kernellab._runtimes import cpu
-    from kernellab._runtimes.portable.device import Portable
+    from kernellab._runtimes.portable import Portable
     from kernellab._toolchains.torch_build import TorchBuild
 
     class Event:
@@ -195,7 +194,8 @@ def test_a_bench_keeps_its_sizes_and_names_the_timer_and_the_missing_guard(cli_a
     options = ["--device", "cpu", "--rounds", 4, "--json", "out.json", "--sizes", 2**20]
     done = cli_after(ROCM_ON_THE_CPU, "bench", *names, *options)
     assert done.returncode == 1, done.stdout + done.stderr
-    right, wrong, _ = kl.load("out.json").runs
+    last = {run.impl: run for run in kl.load("out.json").runs}
+    right, wrong = last["mine.py:right"], last["mine.py:wrong"]
     assert (right.verdict, wrong.verdict, right.case) == ("right", "wrong", {"n": 2**20})
     assert "on MI0; torch's events" in done.stdout
     assert "The portable runtime has no guard pages" in done.stdout

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +14,7 @@ from rich.text import Text
 
 from kernellab._files import outputs
 from kernellab._files.outputs import FILES, RESULT
-from kernellab._files.reading import read_at_most
+from kernellab._files.reading import decode, read_at_most
 from kernellab._files.writing import StrPath, require_writable
 from kernellab._model.binary import Binary
 from kernellab._model.errors import UsageError
@@ -210,15 +209,15 @@ def _migrated(run: Run) -> Run:
 
 
 def read_result(path: StrPath) -> Result:
-    content = read_at_most(Path(path).expanduser(), MAX_FILE_BYTES, "Split the sweep.")
+    file = Path(path).expanduser()
+    text = decode(read_at_most(file, MAX_FILE_BYTES, "Split the sweep."), file)
     try:
-        text = content.decode(json.detect_encoding(content))
         if (schema := msgspec.json.decode(text, type=_Version).schema) != SCHEMA:
             raise UsageError(
                 f"{path} has schema {schema}, and this kernellab reads {SCHEMA}. Upgrade kernellab."
             )
         stored = msgspec.json.decode(text, type=_File)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(
             f"{path} is not a whole kernellab result: {error}. Write it again with --json."
         ) from None

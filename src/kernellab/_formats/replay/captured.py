@@ -16,8 +16,7 @@ from kernellab._check.vectors import Attempt, CheckReport, Results, TestVector
 from kernellab._formats.replay.saved import AS_SAVED, SavedInputs
 from kernellab._formats.replay.scrubbing import scrub
 from kernellab._model.replay import Replay
-from kernellab._replay.bundle.manifest import POINTER_BYTES, Pointer
-from kernellab._replay.bundle.pointers import address_of
+from kernellab._replay.bundle.manifest import POINTER_BYTES, Pointer, address_of
 from kernellab._replay.saved_launch import SavedLaunch
 
 _CLEARED = Distribution("the saved inputs, with the outputs cleared")

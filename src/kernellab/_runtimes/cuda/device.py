@@ -9,6 +9,7 @@ from typing import Literal
 import torch
 from cuda.bindings import driver as cu
 
+from kernellab._libraries.torch import is_profiling
 from kernellab._model.device import DeviceInfo
 from kernellab._runtimes.cuda import driver, memory
 from kernellab._runtimes.cuda.activity import ActivityTimer
@@ -16,7 +17,7 @@ from kernellab._runtimes.cuda.events import EventTimer
 from kernellab._runtimes.protocols import Telemetry, Timer
 from kernellab._toolchains import packages
 
-_BALLAST_CACHES = 2.5
+_FLUSH_CACHES = 2.5
 
 
 class Cuda:
@@ -69,12 +70,12 @@ class Cuda:
         driver.synchronize()
         cu.cuCtxResetPersistingL2Cache()
         # Reading leaves clean lines. After a memset the kernel would pay for the write-backs.
-        self._ballast.sum()
+        self._flush_buffer.sum()
 
     def timer(self, choice: str) -> Timer:
         if choice != "auto":
             return EventTimer("CUPTI was not used")
-        if torch._C._autograd._profiler_enabled():
+        if is_profiling():
             return EventTimer("torch's profiler is on")
         why = "cupti-python is missing"
         try:
@@ -95,6 +96,6 @@ class Cuda:
         return ActivityTimer()
 
     @cached_property
-    def _ballast(self) -> torch.Tensor:
-        nbytes = _BALLAST_CACHES * driver.attribute("L2_CACHE_SIZE", self._index)
+    def _flush_buffer(self) -> torch.Tensor:
+        nbytes = _FLUSH_CACHES * driver.attribute("L2_CACHE_SIZE", self._index)
         return torch.ones(int(nbytes) // 4, dtype=torch.float32, device=self.device)

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from kernellab._binaries.cubin import Slot
+from kernellab._binaries.cubin import LAUNCH_ATTRIBUTES, Slot
 from kernellab._model.binary import Launch
 from kernellab._model.capture import LAUNCH_ATTRIBUTES
 from kernellab._model.errors import Unsupported

@@ -8,8 +8,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
-from kernellab._binaries.cubin import Slot
-from kernellab._model.capture import FUNCTION_SETTINGS
+from kernellab._binaries.cubin import FUNCTION_SETTINGS, Slot
 from kernellab._model.device import DeviceInfo
 from kernellab._runtimes.cuda import driver
 from kernellab._runtimes.cuda.driver import ok
