@@ -183,7 +183,7 @@ def test_the_source_searches_no_reason_and_no_error_for_words():
     assert found == {"ray_cluster.py", "document.py", "building.py"}
 
 
-def test_a_misspelt_import_in_a_back_end_is_a_crash(write):
+def test_a_misspelt_import_in_a_backend_is_a_crash(write):
     back_end = """
         import torch
         {}
@@ -213,3 +213,22 @@ def test_a_misspelt_import_in_a_back_end_is_a_crash(write):
     assert kl.check(backends="good,absent", device="cpu").status == 3
     write("config.yaml", "tests: {sizes: [64], backends: [good, absent]}")
     assert kl.check(device="cpu").status == 3
+
+
+def test_the_real_compiler_refuses_the_sizes_that_the_interpreter_refuses(write):
+    write(
+        "k.py",
+        """
+        import triton, triton.language as tl
+
+        @triton.jit
+        def whole(C, N: tl.constexpr):
+            tl.static_assert(N != 48)
+            tl.store(C + tl.arange(0, N) + (tl.arange(0, 2) if N == 64 else 0), 0.0)
+
+        def add(a, b, c):
+            whole[(1,)](c, len(a))
+        """,
+    )
+    runs = kl.compile("add", "k.py:add", cases="n=32,48,64", target=80).runs
+    assert [run.verdict for run in runs] == ["compiled", "unsupported", "crashed"]

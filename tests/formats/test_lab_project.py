@@ -60,7 +60,7 @@ def test_bench_takes_the_flags_and_the_metrics_and_writes_results(project, cli):
     assert len(list(csv.DictReader(stored.with_suffix(".csv").read_text().splitlines()))) == 4
 
 
-def test_a_failing_suite_fails_its_own_back_end_only(project, write, cli):
+def test_a_failing_suite_fails_its_own_backend_only(project, write, cli):
     write("tests/test_add/test_cutile_add.py", "def test_compile(): import os; os.abort()")
     write("tests/test_add/test_triton_add.py", "def test_compile(): assert 1 + 1 == 3")
     write("tests/test_add/test_pytorch_add.py", "raise SystemExit('it must not be run')")

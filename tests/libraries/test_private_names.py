@@ -15,7 +15,6 @@ from kernellab import _libraries
 from kernellab._libraries import Library, Name
 
 SOURCE = Path(kl.__file__).parent
-NOT_YET_CONVERTED = ("_check", "_formats", "_jobs", "_workers")
 LIBRARIES = [module.name for module in pkgutil.iter_modules(_libraries.__path__)]
 
 ROOTS = ("torch", "triton", "cuda", "ray", "pyopencl", "vulkan", "cupti", "nvmath", "pynvml")
@@ -119,7 +118,6 @@ def test_no_other_module_uses_a_private_name():
         f"{path}:{line}: {use}"
         for path, tree in trees.items()
         for line, use in private_uses(tree, own, listed)
-        if path.parts[0] not in NOT_YET_CONVERTED
     }
     assert not found, "List these in _libraries:\n" + "\n".join(sorted(found))
 

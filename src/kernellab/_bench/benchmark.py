@@ -103,7 +103,7 @@ class Benchmark:
         return replace(
             run,
             timer=self._timer.name,
-            cache="sustained" if self._options.sustained else self._options.cache,
+            cache=self._sampler.method,
             samples_us=series.times_us(bound),
             time_us=series.time(bound),
             span_us=central([sample.span_us for sample in samples]),

@@ -39,7 +39,7 @@ class Dropped(Exception):
 
 class Sampler:
     def __init__(self, checker: Checker, timer: Timer, options: Options) -> None:
-        self.timer = timer
+        self.timer, self.method = timer, "sustained" if options.sustained else options.cache
         self.joules: dict[BoundImpl, list[float]] = defaultdict(list)
         self._buffers, self._runtime, self._options = (
             checker.buffers,
@@ -53,15 +53,19 @@ class Sampler:
     def __call__(self, bound: BoundImpl, turn: int) -> Timed:
         vector = self._vectors[turn % len(self._vectors)]
         with self._loaded(bound, vector) as call:
-            if self._options.sustained:
-                return self._steady(call)
-            if self._options.cache == "warm":
-                self._confirm(call, self._finished(call.stage()))
-                call = self._buffers.load(bound, vector)
-            staged = call.stage()
-            if self._options.cache == "cold":
-                self._runtime.flush_l2()
-            return self.timer.sample(staged, lambda returned: self._confirm(call, returned))
+            return METHODS[self.method](self, call)
+
+    def _timed(self, call: Call, before: Callable[[], None] = lambda: None) -> Timed:
+        staged = call.stage()
+        before()
+        return self.timer.sample(staged, lambda returned: self._confirm(call, returned))
+
+    def _cold(self, call: Call) -> Timed:
+        return self._timed(call, self._runtime.flush_l2)
+
+    def _warm(self, call: Call) -> Timed:
+        self._confirm(call, self._finished(call.stage()))
+        return self._timed(self._buffers.load(call.bound, call.vector))
 
     def host_cost(self, bound: BoundImpl) -> HostCost:
         """Taken from calls of their own, since a timer that is on slows every launch."""
@@ -139,3 +143,11 @@ class Sampler:
             self.joules[call.bound].append(watts / rates[0])
         parts = sample.parts[: len(sample.parts) // _STEADY_CALLS]
         return Sample(sample.busy_us / _STEADY_CALLS, sample.span_us / _STEADY_CALLS, parts)
+
+
+METHODS: dict[str, Callable[[Sampler, Call], Timed]] = {
+    "cold": Sampler._cold,
+    "warm": Sampler._warm,
+    "sustained": Sampler._steady,
+}
+"""The ways of taking one sample of a loaded call, by the names that runs give them."""

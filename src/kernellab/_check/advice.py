@@ -25,7 +25,7 @@ _LOW_BITS = 0xFFF
 class FollowUp:
     """
     Attributes:
-        run: The implementation's results for a trial's inputs, among memory with this poison.
+        run: The implementation's results for a test vector, among memory with this poison.
         passes: Whether it passes as an implementation of another task.
     """
 

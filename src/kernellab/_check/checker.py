@@ -1,6 +1,5 @@
 """The check of one implementation: every test vector, then repeated calls, then guard pages."""
 
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -22,6 +21,7 @@ from kernellab._check.vectors import CheckReport, Comparator, InputSource, Resul
 from kernellab._files.imports import ImportScope
 from kernellab._frontends.triton import interpreter
 from kernellab._frontends.triton.autotune import distinct_when_interpreted, list_configs
+from kernellab._libraries.torch import dynamo_counters
 from kernellab._model.errors import Unsupported
 from kernellab._model.problem import Config
 from kernellab._model.run import config_text
@@ -292,5 +292,4 @@ class Checker:
 
 
 def _compiled_graphs() -> int:
-    utilities = sys.modules.get("torch._dynamo.utils")
-    return int(utilities.counters["frames"]["total"]) if utilities else 0
+    return int(dynamo_counters.get()["frames"]["total"]) if dynamo_counters.is_loaded else 0

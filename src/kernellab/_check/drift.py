@@ -84,7 +84,7 @@ class Drift:
 def drifts(
     task: Task, distribution: Distribution, inputs: Tensors, expected: list[Expected], probe: Probe
 ) -> list[Drift]:
-    """Those worth a look in a trial whose truth is in float64."""
+    """Those worth a look in a test vector whose truth is in float64."""
     # One-signed terms that are too small to count are all lost to the same side.
     if task.backward or task.precision or task.tolerance or distribution.kind != "normal":
         return []

@@ -20,7 +20,7 @@ from kernellab._runtimes.protocols import Runtime, TimerLost
 
 @dataclass(frozen=True)
 class Call:
-    """An implementation and a trial whose inputs are in `tensors`, beside poisoned outputs."""
+    """An implementation, and a vector whose inputs are in `tensors`, beside poisoned outputs."""
 
     bound: BoundImpl
     vector: TestVector
@@ -32,7 +32,7 @@ class Call:
 
 
 class GuardedBuffers:
-    """Every implementation gets the same addresses in every trial, so none is luckier than another,
+    """Every implementation gets the same addresses each time, so none is luckier than another,
     and an answer that was kept by address comes back for the wrong inputs."""
 
     def __init__(self, task: Task, runtime: Runtime, announce: Announce) -> None:
@@ -66,7 +66,7 @@ class GuardedBuffers:
 
     @contextmanager
     def blaming(self, bound: BoundImpl, doing: str, fault: str | None = None) -> Iterator[None]:
-        """What goes wrong inside is the implementation's. A memory fault means `fault`, if given."""
+        """What goes wrong inside is the implementation's. A memory fault means `fault`."""
         self.announce(Step(doing, bound.index, fault))
         try:
             with bound.active():

@@ -1,4 +1,4 @@
-"""Families of inputs, each of which exposes a kind of bug."""
+"""Distributions of inputs, each of which exposes a kind of bug."""
 
 import hashlib
 import inspect

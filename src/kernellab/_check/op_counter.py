@@ -1,13 +1,12 @@
 """What a call asks of torch: which operations, and how much work."""
 
 import math
-import sys
 from types import MethodType
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernellab._libraries.torch import COPIES, dispatch_mode, dynamo_reset
 from kernellab._model.errors import Unsupported
 
 _CPU_NUMEL = 2**24
@@ -19,7 +18,7 @@ _PREPARATIONS = {
     *(f"{name}_like" for name in _FACTORIES),
     *(f"new_{name}" for name in (*_FACTORIES, "empty_strided")),
     *(*_FACTORIES, "empty_strided", "arange", "scalar_tensor", "lift_fresh", "set_", "resize_"),
-    *("zero_", "fill_", "clone", "copy_", "_to_copy", "constant_pad_nd", "_unsafe_view"),
+    *("zero_", "fill_", "clone", "copy_", "constant_pad_nd", *(copy.name for copy in COPIES)),
 }
 
 
@@ -32,7 +31,7 @@ class TooLargeForTheCpu(Unsupported):
         )
 
 
-class OpCounter(TorchDispatchMode):
+class OpCounter(dispatch_mode()):  # type: ignore[misc]
     """With `is_cpu_fallback`, it stops what would take the CPU minutes.
 
     Attributes:
@@ -42,19 +41,14 @@ class OpCounter(TorchDispatchMode):
     """
 
     def __init__(self, is_cpu_fallback: bool = False) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.operations: set[str] = set()
         self.flops = self.count = self.elements = 0
         self.has_computed = False
         self._is_limited = is_cpu_fallback
-        if "torch._dynamo" in sys.modules:  # Within a compiled function it would trace the count.
+        if dynamo_reset.is_loaded:  # Within a compiled function it would trace the count.
             untraced = torch.compiler.disable(OpCounter.__torch_dispatch__)
-            vars(self)["__torch_dispatch__"] = MethodType(untraced, self)
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Skipping it would import it, which takes seconds."""
-        return False
+            self.__dict__["__torch_dispatch__"] = MethodType(untraced, self)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None

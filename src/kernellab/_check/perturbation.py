@@ -1,4 +1,4 @@
-"""Finds what rounding could do to a trial's results, by running the reference on perturbed inputs."""
+"""Finds what rounding could do to the results, by running the reference on perturbed inputs."""
 
 import itertools
 from collections.abc import Callable
@@ -28,7 +28,7 @@ class Perturber:
     draw: Callable[[Distribution, int], Tensors]
 
     def start(self, vector: TestVector) -> None:
-        """Shakes once, and leaves the rest to the trial's refinements."""
+        """Perturbs once, and leaves the rest to the vector's refinements."""
         self._perturbation(vector, range(1))
         first, second = _LATER_PERTURBATIONS
         vector.refinements = [
@@ -36,7 +36,7 @@ class Perturber:
             self._add_floors,
             partial(self._perturbation, turns=range(1 + first, 1 + first + second)),
         ]
-        # A large error of the reference may be a jump, which more shakes account for in place.
+        # A large error of the reference may be a jump, which more perturbations explain.
         floats = [e for e in vector.expected if isinstance(e, ExpectedFloats) and e.extent()]
         if any(e.own_factor > 2 for e in floats):
             vector.refinements.pop(0)(vector)
@@ -78,7 +78,7 @@ class Perturber:
                         expected.add_perturbed(results[index])
 
     def _add_floors(self, vector: TestVector) -> None:
-        """Takes from other inputs the scale that this trial's results cannot show.
+        """Takes from other inputs the scale that this vector's results cannot show.
 
         A result of few elements has no neighbours, and one of small inputs hides that a formula
         such as exp(x) - 1 passes through values near 1.

@@ -8,16 +8,19 @@ from typing import Any
 import torch
 from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map
 
 from kernellab._check.convention import as_outputs, convention_of, stage_backward
 from kernellab._check.inputs import derived_seed, seed_torch
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
 from kernellab._check.tensors import Tensors, pieces, same_bits, torch_dtype
 from kernellab._check.tolerance import FEW_ELEMENTS
+from kernellab._libraries import torch as internals
+from kernellab._libraries.torch import tensor_version
 from kernellab._model.errors import UsageError
 from kernellab._model.problem import Impl
 from kernellab._model.task import Task
+
+tree_map = internals.tree_map.get()  # Now, since a compiled reference would trace the lookup.
 
 _CASTS = {
     torch.Tensor.float: torch.float32,
@@ -155,7 +158,7 @@ class Reference:
             )
             for name, tensor in inputs.items()
         }
-        versions = {name: tensor._version for name, tensor in tensors.items()}
+        versions = {name: tensor_version.of(tensor) for name, tensor in tensors.items()}
         seed_torch(seed, self._device)
         returned = None
         with (
@@ -167,7 +170,7 @@ class Reference:
             else:
                 results, returned = self._forward(tensors, wide, perturbation)
         for name, version in versions.items():
-            if tensors[name]._version != version and name not in task.writable:
+            if tensor_version.of(tensors[name]) != version and name not in task.writable:
                 raise UsageError(
                     f"The reference changes its input '{name}'. Let it work on a clone"
                     + f", or say that this is meant: Problem(..., mutates=['{name}'])"
@@ -175,7 +178,7 @@ class Reference:
                     + "."
                 )
         if self._is_stray(returned, tensors) and all(
-            tensors[t.name]._version == versions[t.name]
+            tensor_version.of(tensors[t.name]) == versions[t.name]
             and same_bits(tensors[t.name], inputs[t.name].to(tensors[t.name].dtype))
             for t in task.mutated
         ):

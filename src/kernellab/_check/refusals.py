@@ -11,27 +11,21 @@ from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
-import torch
 from torch.overrides import TorchFunctionMode
 
 from kernellab._check.failures import Refused
 from kernellab._check.op_counter import OpCounter
 from kernellab._files.tracebacks import comes_from_gpu_library, describe_error, frames_of
 from kernellab._frontends.triton.errors import kernel_error
+from kernellab._launch.kernel import Kernel
+from kernellab._libraries import cutile, triton
+from kernellab._libraries import torch as internals
 from kernellab._model.cases import Case
 from kernellab._model.errors import Unsupported
 
-_LAUNCHERS = (
-    ("triton.runtime.jit", "JITFunction", "run"),
-    ("triton.runtime.interpreter", "GridExecutor", "__call__"),
-    ("kernellab._launch.kernel", "Kernel", "__call__"),
-    ("cuda", "tile", "launch"),
-)
+_LAUNCHERS = (triton.jit_run, triton.interpreted_launch, cutile.launch)
 _READS_VALUES = ("numpy", "tolist", "__array__")
-_VENDOR_KERNELS = (
-    *("scaled_dot_product_attention", "_scaled_mm", "_scaled_grouped_mm", "_grouped_mm"),
-    *("_int_mm", "_weight_int4pack_mm", "_weight_int8pack_mm"),
-)
+_VENDOR_KERNELS = ("scaled_dot_product_attention", *(f.name for f in internals.VENDOR_PRODUCTS))
 """Functions of torch that only wrap another's kernel, and state that kernel's limits."""
 
 
@@ -56,7 +50,9 @@ class _Functions(TorchFunctionMode):
         try:
             return func(*args, **(kwargs or {}))
         except Exception:
-            is_operator = isinstance(func, torch._ops.OpOverloadPacket | torch._ops.OpOverload)
+            is_operator = isinstance(
+                func, internals.operator_packet.get() | internals.operator.get()
+            )
             if not is_operator or str(func).startswith("aten."):
                 self._progress.failed_in = name
             raise
@@ -67,18 +63,18 @@ def observing() -> Iterator[Progress]:
     """For a call that is made again, to see what it does before it fails."""
     progress, counter = Progress(), OpCounter()
 
-    def noting(launch: Callable[..., Any]) -> Callable[..., Any]:
-        def noted(*args: Any, **kwargs: Any) -> Any:
-            returned = launch(*args, **kwargs)
-            progress.has_computed |= not kwargs.get("warmup")
-            return returned
+    def noted(launch: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        returned = launch(*args, **kwargs)
+        progress.has_computed |= not kwargs.get("warmup")
+        return returned
 
-        return noted
-
+    own = Kernel.__call__
     with ExitStack() as stack:
-        for module, name, method in _LAUNCHERS:
-            if owner := getattr(sys.modules.get(module), name, None):
-                stack.enter_context(mock.patch.object(owner, method, noting(vars(owner)[method])))
+        stack.enter_context(
+            mock.patch.object(Kernel, "__call__", lambda *a, **k: noted(own, *a, **k))
+        )
+        for launcher in (each for each in _LAUNCHERS if each.is_loaded):
+            stack.enter_context(launcher.wrapped(noted))
         try:
             with _Functions(progress), counter:
                 yield progress
@@ -110,7 +106,7 @@ def refusal_of(
     is_native = (
         type(error) is RuntimeError
         and "CALL" in origin.opcode
-        and (not is_library or origin.is_in("torch._ops"))
+        and (not is_library or origin.is_in(internals.operator.module))
         and not progress.failed_in
     )
     if is_native and not has_gpu:
@@ -128,6 +124,6 @@ def refusal_of(
         is_raised = origin.opcode == "RAISE_VARARGS" and isinstance(
             error, ValueError | RuntimeError
         )
-        is_checked = is_raised and (not is_library or origin.function == "_check_with")
+        is_checked = is_raised and (not is_library or origin.function == internals.check_with.name)
         is_meant = is_unusual and (is_checked or is_native or progress.failed_in in _VENDOR_KERNELS)
     return Refused(f"It refuses this case. {text}", "refused") if is_meant else None

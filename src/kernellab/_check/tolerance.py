@@ -137,7 +137,7 @@ class ExpectedIntegers:
     """Exact, but for elements that a slight change of the floating-point inputs would change.
 
     `longest_axis` is that of the inputs. If the results could be indices along it, one that jumps
-    is part of a tie, whose other members no number of shakes would all bring up.
+    is part of a tie, whose other members no number of perturbations would all bring up.
     """
 
     def __init__(

@@ -37,7 +37,7 @@ def _run(parsed: argparse.Namespace) -> int:
         from kernellab._formats.lab_project.diffs import extract
 
         if len(backends) == 1 and "," not in backends[0] and not extract_only:
-            raise UsageError("Name two back ends to compare, or add --extract-only.")
+            raise UsageError("Name two backends to compare, or add --extract-only.")
         extraction = extract(given[0] if given else None, backends, options, kl.compile)
         if verbose or extract_only:
             show(extraction.compilation)

@@ -81,7 +81,7 @@ def _answer_alone(flag: str) -> NoReturn:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    if arguments == ["--agent"]:  # What `--on ssh://` starts on the far side.
+    if arguments == ["--agent"]:  # What `--on ssh://` starts on the other machine.
         from kernellab._remote.agent import serve
 
         return serve()

@@ -13,7 +13,7 @@ from kernellab._model.errors import UsageError
 StrPath = str | os.PathLike[str]
 
 SHIPPED_ROOT = "KERNELLAB_SHIPPED_ROOT"
-"""On the far side of `--on`, the folder under which the user's files lie."""
+"""On the machine that `--on` names, the folder under which the user's files lie."""
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MAKE_ROOM = "Free some space. TMPDIR and KERNELLAB_CACHE name other folders."

@@ -1,6 +1,5 @@
 """Runs the job of one case: checks each implementation, then times those that are right."""
 
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -30,6 +29,7 @@ from kernellab._jobs.records import (
     Update,
 )
 from kernellab._jobs.save_failed import save_call
+from kernellab._libraries.torch import dynamo_reset
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.run import Run
 from kernellab._model.steps import Announce, Step
@@ -71,8 +71,8 @@ class CaseRunner:
         if self.job.action == "profile":
             return self._profile()
         # torch.compile would turn to kernels for any size, and at last to eager code.
-        if self.isolated and (dynamo := sys.modules.get("torch._dynamo")):
-            dynamo.reset()
+        if self.isolated and dynamo_reset.is_loaded:
+            dynamo_reset()
         for index, state in enumerate(self.job.states):
             if not state.in_reserve:
                 self._admit(index)

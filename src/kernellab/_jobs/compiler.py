@@ -1,4 +1,4 @@
-"""Compiles one implementation: calls its host function on a stand-in GPU, and keeps what it launches."""
+"""Compiles one implementation: calls it on a fake GPU, and keeps what it launches."""
 
 import os
 from contextlib import ExitStack, suppress

@@ -54,7 +54,7 @@ def with_speed_judged(
     benchmark: Benchmark,
     info: DeviceInfo,
 ) -> Runs:
-    """`by_place` has the implementations that were timed, by their places in the lineup."""
+    """`by_place` has the implementations that were timed, by their places."""
 
     def judged(bound: BoundImpl, expected: Speed, place: int) -> Outcome:
         run, rival = timed[bound], by_place.get(place)

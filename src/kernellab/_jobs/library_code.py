@@ -1,4 +1,4 @@
-"""Compiles one implementation by running it on the GPU, for the code that no stand-in can see."""
+"""Compiles one implementation by running it on the GPU, for the code that no fake GPU sees."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def _traced_launches(
 
 
 def _binaries(traced: TracedLaunch, recorded: list[Binary], target: Target) -> list[Binary]:
-    """What the stand-in recorded has all its stages, and so is kept."""
+    """What the fake GPU recorded has all its stages, and so is kept."""
     name = traced.name
     if known := [binary for binary in recorded if binary.name == name]:
         return known

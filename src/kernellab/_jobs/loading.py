@@ -1,4 +1,4 @@
-"""Turns a subject into a Problem and its implementations."""
+"""Loads what a job names: the problem, and then its implementations."""
 
 from dataclasses import replace
 

@@ -11,7 +11,7 @@ class Step(Struct, frozen=True):
         doing: Completes "while ...".
         index: The implementation that runs, by its place in the job; None for other work.
         fault_means: Set where a memory fault would prove the implementation wrong: how.
-        is_its_code: False while the lab works on the implementation's results, which has a longer limit.
+        is_its_code: False while the lab works on its results, which has a longer limit.
     """
 
     doing: str

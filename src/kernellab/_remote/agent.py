@@ -1,4 +1,4 @@
-"""The far side: takes files and jobs, and runs them at a executor as the lab itself would."""
+"""The agent on another machine: takes files and jobs, and runs them as the lab itself would."""
 
 import contextlib
 import io

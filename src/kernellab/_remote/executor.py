@@ -142,7 +142,7 @@ def require_version(version: str, host: str, pip: str) -> None:
 
 
 def _as_it_is_sent(name: str) -> str:
-    """The far side has no links, another home folder, and only the folders that hold a file."""
+    """That machine has no links, another home folder, and only the folders that hold a file."""
     path = named_path(name)
     if path is None:
         return name

@@ -24,7 +24,7 @@ class Hello(Struct, frozen=True, tag=True):
 
 
 class Greeting(Struct, frozen=True, tag=True):
-    """`holds` is the digest of the shipment that it has."""
+    """`holds` is the digest of the upload that it has."""
 
     version: str
     python: str

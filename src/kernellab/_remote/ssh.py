@@ -128,7 +128,7 @@ class SshLink:
         return self._process.stdin, self._process.stdout
 
     def _end(self) -> str:
-        """Returns the last that ssh or the far side said."""
+        """Returns the last that ssh or the other machine said."""
         if not self._process or not self._said:
             return ""
         for stream in self._streams():

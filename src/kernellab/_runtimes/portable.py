@@ -163,6 +163,7 @@ class TorchEventTimer:
         ends = []
         for stream, event in self._pool:
             if not stream.query():  # After a slow call, an idle stream would time this loop.
+                stream.wait_event(self._end)  # Else these records would delay the call itself.
                 event.record(stream)
                 ends.append(event)
         self._module.synchronize()

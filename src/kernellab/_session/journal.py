@@ -1,5 +1,6 @@
 """The journal beside a result's file: one line of JSON for each thing that is finished."""
 
+import codecs
 import contextlib
 import fcntl
 import os
@@ -28,8 +29,8 @@ class CaseRecord(Struct, frozen=True, tag="case"):
     outcome: Finished
 
 
-class SubjectRecord(Struct, frozen=True, tag="subject"):
-    """All the cases of a subject are finished.
+class ItemRecord(Struct, frozen=True, tag="subject"):
+    """All the cases of a work item are finished.
 
     Attributes:
         cases: The keys of their records, in order.
@@ -45,7 +46,7 @@ class SubjectRecord(Struct, frozen=True, tag="subject"):
     environment: dict[str, str | None]
 
 
-Record = CaseRecord | SubjectRecord
+Record = CaseRecord | ItemRecord
 _decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 
 
@@ -125,7 +126,7 @@ class Journal:
             file.seek(0)
             for line in file:
                 with contextlib.suppress(ValueError, RecursionError):
-                    record = _decoder.decode(line.removeprefix(b"\xef\xbb\xbf"))
+                    record = _decoder.decode(line.removeprefix(codecs.BOM_UTF8))
                     records |= {record.key: record} if record.schema == SCHEMA else {}
         return records
 
@@ -133,7 +134,7 @@ class Journal:
 def _left_in(result_path: Path) -> list[bytes]:
     with contextlib.suppress(OSError, ValueError, RecursionError):
         if result_path.stat().st_size <= MAX_FILE_BYTES:
-            content = result_path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+            content = result_path.read_bytes().removeprefix(codecs.BOM_UTF8)
             lines = msgspec.json.decode(content, type=_Unfinished).journal
             return [msgspec.json.format(bytes(line), indent=-1) for line in lines]
     return []

@@ -1,4 +1,4 @@
-"""Which of a journal's cases still hold for a subject, and the adding of new ones."""
+"""Which of a journal's cases still hold for a work item, and the adding of new ones."""
 
 import functools
 import hashlib
@@ -15,7 +15,7 @@ from kernellab._files.dependency_scan import stamp
 from kernellab._jobs.records import NO_REF, CaseJob, Finished, Planned, ProblemRef
 from kernellab._jobs.source_files import SourceFiles
 from kernellab._model.options import Command, Options
-from kernellab._session.journal import SCHEMA, CaseRecord, Journal, SubjectRecord
+from kernellab._session.journal import SCHEMA, CaseRecord, ItemRecord, Journal
 from kernellab._toolchains.cache import digest
 
 _MOST_HASHED_BYTES = 64 << 20
@@ -23,7 +23,7 @@ _SETTINGS = ("TRITON_", "NVCC_", "PYTORCH_", "TORCH_", "CUBLAS", "NVIDIA_TF32", 
 
 
 class ResumeState:
-    """One subject's part of a journal."""
+    """One work item's part of a journal."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class ResumeState:
         """Every case and the environment, if they are known to hold without asking a worker."""
         record = self._journal.earlier.get(self._key)
         if (
-            not isinstance(record, SubjectRecord)
+            not isinstance(record, ItemRecord)
             or any(_hash(Path(file)) != was for file, was in record.modules.items())
             or any(_winner(key) != was for key, was in record.winners.items())
         ):
@@ -56,7 +56,7 @@ class ResumeState:
         return (outcomes, record.environment) if len(outcomes) == len(record.cases) else None
 
     def note(self, planned: Planned, modules: Sequence[str]) -> None:
-        """Takes in what only loading the subject showed."""
+        """Takes in what only loading the problem showed."""
         self._modules = self._hashes(map(Path, modules))
         keys = (e.tuned_key for job in planned.jobs for e in job.states if e.tuned_key)
         self._winners = {key: _winner(key) for key in keys}
@@ -77,7 +77,7 @@ class ResumeState:
     def close(self, keys: list[str], environment: dict[str, str | None]) -> None:
         if self._is_unchanged():
             self._journal.add(
-                SubjectRecord(SCHEMA, self._key, keys, self._modules, self._winners, environment)
+                ItemRecord(SCHEMA, self._key, keys, self._modules, self._winners, environment)
             )
 
     def _hashes(self, files: Iterable[Path]) -> dict[str, str]:

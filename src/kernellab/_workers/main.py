@@ -20,6 +20,7 @@ import msgspec
 from kernellab._frontends.triton import interpreter
 from kernellab._jobs.records import Ended, Event, Job
 from kernellab._jobs.runner import JobRunner
+from kernellab._libraries.triton import hash_compiler
 from kernellab._model.steps import Step
 from kernellab._runtimes import GPU_DEVICES, RUNTIMES, default_device_before_a_fork
 from kernellab._workers.forkserver import FAKE_GPU, IN_WORKER, Surroundings
@@ -77,10 +78,8 @@ def _preload(kind: str) -> None:
     for module in (runtime, "triton"):
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
-    if kind in ("cuda", FAKE_GPU):
-        with contextlib.suppress(ImportError, AttributeError):
-            # Triton hashes its own compiler before its first kernel.
-            importlib.import_module("triton.runtime.cache").triton_key()
+    if kind in ("cuda", FAKE_GPU) and "triton" in sys.modules and hash_compiler.exists():
+        hash_compiler()  # Triton would, before each worker's first kernel.
     gc.freeze()
     gc.enable()
 

@@ -107,7 +107,7 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    # The back end builds a C++ helper against oneAPI, only to learn the architecture's name.
+    # The backend builds a C++ helper against oneAPI, only to learn the architecture's name.
     helper = mock.Mock(**{"return_value.parse_device_arch.return_value": ""})
     with mock.patch.dict(
         backends["intel"].compiler.__init__.__globals__, compile_module_from_src=helper

@@ -1,4 +1,4 @@
-"""A folder of back-end classes as a Problem."""
+"""A folder of backend classes as a Problem."""
 
 import copy
 import dataclasses
@@ -115,7 +115,7 @@ def _made(class_: Any, config: ProjectConfig, outputs: str | None = None) -> Any
 def _model(
     classes: dict[str, Any], config: ProjectConfig, where: str
 ) -> tuple[Callable[..., Any], Callable[..., Any], Protocol]:
-    """All implementations get the same inputs: those of the first class that makes torch tensors."""
+    """All get the same inputs: those of the first class that makes torch tensors."""
     complaints = []
     for name, find in classes.items():
         try:
@@ -131,7 +131,7 @@ def _model(
             complaints.append(f"{name}: {describe_error(error)}")
     raise UsageError(
         f"{where}: no class has a `create_inputs(size)` and a `reference` that the lab can follow. "
-        "Mend one, or describe the problem and name it under `problem:`.\n" + "\n".join(complaints)
+        "Fix one, or describe the problem and name it under `problem:`.\n" + "\n".join(complaints)
     )
 
 

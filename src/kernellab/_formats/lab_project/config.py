@@ -236,7 +236,7 @@ def _pairs(node: Node) -> list[tuple[str, str]]:
     is_nested = any(isinstance(item.value, list) for item in node.items())
     pairs = [_names(item) for item in (node.items() if is_nested else [node])]
     if any(len(pair) not in (0, 2) for pair in pairs):
-        node.fail("write pairs of back ends, such as [[triton, cutile]].")
+        node.fail("write pairs of backends, such as [[triton, cutile]].")
     return [(pair[0], pair[1]) for pair in pairs if pair]
 
 

@@ -1,4 +1,4 @@
-"""diff as GPU Kernel Lab's compare_sass.py did it: pairs of back ends, and a report for each."""
+"""diff as GPU Kernel Lab's compare_sass.py did it: pairs of backends, and a report for each."""
 
 import datetime
 import itertools
@@ -72,7 +72,7 @@ def extract(
         if not analysis.enabled or not analysis.compare_pairs:
             raise UsageError(
                 f"{project.config.path}: sass_analysis is off, or has no compare_pairs. "
-                "Set them, or name two back ends: --backends triton cutile"
+                "Set them, or name two backends: --backends triton cutile"
             )
         pairs = list(dict.fromkeys(analysis.compare_pairs))
         names = list(dict.fromkeys(name for pair in pairs for name in pair))

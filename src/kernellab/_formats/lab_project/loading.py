@@ -22,7 +22,7 @@ from kernellab._session.items import WorkItem
 Work = Callable[[Task], dict[str, Any]]
 """Gives the `flops` and `bytes` that take the place of the signature's."""
 
-_MEANS_TF32 = "One of the back ends switches TF32 on in torch, so f32 means TF32 for all of them."
+_MEANS_TF32 = "One of the backends switches TF32 on in torch, so f32 means TF32 for all of them."
 _BASELINES = ("cublas", "pytorch", "torch")
 
 

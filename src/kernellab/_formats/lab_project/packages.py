@@ -1,4 +1,4 @@
-"""Imports a project's kernels/NAME, so that an import that fails costs one back end."""
+"""Imports a project's kernels/NAME, so that an import that fails costs one backend."""
 
 import importlib
 import sys
@@ -42,14 +42,14 @@ def import_kernel(root: Path, kernel: str) -> ModuleType:
         try:
             return importlib.import_module(f"kernels.{kernel}")
         except ImportError as error:
-            name = _back_end_module(error, root)
+            name = _backend_module(error, root)
             if name is None or name in sys.modules:
                 raise
             sys.modules[name] = absent = _Absent(name)
             absent.__file__, absent.error = str(root / name), explained(error)
 
 
-def _back_end_module(error: ImportError, root: Path) -> str | None:
+def _backend_module(error: ImportError, root: Path) -> str | None:
     """The first of the project's plain modules on the way to a library that did not load."""
     if (error.name or "").partition(".")[0] == "kernels":
         return None
@@ -61,7 +61,7 @@ def _back_end_module(error: ImportError, root: Path) -> str | None:
 
 
 def explained(error: ImportError) -> Exception:
-    """A slip in the name of something within an installed library is the back end's own fault."""
+    """A slip in the name of something within an installed library is the backend's own fault."""
     if needed := missing_package(error):
         return (MissingCuPy if error.name == "cupy" else NotInstalled)(needed)
     if is_missing_package(error):

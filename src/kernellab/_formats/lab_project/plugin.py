@@ -20,7 +20,7 @@ from kernellab._runtimes import default_device
 
 
 class Outcomes:
-    """With a `target`, only the tests of compiling run, beside a stand-in for the GPU."""
+    """With a `target`, only the tests of compiling run, on a fake GPU."""
 
     def __init__(self, log: Path, target: str) -> None:
         self._log, self._target = log, target

@@ -1,4 +1,4 @@
-"""The signature of a back-end class, learnt from what its `create_inputs` makes at a few sizes."""
+"""The signature of a backend class, learnt from what its `create_inputs` makes at a few sizes."""
 
 import inspect
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A project's own pytest suites: which files concern which back end, and how they fare."""
+"""A project's own pytest suites: which files concern which backend, and how they fare."""
 
 import contextlib
 import os
@@ -29,7 +29,7 @@ class Outcome(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Suite:
-    """The files of one kernel and one back end. None stands for tests that name none."""
+    """The files of one kernel and one backend. None stands for tests that name none."""
 
     kernel: str | None
     backend: str | None

@@ -102,7 +102,7 @@ class CapturedInputs(SavedInputs):
             hints += manifest.doubts
         if bound.index == 0 and not manifest.fault and not self._replay.expected:
             hints.append(
-                "This is the captured kernel itself. Either it has a race or leaves its tensors, "
+                "This is the captured kernel itself. Either it has a race or a stray access, "
                 "or the bundle lacks something that it reads: a texture, or memory beyond the "
                 "views that it was passed (capture it with --whole)."
             )

@@ -29,7 +29,7 @@ def load(ref: ProblemRef, *_: object) -> LoadedProblem:
     impls = [LoadedImpl(i, FULL_PRECISION, named=True, competes=True) for i in as_impls(launch)]
     if len(impls) > 1:
         impls[0].baseline = 0
-        # With no expected outputs it is the measure of the others, and nothing is asked of it.
+        # With no expected outputs it is the reference for the others, and nothing is asked of it.
         impls[0].named = impls[0].competes = bool(launch.expected)
 
     def checker(task: Task, runtime: Runtime, seed: int, announce: Announce) -> Checker:

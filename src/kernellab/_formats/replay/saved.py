@@ -105,7 +105,7 @@ class SavedInputs(InputSource):
         self.checked_against = "the expected outputs" if launch.expected else first_run
         if len(launch.kernels) > 1 and not launch.expected:
             self._warnings.append(
-                f"There are no expected outputs, so the measure is {first_run}, which may itself "
+                f"There are no expected outputs, so the reference is {first_run}, which may itself "
                 "be wrong. Name the expected files with -v."
             )
 

@@ -8,7 +8,6 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from kernellab._check.settings import TorchSettings
 from kernellab._check.tensors import Tensors, same_bits
@@ -17,6 +16,7 @@ from kernellab._formats.suites.instance import Instance, as_tolerance
 from kernellab._formats.suites.kinds import Kind
 from kernellab._formats.suites.sources import SolutionModule, members_of
 from kernellab._formats.suites.suite import Suite, case_name
+from kernellab._libraries.torch import tree_flatten, tree_unflatten
 from kernellab._model.cases import Case, Point
 from kernellab._model.errors import DeviceLimit, Unsupported, UsageError
 from kernellab._model.formula import Value

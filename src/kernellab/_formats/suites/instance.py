@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_unflatten
 
 from kernellab._check.inputs import Distribution, default_generators, seed_torch
 from kernellab._check.op_counter import OpCounter
@@ -16,6 +15,12 @@ from kernellab._check.tensors import Tensors, bits, pattern, pieces
 from kernellab._check.tolerance import OWN_SIZE
 from kernellab._formats.suites.generator import OWN, UNWRITTEN, Drawing, with_cuda_as
 from kernellab._formats.suites.objects import with_objects_opened
+from kernellab._libraries.torch import (
+    tensor_version,
+    tree_flatten_with_path,
+    tree_leaves,
+    tree_unflatten,
+)
 from kernellab._model.dtypes import dtype_name, lab_dtype
 from kernellab._model.errors import Unsupported
 from kernellab._runtimes.fake_cuda import cpu_as_cuda
@@ -147,7 +152,7 @@ class Instance(ABC):
             inputs = self._find_slots(self._generated(0, OWN))
         declared = _declared(inputs, "argument")
         unwritten = [name for name, tensor in inputs.items() if _is_all(tensor, UNWRITTEN)]
-        versions = {name: tensor._version for name, tensor in inputs.items()}
+        versions = {name: tensor_version.of(tensor) for name, tensor in inputs.items()}
         counter.flops = 0
         try:
             results, drew = self._seeded(inputs, 0, counter)
@@ -156,7 +161,9 @@ class Instance(ABC):
                 raise
             self.needs_fake_cuda, counter.flops = True, 0
             results, drew = self._seeded(inputs, 0, counter)
-        written = [name for name, tensor in inputs.items() if tensor._version != versions[name]]
+        written = [
+            name for name, tensor in inputs.items() if tensor_version.of(tensor) != versions[name]
+        ]
         shapes = [getattr(result, "shape", None) for result in results]
         zeroed = [name for name, t in inputs.items() if t.shape in shapes and _is_all(t, 0)]
         self.scratch = tuple(dict.fromkeys([*unwritten, *written, *zeroed]))

@@ -10,7 +10,6 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from kernellab._check.inputs import seed_torch
 from kernellab._check.roundings import narrow_error
@@ -19,6 +18,7 @@ from kernellab._formats.suites.instance import Instance, as_tolerance, share_clo
 from kernellab._formats.suites.sources import SolutionModule, members_of
 from kernellab._formats.suites.suite import Suite
 from kernellab._formats.suites.weights import draw_weight, drawing_weights, is_constant
+from kernellab._libraries.torch import cudnn_rnn, tree_map_only
 from kernellab._model.cases import Case, Point
 from kernellab._model.dtypes import DTYPES, TF32
 from kernellab._model.errors import UsageError
@@ -26,7 +26,7 @@ from kernellab._model.problem import Impl
 from kernellab._runtimes.fake_cuda import cpu_as_cuda
 
 _TOLERANCES = {"f32": 1e-4, TF32: 1e-4, "f16": 1e-2, "bf16": 1e-2}
-_USE_TF32 = {"convolution", "_cudnn_rnn"}
+_USE_TF32 = {"convolution", cudnn_rnn.name}
 """What cuDNN computes in TF32 under torch's defaults, which the suite leaves as they are."""
 
 

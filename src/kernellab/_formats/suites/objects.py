@@ -7,7 +7,8 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
-from torch.utils._pytree import GetAttrKey, register_pytree_node, tree_map
+
+from kernellab._libraries.torch import MODULE_TABLES, attribute_key, register_pytree_node, tree_map
 
 
 @dataclass(eq=False)
@@ -39,7 +40,7 @@ register_pytree_node(
     lambda opened: (list(opened.tensors.values()), opened.template),
     lambda tensors, template: template.filled(tensors),
     flatten_with_keys_fn=lambda opened: (
-        [(GetAttrKey(name), tensor) for name, tensor in opened.tensors.items()],
+        [(attribute_key(name), tensor) for name, tensor in opened.tensors.items()],
         opened.template,
     ),
 )
@@ -84,5 +85,5 @@ def _tensors_in(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, to
         slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
         members = getattr(value, "__dict__", {}) | slots
     for name, member in members.items():
-        is_plumbing = name in ("_parameters", "_buffers", "_modules")
+        is_plumbing = name in (table.name for table in MODULE_TABLES)
         yield from _tensors_in(member, path if is_plumbing else f"{path}_{name}", seen)

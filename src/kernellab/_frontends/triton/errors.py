@@ -13,10 +13,10 @@ def kernel_error(error: BaseException) -> Literal["limit", "static assert", "siz
         return None
     if isinstance(error, internals.out_of_resources.get()):
         return "limit"
-    runners = internals.interpreted_launch.module, internals.code_generator.module
-    if not any(frame.is_in(*runners) for frame in frames):
+    # The compiler takes its own frames out of the traceback, so there the type must tell.
+    wrapper, interpreter = internals.compilation_error.get(), internals.interpreted_launch.module
+    if not isinstance(error, wrapper) and not any(frame.is_in(interpreter) for frame in frames):
         return None
-    wrapper = internals.compilation_error.get()
     while type(error) is wrapper and (inner := error.__cause__ or error.__context__):
         error = inner
     origin = frames_of(error)[-1]

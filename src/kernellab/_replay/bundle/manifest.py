@@ -12,7 +12,6 @@ from msgspec import Meta, Struct, field
 
 from kernellab._binaries.cubin import FUNCTION_SETTINGS, LAUNCH_ATTRIBUTES
 from kernellab._model.binary import Launch
-from kernellab._model.capture import FUNCTION_SETTINGS, LAUNCH_ATTRIBUTES
 from kernellab._model.dtypes import DTYPES
 
 SCHEMA = 1

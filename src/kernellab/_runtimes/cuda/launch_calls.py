@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from kernellab._binaries.cubin import LAUNCH_ATTRIBUTES, Slot
 from kernellab._model.binary import Launch
-from kernellab._model.capture import LAUNCH_ATTRIBUTES
 from kernellab._model.errors import Unsupported
 
 LAUNCHES = ("cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel")
