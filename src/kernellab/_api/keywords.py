@@ -57,6 +57,7 @@ class CheckKeywords(CallsKeywords, total=False):
     save_failed: StrPath | None
     strict: bool
     scratch: str | Sequence[str]
+    require: str | Sequence[str]
     seed: int
     compile_only: bool
     pytest_args: Sequence[str]

@@ -111,6 +111,9 @@ def _change(old: Run | None, new: Run | None, threshold: float) -> Change | None
         )
     if not was_right:
         return Change(old, new, "fixed", why=f"{old.verdict} → right")
+    held = [name for name, holding in old.properties.items() if holding == "holds"]
+    if lost_now := [name for name in held if new.properties.get(name) in ("fails", "refuses")]:
+        return Change(old, new, "lost", why=f"no longer holds: {', '.join(lost_now)}")
     if not old.time_us and not new.time_us:
         return Change(old, new, "same", why="right")
     if not old.time_us or not new.time_us:

@@ -82,9 +82,9 @@ class BoundImpl:
             first = impl._configs()[0]
             self._keywords = {name: first[name] for name in self._convention.needs if name in first}
 
-    def remade(self, config: Config | None = None) -> "BoundImpl":
+    def remade(self, config: Config | None = None, task: Task | None = None) -> "BoundImpl":
         """Another like it, which loads anew what it defers."""
-        other = BoundImpl(self.index, self._loaded, config or self.config, self.task)
+        other = BoundImpl(self.index, self._loaded, config or self.config, task or self.task)
         other.needs_fake_cuda, other.queue = self.needs_fake_cuda, self.queue
         return other
 

@@ -32,6 +32,8 @@ class Budget:
     def fitted(self, case: Case, sizes: Sizes) -> Case | None:
         """The case itself, or one with its longest axes cut to just over a power of four."""
         longest = max((int(case.values[axis]) for axis in sizes.axes), default=0)
+        if any(case.values[axis] == 0 for axis in sizes.axes):
+            return case if self._share(Task.of(sizes.problem, case)) <= 1 else None
         cap, before, last = _FIRST_CAP, 0.0, None
         while longest > _FIRST_CAP * _GROWTH + 1 and cap + 1 < longest:
             if capped := sizes.capped(case, cap + 1):
@@ -56,6 +58,8 @@ class Budget:
             self.runtime.synchronize()
         except Exception as error:  # The check will say what is wrong.
             require_intact(self.runtime, task, error)
+            if 0 in (task.case.values[axis] for axis in task.problem._parsed.axes):
+                return math.inf  # It takes no empty batch, so neither need a kernel.
         elements = max(counter.elements + counter.flops // _FLOPS_AN_ELEMENT, task.largest_numel)
         most = _CPU_ELEMENTS if device.type == "cpu" else _GPU_ELEMENTS
         return self._shares.setdefault(key, max(elements / most, counter.count / _MOST_OPERATIONS))

@@ -72,6 +72,9 @@ class Buffer:
         size = shape.nbytes + 2 * _MARGIN_BYTES
         return cls(shape, torch.empty(size, dtype=torch.uint8, device=device), _MARGIN_BYTES)
 
+    def reshaped(self, shape: Shape) -> "Buffer":
+        return Buffer(shape, self.raw, self._start - self.shape.shift)
+
     @property
     def tensor(self) -> torch.Tensor:
         """A new alias each time, so that a callee who reshapes it in place harms no other."""

@@ -1,7 +1,7 @@
 """The check of one implementation: every test vector, then repeated calls, then guard pages."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -69,31 +69,36 @@ class Checker:
         ):
             launches = interpreter.launches.count
             try:
-                is_whole = self._try_each_vector(bound, briefly)
+                report.is_whole = self._try_each_vector(bound, briefly)
             finally:
                 bound.interpreted = interpreter.launches.count > launches
-            if not is_whole:
+            if not report.is_whole:
                 report.notes.append(_CUT_SHORT)
                 return
             [first] = self.source.first(1)
+            if not any(type_.numel for type_ in self._task.judged):
+                return
             if not bound.interpreted:
-                self.repeat(bound, first, _FEW_REPEATS if briefly else _REPEATS)
+                alike = self.repeat(bound, first, _FEW_REPEATS if briefly else _REPEATS)
+                if alike:
+                    why = f"{alike.count(False)} of {len(alike)} repeated calls gave other bits."
+                    report.findings["deterministic"] = None if all(alike) else why
             if report.guard_pages:
                 report.notes += self._beside_guard_pages(bound, first)
             del first
 
     def _try_each_vector(self, bound: BoundImpl, briefly: bool) -> bool:
         """False if it stopped early, since the interpreter is slow."""
-        launches, graphs = interpreter.launches.count, _compiled_graphs()
+        launches, graphs = interpreter.launches.count, compiled_graphs()
         deadline = time.monotonic() + _INTERPRETER_SECONDS
         valid, configs = 0, []
         for index in range(self.source.count):
             if vector := self.source.vector(index):
                 # The first call is plain, and so are all of torch.compile's, which would compile
                 # again around the guards.
-                guard = valid > 0 and graphs == _compiled_graphs()
+                guard = valid > 0 and graphs == compiled_graphs()
                 poison = POISONS[valid % 2]
-                with self._explaining(bound, vector, poison):
+                with self._explaining(bound, vector, poison, index):
                     if valid:
                         in_full = not (briefly and guard and valid >= len(POISONS))
                         self._attempt(bound, vector, poison, guard, in_full)
@@ -113,7 +118,9 @@ class Checker:
             self._attempt(bound, vector, poison, guard=False)
 
     @contextmanager
-    def _explaining(self, bound: BoundImpl, vector: TestVector, poison: int) -> Iterator[None]:
+    def _explaining(
+        self, bound: BoundImpl, vector: TestVector, poison: int, index: int | None = None
+    ) -> Iterator[None]:
         def run(vector: TestVector, poison: int) -> Results:
             call = self.buffers.load(bound, vector, poison, margins=True)
             with self._runtime.poisoned_allocator(poison):
@@ -131,9 +138,17 @@ class Checker:
         try:
             yield
         except Wrong as wrong:
-            mismatch = wrong.mismatch
+            mismatch, wrong.vector_index = wrong.mismatch, index
             if mismatch and (self.source.gives_advice or mismatch.if_computed is not None):
                 FollowUp(self.source, run, passes).explain(wrong, vector, poison)
+            if (
+                index
+                and not (vector.distribution.is_ordinary and vector.distribution.kind == "normal")
+                and self.source.gives_advice
+            ):
+                wrong.reason += (
+                    f"\nOnly {vector.distribution.inputs} show it: it is right on normal ones."
+                )
             raise
 
     def _try_configs(
@@ -210,8 +225,29 @@ class Checker:
                     refusal = refusal_of(error, self._task.case, progress, has_gpu)
             raise (refusal or crashed) from error
 
+    def call(self, bound: BoundImpl, vector: TestVector, guard: bool = False) -> Results:
+        """One call for the caller to judge. It may refuse the case."""
+        kept: Results = []
+        with self._refusing(bound, vector):
+            keep = lambda results: kept.extend(r.clone() for r in results)  # noqa: E731
+            self._attempt(bound, vector, POISONS[0], guard, False, keep)
+        return kept
+
+    def attempt(self, bound: BoundImpl, vector: TestVector) -> None:
+        self._attempt(bound, vector, POISONS[0], guard=True)
+
+    def beside(self, buffers: GuardedBuffers) -> "Checker":
+        """The same, for calls on other buffers."""
+        return Checker(buffers, self.source, self.compare, self._seed)
+
     def _attempt(
-        self, bound: BoundImpl, vector: TestVector, poison: int, guard: bool, in_full: bool = True
+        self,
+        bound: BoundImpl,
+        vector: TestVector,
+        poison: int,
+        guard: bool,
+        in_full: bool = True,
+        instead: Callable[[Results], None] | None = None,
     ) -> None:
         call = self.buffers.load(bound, vector, poison, margins=True)
         guards = GuardedAllocations(self._runtime.device, poison, self._runtime.free_bytes() // 2)
@@ -223,21 +259,30 @@ class Checker:
                 raise
             # Guarded tensors cannot be resized, and take more memory.
             del guards
-            self._attempt(bound, vector, poison, guard=False)
+            self._attempt(bound, vector, poison, False, in_full, instead)
             return
-        self.source.observe(bound, vector, results)
+        if not instead:
+            self.source.observe(bound, vector, results)
         names = (type_.name for type_ in self._task.judged)
         guards.require_margins({r.data_ptr(): name for r, name in zip(results, names, strict=True)})
         self.buffers.require_untouched(call)
-        self.compare(vector, results)
+        if instead:
+            instead(results)
+        else:
+            self.compare(vector, results)
+            self.buffers.require_distinct(call, results)
+            self.source.passed(vector, results)
         self.buffers.poison(call, results)
 
-    def confirm(self, call: Call, returned: object) -> None:
-        """Judges a call, at the price of one comparison if it gave what it gave before."""
+    def confirm(self, call: Call, returned: object) -> bool | None:
+        """Judges a call, at the price of one comparison if it gave what it gave before.
+
+        Returns whether it did, if that is known.
+        """
         results = call.bound.results(returned, call.tensors)
         passed = self._passed.setdefault(call.vector, {})
         before = passed.get(call.bound.index)
-        if before is None or not all(map(same_bits, results, before)):
+        if not (is_alike := None if before is None else all(map(same_bits, results, before))):
             with self._problems_imports.active():
                 self.compare(call.vector, results)
             nbytes = sum(result.nbytes for result in results)
@@ -245,16 +290,17 @@ class Checker:
                 self.buffers.room_bytes -= nbytes
                 passed[call.bound.index] = [result.clone() for result in results]
         self.buffers.poison(call, results)
+        return is_alike
 
-    def repeat(self, bound: BoundImpl, vector: TestVector, times: int = _REPEATS) -> None:
-        """Finds races, and kernels that tire."""
-        deadline = time.monotonic() + _REPEAT_SECONDS
+    def repeat(self, bound: BoundImpl, vector: TestVector, times: int = _REPEATS) -> list[bool]:
+        """Finds races, and kernels that tire. Says of each repeat whether it gave the same bits."""
+        deadline, alike = time.monotonic() + _REPEAT_SECONDS, []
         for count in range(1, times + 1):
             call = self.buffers.load(bound, vector, POISONS[count % 2])
             with self.buffers.blaming(bound, "being checked"):
                 returned = call.stage()()
             try:
-                self.confirm(call, returned)
+                alike.append(self.confirm(call, returned))
             except Wrong as wrong:
                 raise wrong.after(
                     f"It was right on these inputs, and is wrong on repeat {count}: "
@@ -262,7 +308,8 @@ class Checker:
                 ) from None
             del returned
             if time.monotonic() > deadline:
-                return
+                break
+        return [each for each in alike if each is not None]
 
     def _beside_guard_pages(self, bound: BoundImpl, vector: TestVector) -> list[str]:
         """Puts one tensor at a time beside a guard page, so that a fault names it."""
@@ -291,5 +338,5 @@ class Checker:
         return notes
 
 
-def _compiled_graphs() -> int:
+def compiled_graphs() -> int:
     return int(dynamo_counters.get()["frames"]["total"]) if dynamo_counters.is_loaded else 0

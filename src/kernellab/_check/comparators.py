@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 
 from kernellab._check import custom, statistical
+from kernellab._check.accuracy import require_unbiased
 from kernellab._check.diagnosis import diagnose, error_map
 from kernellab._check.tensors import bits, same_bits
 from kernellab._check.tolerance import Expected, ExpectedFloats
@@ -27,6 +28,7 @@ def within_rounding(vector: TestVector, results: Results) -> None:
                 wrong.error_map = error_map(name, off)
                 raise wrong
             vector.refinements.pop(0)(vector)
+        require_unbiased(vector, index, got)
     for drift in vector.drifts:
         expected, got = vector.expected[drift.index], results[drift.index]
         assert isinstance(expected, ExpectedFloats)

@@ -86,7 +86,9 @@ def drifts(
 ) -> list[Drift]:
     """Those worth a look in a test vector whose truth is in float64."""
     # One-signed terms that are too small to count are all lost to the same side.
-    if task.backward or task.precision or task.tolerance or distribution.kind != "normal":
+    if task.backward or task.precision or task.tolerance:
+        return []
+    if distribution.kind != "normal" or distribution.edit:
         return []
     return [
         Drift(task, index, base.name, probe)

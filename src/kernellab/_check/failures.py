@@ -23,6 +23,8 @@ class Failure(Exception):
     verdict: ClassVar[Verdict]
     taints_worker: ClassVar[bool] = False
     error_map: ErrorMap | None = None
+    vector_index: int | None = None
+    """Of the test vector that showed it, if one did."""
 
     def __init__(self, reason: str, cause: Cause | None = None, advice: str = "") -> None:
         super().__init__(reason)

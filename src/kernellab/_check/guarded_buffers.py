@@ -64,6 +64,14 @@ class GuardedBuffers:
         self.runtime.synchronize()
         return Call(bound, vector, tensors, poison)
 
+    def within(self, task: Task) -> "GuardedBuffers":
+        """For a smaller case, at the same addresses. A kernel with fixed sizes stays in bounds."""
+        smaller = GuardedBuffers(task, self.runtime, self.announce)
+        for name, shape in smaller.shapes.items():
+            if (buffer := self.by_name.get(name)) and shape.nbytes <= buffer.shape.nbytes:
+                smaller.by_name[name] = buffer.reshaped(shape)
+        return smaller
+
     @contextmanager
     def blaming(self, bound: BoundImpl, doing: str, fault: str | None = None) -> Iterator[None]:
         """What goes wrong inside is the implementation's. A memory fault means `fault`."""
@@ -107,6 +115,22 @@ class GuardedBuffers:
                     advice=f"If it may overwrite that, say so: --scratch {word}, "
                     f"or kl.Impl(fn, scratch=['{word}']).",
                 )
+
+    def require_distinct(self, call: Call, results: list[torch.Tensor]) -> None:
+        """A caller who then updates one of the two would change the other."""
+        for name, tensor in call.tensors.items():
+            if name in (*self.task.writable, *call.bound.scratch) or name not in call.vector.inputs:
+                continue
+            start, nbytes = tensor.data_ptr(), self.shapes[name].nbytes
+            for at, (type_, result) in enumerate(zip(self.task.outputs, results, strict=False)):
+                is_inside = result.numel() and start <= result.data_ptr() < start + nbytes
+                if is_inside and at not in call.vector.aliases:
+                    what = f"'{type_.name}'" if len(self.task.outputs) > 1 else "Its output"
+                    raise Wrong(
+                        f"{what} shares its memory with the input '{name}', and the reference's "
+                        "does not. Return a copy.",
+                        advice=f"If it may take that input over, say so: --scratch {name}.",
+                    )
 
     def poison(self, call: Call, results: list[torch.Tensor]) -> None:
         """The allocator will hand returned memory out again, and a kernel may have kept it."""

@@ -3,13 +3,14 @@
 import hashlib
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from kernellab._check.tensors import Tensors, bits, pieces, torch_dtype
+from kernellab._check.traits import Traits
 from kernellab._files.tracebacks import describe_error
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.task import Task, TensorType
@@ -27,7 +28,8 @@ class Distribution:
     """Values of one `kind` times `scale`, or times an input's own entry in `scales`.
 
     With the kind "edges", the first and last slices along `axis` outweigh the rest.
-    The kind "leaning" is for a backward pass: see `_lean`.
+    The kind "leaning" is for a backward pass: see `_lean`. With `edit`, it is an edge case: normal
+    values that are then changed at `scale`, if it `applies` to the reference.
     """
 
     name: str
@@ -35,6 +37,22 @@ class Distribution:
     scale: float = 1.0
     scales: Mapping[str, float] = field(default_factory=dict)
     axis: int = -1
+    edit: Callable[[Tensors, float, torch.Generator], None] | None = None
+    applies: Callable[[Traits], bool] | None = None
+
+    @property
+    def inputs(self) -> str:
+        return f"inputs with {self.name}" if self.edit else f"{self.name} inputs"
+
+    @property
+    def largest_scale(self) -> float:
+        return max([self.scale, *self.scales.values()])
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether a right kernel is as accurate on it as it ever is."""
+        is_even = self.kind in ("normal", "positive", "negative", "own") and not self.edit
+        return is_even and self.largest_scale == 1
 
 
 class NoInputs(UsageError):
@@ -98,12 +116,13 @@ def draw(task: Task, distribution: Distribution, seed: int, device: torch.device
         t.dtype.is_float or t.dtype.name == "bool" for t in task.judged
     )
     generator = torch.Generator(device).manual_seed(seed)
-    drawn = {
-        t.name: _draw(t, distribution, generator, zeros) for t in task.drawn if t.name not in given
-    }
+    base = NORMAL if distribution.edit else distribution
+    drawn = {t.name: _draw(t, base, generator, zeros) for t in task.drawn if t.name not in given}
     tensors = {t.name: (given | drawn)[t.name] for t in task.drawn}
     if distribution.kind == "leaning":
         _lean(task, tensors, given)
+    if distribution.edit:
+        distribution.edit(tensors, distribution.scale, generator)
     return tensors
 
 

@@ -4,15 +4,18 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 
+from kernellab._check.accuracy import Accuracy
 from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.custom import Custom
 from kernellab._check.drift import drifts
+from kernellab._check.edge_cases import edge_cases
 from kernellab._check.failures import Refused
 from kernellab._check.inputs import (
+    NORMAL,
     Distribution,
     NoInputs,
     default_generators,
@@ -24,9 +27,10 @@ from kernellab._check.inputs import (
 )
 from kernellab._check.perturbation import Perturber
 from kernellab._check.reference import IN_PIECES, Perturbation, Reference, Truth, disagree, ways_for
-from kernellab._check.roundings import relative_error
+from kernellab._check.roundings import relative_error, slack
 from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._check.tolerance import Expected, ExpectedFloats, ExpectedInPieces, ExpectedIntegers
+from kernellab._check.traits import Traits, Undefined, traits_of
 from kernellab._check.vectors import Attempt, CheckReport, InputSource, Results, TestVector
 from kernellab._files.tracebacks import describe_error
 from kernellab._files.writing import require_room
@@ -84,7 +88,8 @@ class Oracle(InputSource):
     ) -> None:
         super().__init__(task, free := runtime.free_bytes())
         self._runtime, self._seed, self._announce = runtime, seed, announce
-        self._distributions = own_distributions or distributions(task)
+        self._distributions = own_distributions or [*distributions(task), *edge_cases(task)]
+        self._accuracy = Accuracy()
         self._draw = own_draw or partial(draw, task, device=runtime.device)
         self._reference = reference or Reference(task, runtime.device)
         self.count = len(self._distributions)
@@ -105,13 +110,33 @@ class Oracle(InputSource):
 
     @contextmanager
     def checking(self, bound: BoundImpl, report: CheckReport, attempt: Attempt) -> Iterator[None]:
+        self._accuracy = Accuracy()
         yield
+        if self.truth.wide and (ratio := self._accuracy.ratio) is not None:
+            report.error_ratio, report.findings["accuracy"] = ratio, self._accuracy.fault()
         if self._why:
             report.notes.append(f"Checked against {self.truth.name}. In float64, {self._why}.")
         case, axes = self.task.case, self.task.problem._parsed.axes
-        is_degenerate = case.chosen_by_lab and 1 in (case.values[axis] for axis in axes)
+        is_degenerate = case.chosen_by_lab and any(case.values[axis] in (0, 1) for axis in axes)
         if self._is_constant() and not is_degenerate:
             report.warnings.append(_CONSTANT)
+
+    def passed(self, vector: TestVector, results: Results) -> None:
+        self._accuracy.add(vector, results)
+
+    def own_results(self, inputs: Tensors, seed: int) -> Results | None:
+        """The reference in its own types. None if it fails there."""
+        return self._probe(Truth(""), inputs, seed, None)
+
+    @cached_property
+    def traits(self) -> Traits:
+        self._announce(Step("running the reference"))
+        inputs = self._draw(NORMAL, derived_seed(self._seed, 0))
+        try:
+            return traits_of(partial(self._reference, inputs, 0))
+        except Exception as error:  # Some operations cannot be watched.
+            require_intact(self._runtime, self.task, error)
+            return Traits(selects=True, overwrites_by_index=True, asserts_a_range=True)
 
     def count_in(self, other: "Oracle") -> None:
         """Its first vector also shows whether the results vary."""
@@ -141,22 +166,21 @@ class Oracle(InputSource):
         """Whether the results were the same, within their tolerance, on all inputs so far."""
         for column in zip(*self._extents.values(), strict=True):
             extents = [extent for extent in column if extent]
-            for (low, _, slack), (_, high, more) in itertools.product(extents, repeat=2):
-                if high - low > slack + more:
+            for (low, _, some), (_, high, more) in itertools.product(extents, repeat=2):
+                if high - low > some + more:
                     return False
         return True
 
     def _make(self, index: int) -> TestVector | None:
         distribution, seed = self._distributions[index], derived_seed(self._seed, index)
+        is_empty = self.task.case.chosen_by_lab and not any(t.numel for t in self.task.judged)
+        if is_empty and index:
+            return None
+        if distribution.applies:
+            return self._edge_case(distribution, seed)
         while True:
             try:
-                vector = self._attempt(distribution, seed)
-                # Partial sums must not overflow merely because the lab chose large inputs.
-                while self._nears_overflow(vector):
-                    scales = {name: scale / 4 for name, scale in vector.distribution.scales.items()}
-                    scale = distribution.scale if scales else vector.distribution.scale / 4
-                    del vector
-                    vector = self._attempt(replace(distribution, scale=scale, scales=scales), seed)
+                vector = self._within_range(distribution, seed)
                 extents = [expected.extent() for expected in vector.expected]
             except _ReferenceFailed as failure:
                 where = self.task.case
@@ -175,10 +199,32 @@ class Oracle(InputSource):
             except _Unusable as unusable:
                 self._step_down(str(unusable))
             else:
-                if self.task.problem.compare and not self._extents:
+                if self.task.problem.compare and not self._extents and not is_empty:
                     Custom.of(vector).require_strict(not self.task.case.chosen_by_lab)
                 self._extents[index] = extents
-                return vector if any(extents) else None
+                return vector if any(extents) or is_empty else None
+
+    def _within_range(self, distribution: Distribution, seed: int) -> TestVector:
+        """Partial sums must not overflow merely because the lab chose large inputs."""
+        vector = self._attempt(distribution, seed)
+        while self._nears_overflow(vector):
+            scales = {name: scale / 4 for name, scale in vector.distribution.scales.items()}
+            scale = distribution.scale if scales else vector.distribution.scale / 4
+            del vector
+            vector = self._attempt(replace(distribution, scale=scale, scales=scales), seed)
+        return vector
+
+    def _edge_case(self, distribution: Distribution, seed: int) -> TestVector | None:
+        """It is left out wherever the reference has trouble with it, or room is short."""
+        assert distribution.applies
+        has_ordinary = any(map(any, self._extents.values()))
+        is_too_large = self.truth.in_pieces and not self.task.problem.compare
+        if not has_ordinary or is_too_large or not distribution.applies(self.traits):
+            return None
+        with suppress(_ReferenceFailed, _Unusable, Undefined, torch.OutOfMemoryError):
+            vector = self._within_range(distribution, seed)
+            return vector if any(expected.extent() for expected in vector.expected) else None
+        return None
 
     def _step_down(self, why: str, to: Truth | None = None) -> None:
         self._ways = [to] if to else self._ways[1:]
@@ -187,19 +233,34 @@ class Oracle(InputSource):
     def _attempt(self, distribution: Distribution, seed: int) -> TestVector:
         self._announce(Step("running the reference"))
         inputs = self._draw(distribution, seed)
+        if distribution.edit and self.traits.casts_to_integers:
+            with suppress(RuntimeError, IndexError, ValueError):  # The next call will meet it too.
+                traits_of(partial(self._reference, inputs, seed), is_strict=True)
         own = self._own(inputs, seed)
-        expected = self._expect(inputs, seed, own)
+        if distribution.edit and any(map(self._is_undefined, own)):
+            raise Undefined
+        expected = self._expect(inputs, seed, own, distribution)
         vector = TestVector(self.task, distribution, seed, inputs, expected)
+        addresses = {tensor.untyped_storage().data_ptr() for tensor in inputs.values()}
+        vector.aliases = frozenset(
+            at for at, value in enumerate(own) if value.untyped_storage().data_ptr() in addresses
+        )
         vector.rerun = partial(self._rerun, inputs, seed)
         has_floats = any(type_.dtype.is_float for type_ in self.task.drawn)
         if has_floats and self.truth.in_pieces:
             vector.refinements = [self._perturb_in_pieces] if self.perturbs_in_pieces else []
         elif has_floats:
             probe = partial(self._probe, self.truth)
-            Perturber(self.task, self.truth.wide, probe, self._draw).start(vector)
+            is_pointwise = lambda: self.traits.is_pointwise  # noqa: E731
+            Perturber(self.task, self.truth.wide, probe, self._draw, is_pointwise).start(vector)
             if self.truth.wide == torch.float64:
                 vector.drifts = drifts(self.task, distribution, inputs, expected, probe)
         return vector
+
+    def _is_undefined(self, result: torch.Tensor) -> bool:
+        """A `compare` cannot be told to pass over what is infinite."""
+        values = result.float() if result.itemsize == 1 else result
+        return bool((~values.isfinite() if self.task.problem.compare else values.isnan()).any())
 
     def _rerun(self, inputs: Tensors, seed: int, turn: int) -> Results:
         self._announce(Step("running the reference"))
@@ -257,7 +318,9 @@ class Oracle(InputSource):
             raise _Unusable("it would draw other random numbers")
         return [value.to(self._runtime.device) for value in own]
 
-    def _expect(self, inputs: Tensors, seed: int, own: list[torch.Tensor]) -> list[Expected]:
+    def _expect(
+        self, inputs: Tensors, seed: int, own: Results, distribution: Distribution
+    ) -> list[Expected]:
         task, wide = self.task, self.truth.wide
         try:
             truths = self._reference(inputs, seed, wide) if wide else own
@@ -271,11 +334,13 @@ class Oracle(InputSource):
                 raise _Unusable("it gives another shape")
             # A truth that is not widened has errors of its own, as large as the kernel's.
             relative = relative_error(task, type_, task.precision) * (1 if wide else 2)
+            relative += slack(type_, distribution) if type_.dtype.is_float else 0
             truth = truth.to(value.device)
             if self.truth.in_pieces or not value.numel():
                 expected.append(ExpectedInPieces(relative, value))
             elif type_.dtype.is_float:
-                expected.append(ExpectedFloats(type_, relative, truth, value))
+                expected.append(floats := ExpectedFloats(type_, relative, truth, value))
+                floats.judges_only_finite = bool(distribution.edit)
             else:
                 expected.append(ExpectedIntegers(relative, truth, value, task.longest_axis))
             if wide and not self._extents and disagree(truth, value):
@@ -283,7 +348,7 @@ class Oracle(InputSource):
         return expected
 
     def _nears_overflow(self, vector: TestVector) -> bool:
-        if max([vector.distribution.scale, *vector.distribution.scales.values()]) <= 2:
+        if vector.distribution.largest_scale <= 2:
             return False
         for type_, expected in zip(self.task.judged, vector.expected, strict=True):
             if type_.dtype.is_float and type_.dtype.itemsize > 1:

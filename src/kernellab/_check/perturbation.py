@@ -10,7 +10,7 @@ import torch
 from kernellab._check.inputs import NORMAL, Distribution, derived_seed
 from kernellab._check.reference import Perturbation, Probe
 from kernellab._check.tensors import Tensors, torch_dtype
-from kernellab._check.tolerance import FEW_ELEMENTS, ExpectedFloats, ExpectedIntegers
+from kernellab._check.tolerance import FEW_ELEMENTS, NEIGHBOURS, ExpectedFloats, ExpectedIntegers
 from kernellab._check.vectors import TestVector
 from kernellab._model.dtypes import DTYPES
 from kernellab._model.task import Task
@@ -18,6 +18,7 @@ from kernellab._model.task import Task
 _LATER_PERTURBATIONS = (4, 28)
 _POOLED_DRAWS = 16
 _CANCELLATION_ROUNDINGS = 16
+_SATURATION_ROUNDINGS = 6
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Perturber:
     wide: torch.dtype | None
     probe: Probe
     draw: Callable[[Distribution, int], Tensors]
+    is_pointwise: Callable[[], bool]
 
     def start(self, vector: TestVector) -> None:
         """Perturbs once, and leaves the rest to the vector's refinements."""
@@ -47,7 +49,9 @@ class Perturber:
         """The results for inputs that are each off by about `size` of their value."""
         device = next(iter(inputs.values())).device
         # Turns come in opposite pairs, so that a one-sided response is not missed.
-        generator = torch.Generator(device).manual_seed(derived_seed(seed, "shake", turn // 2))
+        generator = torch.Generator(device).manual_seed(
+            derived_seed(seed, "perturbation", turn // 2)
+        )
         perturbed = dict(inputs)
         for type_ in self.task.drawn:
             if type_.dtype.is_float and type_.name not in self.task.exact:
@@ -88,6 +92,7 @@ class Perturber:
                 continue
             few = expected.type.numel < FEW_ELEMENTS and self.task.largest_numel < FEW_ELEMENTS**2
             working = min(expected.type.dtype.rounding, DTYPES["f32"].rounding)
+            expected.add_floor(_SATURATION_ROUNDINGS * working * self._bound(vector, index))
             weight = 2 * _CANCELLATION_ROUNDINGS * working / expected.relative
             # A few values near 1 among small ones may each err as they would among their like.
             is_sparse = vector.distribution.kind in ("spiky", "edges")
@@ -105,4 +110,16 @@ class Perturber:
                         other = ExpectedFloats(expected.type, 0.0, still[index], None)
                         movements.append(other.movement(perturbed[index]).mean().item())
                 if movements:  # The upper quartile: a mean would follow one freak draw.
-                    expected.add_floor(weight * sorted(movements)[3 * len(movements) // 4])
+                    typical = sorted(movements)[3 * len(movements) // 4]
+                    expected.add_floor(NEIGHBOURS * weight * typical)
+
+    def _bound(self, vector: TestVector, index: int) -> float:
+        """Where a function such as c * tanh(x / c) levels off. A formula may pass through it."""
+        if self.task.problem.inputs or not self.is_pointwise():
+            return 0.0
+        ends = []
+        for scale in (2.0**10, 2.0**13):
+            inputs = self.draw(Distribution("huge", "exact", scale), vector.seed)
+            results = self._perturbed(inputs, vector.seed, 0, 0.0)
+            ends.append(results[index].double().abs().max().item() if results else torch.nan)
+        return ends[1] if ends[1] <= 1.1 * ends[0] < torch.inf else 0.0

@@ -2,6 +2,7 @@
 
 import math
 
+from kernellab._check.inputs import Distribution
 from kernellab._model.dtypes import DTYPES, TF32
 from kernellab._model.task import Task, TensorType
 
@@ -68,3 +69,13 @@ def _reduction(task: Task, result: TensorType) -> int:
 def _depth(task: Task, result: TensorType) -> int:
     """The longest sum that may lie behind one element."""
     return max(min(task.longest_axis, _LONGEST_ASSUMED_SUM), _reduction(task, result))
+
+
+def slack(result: TensorType, distribution: Distribution) -> float:
+    """What extreme inputs add. They look for gross faults, and right kernels lose bits on them.
+
+    A sum of equal values rounds the same way each time, and a difference of large prefix sums
+    cancels.
+    """
+    roundings = 2**13 if distribution.edit else 2**10 if distribution.largest_scale > 2 else 0
+    return roundings * min(result.dtype.rounding or _F32, _F32)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -57,7 +58,27 @@ class Sizes:
             case = self._nearest(values)
             if case and case not in cases:
                 cases.append(case)
-        return cases
+        return [*cases, *self._with_few_rows(cases[1:2])]
+
+    def _with_few_rows(self, cases: list[Case]) -> Iterator[Case]:
+        """A batch of one and an empty one, along the axis that the first result begins with."""
+        signature = self.problem._parsed
+        mutated = [p for p in signature.tensors if p.name in self.problem.mutates]
+        results = [[axis.text for axis in p.axes] for p in (*signature.outputs, *mutated)]
+        axis = next(iter(results[0]), None) if results else None
+        for case in cases if axis in self.axes else ():
+            one, none = ({**case.values, str(axis): rows} for rows in (1, 0))
+            if len(self.axes) > 1 and self._fits(one):
+                yield self._case(one)
+            with suppress(UsageError):
+                is_empty = all(axis in axes for axes in results)
+                if is_empty and self.requires(self.info.variables(self._case(none))):
+                    yield Task.of(self.problem, self._case(none)).case
+
+    def changed(self, name: str, value: Value) -> Case | None:
+        """The model with one value changed, if that is allowed."""
+        values = {**self.model.values, name: value}
+        return self._case(values) if self._fits(values) else None
 
     def huge(self) -> Case | None:
         """The first axis grows until a tensor has more elements than 32 bits can index."""

@@ -13,11 +13,12 @@ from kernellab._model.task import TensorType
 
 FEW_ELEMENTS = 256
 OWN_SIZE = 1.5
-_NEIGHBOURS = 2.5
+NEIGHBOURS = 2.5
 _UNPERTURBED_NEIGHBOURS = 3.0
 _JUMP = 1.5
 _OWN_NEIGHBOURS = 4.0
 _OWN_OUTLIER = 64.0
+_FEWEST_FOR_A_BIAS = 32
 
 
 class Expected(Protocol):
@@ -67,7 +68,21 @@ class ExpectedFloats:
         self._moved_nearby: torch.Tensor | float = 0.0
         self._perturbations = 0
         self._floor = 0.0
-        self.own_factor = 1.0
+        self.own_factor, self.moved_bias = 1.0, 0.0
+        self.judges_only_finite = self.tracks_bias = False
+
+    def bias(self, got: torch.Tensor) -> tuple[float, float]:
+        """By what share the values are too large on average, and the standard error of that.
+
+        The latter is infinite where a few elements outweigh the rest.
+        """
+        truth = self.truth.where(self._in_range & ~self._unjudged, 0.0)
+        products, squares = _finite(got.double() - truth).mul_(truth), truth.square_()
+        total = squares.sum()
+        share = products.sum() / total
+        sums = [total, squares.norm(), share, products.sub_(squares * share).norm() / total]
+        weight, norm, bias, error = torch.stack(sums).tolist()
+        return (bias, error) if weight > _FEWEST_FOR_A_BIAS**0.5 * norm else (0.0, torch.inf)
 
     def movement(self, perturbed: torch.Tensor) -> torch.Tensor:
         return _finite((perturbed.double() - self.truth).abs_()).mul_(self._in_range)
@@ -77,10 +92,12 @@ class ExpectedFloats:
         self._moved_nearby = self._moved_nearby + _neighbourhood(moved)
         self._moved = moved if self._moved is None else self._moved.maximum(moved)
         self._perturbations += 1
+        if self.tracks_bias:
+            self.moved_bias = max(self.moved_bias, abs(self.bias(perturbed)[0]))
         self.__dict__.pop("tolerance", None)
 
-    def add_floor(self, typical_movement: float) -> None:
-        self._floor = max(self._floor, _NEIGHBOURS * typical_movement)
+    def add_floor(self, least: float) -> None:
+        self._floor = max(self._floor, least)
         self.__dict__.pop("tolerance", None)
 
     @cached_property
@@ -93,7 +110,7 @@ class ExpectedFloats:
             tolerance += _UNPERTURBED_NEIGHBOURS * self.relative * _neighbourhood(size)
         else:
             tolerance += self._moved
-            tolerance += self._moved_nearby * (_NEIGHBOURS / self._perturbations)
+            tolerance += self._moved_nearby * (NEIGHBOURS / self._perturbations)
         del size
         if self._dtype.itemsize == 1:  # The last rounding would drown the reference's own error.
             return tolerance
@@ -110,6 +127,8 @@ class ExpectedFloats:
     def _unjudged(self) -> torch.Tensor:
         """Where the reference itself breaks down in the result's type."""
         finite = self.own.double().isfinite()
+        if self.judges_only_finite:
+            return ~(self._in_range & finite)
         return (self._in_range & ~finite) | (self.truth.isnan() & finite)
 
     def off(self, got: torch.Tensor) -> torch.Tensor | None:

@@ -17,7 +17,7 @@ from kernellab._check.inputs import Distribution
 from kernellab._check.tensors import Tensors
 from kernellab._check.tolerance import Expected
 from kernellab._model.errors import Cause
-from kernellab._model.run import SuiteVerdict
+from kernellab._model.run import Property, SuiteVerdict
 from kernellab._model.task import Task
 
 Results = list[torch.Tensor]
@@ -32,6 +32,7 @@ class TestVector:
         seed: Starts torch's own generators before every call, for code that draws from them.
         refinements: Each makes the tolerance more exact at a cost, so they wait for a failure.
         rerun: The reference's results on these inputs under the nth other seed.
+        aliases: The outputs that the reference itself returns as views of its inputs.
         prepare: Finishes the buffers of a call, once the inputs are in them.
     """
 
@@ -43,11 +44,12 @@ class TestVector:
     refinements: list[Callable[[TestVector], None]] = field(default_factory=list)
     drifts: list[Drift] = field(default_factory=list)
     rerun: Callable[[int], Results] | None = None
+    aliases: frozenset[int] = frozenset()
     prepare: Callable[[Tensors], None] | None = None
 
     @property
     def preface(self) -> str:
-        return f"On {self.distribution.name} inputs: "
+        return f"On {self.distribution.inputs}: "
 
     def wrong(self, why: str) -> Wrong:
         return Wrong(self.preface + why)
@@ -63,11 +65,16 @@ class CheckReport:
 
     Attributes:
         guard_pages: Whether to look for stray reads, which may cost the process.
+        is_whole: False if it was cut short, since the interpreter is slow.
+        findings: For each property that the check itself shows, why it fails, or None.
         left_out: Why a part of the check could not be made.
         unchecked: Why there is nothing to compare the results with.
     """
 
     guard_pages: bool = False
+    is_whole: bool = True
+    findings: dict[Property, str | None] = field(default_factory=dict)
+    error_ratio: float | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     suite_verdict: SuiteVerdict | None = None
@@ -136,3 +143,6 @@ class InputSource(ABC):
 
     def observe(self, bound: BoundImpl, vector: TestVector, results: Results) -> None:  # noqa: B027
         """Sees a checked call's results before they are judged."""
+
+    def passed(self, vector: TestVector, results: Results) -> None:  # noqa: B027
+        """Sees them again, if they are right."""

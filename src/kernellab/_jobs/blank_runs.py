@@ -10,7 +10,7 @@ from kernellab._launch.flags import as_words, names_a_kernel
 from kernellab._model.binary import Target
 from kernellab._model.cases import Case
 from kernellab._model.options import Command, Options
-from kernellab._model.run import Asked, Run
+from kernellab._model.run import Asked, Run, properties_named
 from kernellab._model.task import Task
 
 
@@ -54,6 +54,9 @@ def blank_run(
         seed=None if target else options.seed,
         again=_again(again, problem, entry, case, options, target),
         **fields,
+        required=properties_named([*loaded.problem.require, *options.require])
+        if entry.competes
+        else [],
         expectations=unjudged(entry.impl) if entry.competes else [],
     )
 
@@ -73,6 +76,7 @@ def _again(
         "backward": options.backward,
         "sanitize": options.sanitize,
         "scratch": ",".join(options.scratch),
+        "require": "" if target else ",".join(options.require),
     }
     given: dict[str, object] = {name: value for name, value in settings.items() if value}
     given |= {} if options.strict else {"strict": False}

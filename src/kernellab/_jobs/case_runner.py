@@ -1,9 +1,11 @@
 """Runs the job of one case: checks each implementation, then times those that are right."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import get_args
 
 import torch
 from msgspec.structs import replace
@@ -12,8 +14,14 @@ from kernellab._bench.benchmark import Benchmark, Runs
 from kernellab._bench.sampling import Dropped
 from kernellab._check.bound_impl import BoundImpl, call_once
 from kernellab._check.checker import Checker
-from kernellab._check.failures import Failure, Refused, Wrong
+from kernellab._check.failures import Failure, Overrun, Refused, Wrong
+from kernellab._check.oracle import Oracle
+from kernellab._check.properties import PROPERTIES, Untested
+from kernellab._check.sequences import Sequence as CallSequence
+from kernellab._check.shrinking import Shrinker
 from kernellab._check.vectors import CheckReport
+from kernellab._frontends.triton.interpreter import interpreting
+from kernellab._jobs.blank_runs import blank_run
 from kernellab._jobs.case_selection import small_case
 from kernellab._jobs.expectations import needs_its_code, with_code_read, with_speed_judged
 from kernellab._jobs.planner import Planner
@@ -30,8 +38,9 @@ from kernellab._jobs.records import (
 )
 from kernellab._jobs.save_failed import save_call
 from kernellab._libraries.torch import dynamo_reset
+from kernellab._model.cases import Case
 from kernellab._model.errors import Unsupported, UsageError
-from kernellab._model.run import Run
+from kernellab._model.run import Holding, Property, Run
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
@@ -59,6 +68,9 @@ class CaseRunner:
     _states: list[RunState] = field(init=False)
     _right: Runs = field(default_factory=dict)
     _checker: Checker | None = None
+    _extra: tuple[str, int] | None = None
+    _called_before: list[Case] = field(default_factory=list)
+    _bounds: dict[int, BoundImpl] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._states = list(self.job.states)
@@ -82,21 +94,82 @@ class CaseRunner:
         while self._right and self.job.action != "screen":
             self._time()
         for index, state in enumerate(self._states):
-            if self.job.action in ("check", "bench") and state.run.verdict == "right":
-                self._read_code(index, state.run)
+            if state.stage == "judged":
+                self._add_extras(index)
         return None
 
-    def _read_code(self, index: int, run: Run) -> None:
-        """It comes last, so that it can cost neither a verdict nor a time."""
-        bound = self._bound_impl(index)
+    def _add_extras(self, index: int) -> None:
+        """They come last, so that they can cost neither a verdict nor a time."""
+        bound, state = self._bounds.get(index) or self._bound_impl(index), self._states[index]
+        if index not in self._bounds:  # An earlier worker checked it.
+            bound.interpreted = state.run.interpreted
+            bound.needs_fake_cuda = bound.interpreted and self.runtime.info.kind == "cpu"
+        if "code" not in state.tried and self.job.action != "tune":
+            with self._trying("code", index):
+                self._read_code(index, bound)
+        is_asked = self.loaded.entries[state.impl].competes and self.isolated
+        is_asked &= self.job.action != "tune" or state.run.best
+        for name in PROPERTIES if is_asked and any(t.numel for t in self._task.judged) else ():
+            if name not in state.tried:
+                with self._trying(name, index), interpreting(self._task.largest_numel):
+                    self._try_property(name, bound)
+        self._record(index, self._states[index].run, "done")
+
+    @contextmanager
+    def _trying(self, extra: str, index: int) -> Iterator[None]:
+        """It is tried once, whatever becomes of this worker."""
+        self._extra = extra, index
+        try:
+            self._announce(Step("preparing the case"))
+            yield
+        finally:
+            self._extra, state = None, self._states[index].without(extra)
+            self._states[index] = state
+            self._record(index, state.run, state.stage)
+            self.announce(Step("preparing the case"))
+
+    def _announce(self, step: Step) -> None:
+        if self._extra:
+            is_its_code = step.index is not None and step.is_its_code
+            step = replace(
+                step, extra=self._extra[0], index=self._extra[1], is_its_code=is_its_code
+            )
+        self.announce(step)
+
+    def _try_property(self, name: Property, bound: BoundImpl) -> None:
+        run, is_harmed = self._states[bound.index].run, False
+        try:
+            checker = self._checking()
+            if not isinstance(checker.source, Oracle):
+                return
+            with watching(Watch(lambda queue, _: setattr(bound, "queue", queue))):
+                PROPERTIES[name](checker, checker.source, bound)
+            run = run._finding(name, "holds")
+        except (Untested, UsageError, torch.OutOfMemoryError):
+            pass
+        except Failure as failure:
+            is_the_labs = failure.cause not in (None, "refused", "requires", "does-not-compile")
+            if not is_the_labs and not isinstance(failure.__cause__, torch.OutOfMemoryError):
+                holding: Holding = "refuses" if isinstance(failure, Refused) else "fails"
+                run = run._finding(name, holding, failure.reason)
+            # A capture that failed leaves torch's allocator and generator within it.
+            is_harmed = isinstance(failure, Overrun) or (
+                name == "graph" and type(failure) is not Wrong
+            )
+        self._states[bound.index] = replace(self._states[bound.index], run=run)
+        if is_harmed or self.runtime.fault():
+            raise WorkerTainted
+
+    def _read_code(self, index: int, bound: BoundImpl) -> None:
+        run = self._states[index].run
         if not needs_its_code(run, bound, self.runtime.info):
             return
-        self.announce(Step("reading its code", index))
+        self._announce(Step("reading its code", index))
         try:
-            self._record(index, with_code_read(run, bound, self.runtime), "done")
+            self._record(index, with_code_read(run, bound, self.runtime), "judged")
         except (Failure, Unsupported, UsageError, torch.OutOfMemoryError) as error:
             warning = f"Its code could not be read. {error}"
-            self._record(index, replace(run, warnings=[*run.warnings, warning]), "done")
+            self._record(index, replace(run, warnings=[*run.warnings, warning]), "judged")
             if isinstance(error, Failure) and error.taints_worker:
                 raise WorkerTainted from None
 
@@ -108,7 +181,7 @@ class CaseRunner:
     def _checking(self) -> Checker:
         if self._checker is None:
             self._checker = self.loaded.checker(
-                self._task, self.runtime, self.job.options.seed, self.announce
+                self._task, self.runtime, self.job.options.seed, self._announce
             )
         return self._checker
 
@@ -156,11 +229,11 @@ class CaseRunner:
 
     def _admit(self, index: int) -> None:
         state = self._states[index]
-        if state.stage == "done":
+        if state.stage in ("judged", "done"):
             return
         bound, run = None, state.run
         try:
-            bound = self._bound_impl(index)
+            self._bounds[index] = bound = self._bound_impl(index)
             # Only a call shows this worker the queue that an earlier one saw it use.
             if state.stage == "waiting" or run.device != self.runtime.info.name:
                 run = self._checked(bound)
@@ -172,10 +245,10 @@ class CaseRunner:
                 run = self._states[index].run
                 notes = save_call(self._checking(), bound, failure, out)
                 self._record(index, replace(run, notes=[*run.notes, *notes]), state.stage)
-            self._fail(index, failure, interpreted=bool(bound and bound.interpreted))
+            self._fail(index, failure, bound)
         else:
             to_time = self.job.action != "check" and not run.interpreted
-            self._record(index, run, "checked" if to_time else "done")
+            self._record(index, run, "checked" if to_time else "judged")
             if to_time:
                 self._right[bound] = run
 
@@ -192,23 +265,72 @@ class CaseRunner:
         is_candidate = self._states[bound.index].winner_key is not None
         report = CheckReport(guard_pages=self.isolated)
         try:
-            with watching(Watch(partial(self._use_queue, bound))):
+            with watching(Watch(partial(self._use_queue, bound))), self._in_sequence(bound, report):
                 checker.check(bound, report, briefly=is_candidate)
         finally:
             state = self._states[bound.index]
             run = replace(state.run, suite_verdict=report.suite_verdict)
-            self._states[bound.index] = replace(state, run=run)
+            tried = state.tried if report.is_whole else [*state.tried, *PROPERTIES]
+            self._states[bound.index] = replace(state, run=run, tried=tried)
+        untested: dict[Property, Holding] = dict.fromkeys(get_args(Property), "untested")
+        run = replace(run, properties={} if report.unchecked else untested)
+        for name, why in {}.items() if report.unchecked else report.findings.items():
+            run = run._finding(name, "fails" if why else "holds", why)
         return replace(
             run,
             verdict="unchecked" if report.unchecked else "right",
             reason=report.unchecked,
             cause=report.left_out,
             in_range_only=report.in_range_only,
+            error_ratio=report.error_ratio,
             interpreted=bound.interpreted,
             checked_against=checker.source.checked_against,
             notes=_once(*run.notes, *report.notes),
             warnings=_once(*run.warnings, *report.warnings),
         )
+
+    def _may_resize(self) -> bool:
+        """Only a problem with axes can be called at other sizes, and a crash must cost little."""
+        is_drawn = self._checker and type(self._checker.source) is Oracle
+        return bool(self.isolated and is_drawn and self._task.problem._parsed.axes)
+
+    @contextmanager
+    def _in_sequence(self, bound: BoundImpl, report: CheckReport) -> Iterator[None]:
+        """What is timed is never called at another case first, which could change its choices."""
+        state, self._called_before = self._states[bound.index], []
+        if self.job.action != "check" or not self._may_resize() or "sequence" in state.tried:
+            yield
+            return
+        sequence = CallSequence(self._checking(), bound, self.job.options.seed)
+        self._checking().source.first(1)  # What goes wrong in this is no extra.
+
+        def step(part: Callable[[], Wrong | None]) -> Wrong | None:
+            try:
+                with self._trying("sequence", bound.index):
+                    return part()
+            except Failure:
+                raise WorkerTainted from None
+
+        step(sequence.before)
+        self._called_before = sequence.cases
+        yield
+        if report.is_whole and (wrong := step(sequence.after)):
+            raise wrong
+
+    def _shrink(self, bound: BoundImpl, wrong: Wrong) -> bool:
+        """Returns whether that may have harmed the worker."""
+        entry, options = self.loaded.entries[self._states[bound.index].impl], self.job.options
+        if entry.is_shrunk or wrong.vector_index is None or not self._may_resize():
+            return False
+        entry.is_shrunk, run = True, self._states[bound.index].run
+        shrinker = Shrinker(self._checking().buffers, bound, wrong, options.seed)
+        with self._trying("shrinking", bound.index), suppress(torch.OutOfMemoryError):
+            if learnt := shrinker.shrink(self._called_before):
+                task = Task.of(self.loaded.problem, shrinker.case, backward=options.backward)
+                again = blank_run("check", self.loaded, entry, task, options, run.device).again
+                run = replace(run, reason=f"{run.reason}\n{learnt}", again=again)
+                self._record(bound.index, run, "done")
+        return shrinker.has_harmed
 
     def _time(self) -> None:
         self.announce(Step("preparing to time"))
@@ -238,18 +360,23 @@ class CaseRunner:
                 for c, run in runs.items()
             }
         for bound, run in timed.items():
-            self._record(bound.index, run, "done")
+            self._record(bound.index, run, "judged")
             del self._right[bound]
 
-    def _fail(self, index: int, failure: Failure, interpreted: bool = False) -> None:
+    def _fail(self, index: int, failure: Failure, bound: BoundImpl | None = None) -> None:
         run = replace(self._states[index].run, error_map=failure.error_map, cause=failure.cause)
-        ran = interpreted and not isinstance(failure, Refused)
+        run = replace(run, properties={}, property_reasons={}, error_ratio=None)
+        ran = bool(bound and bound.interpreted) and not isinstance(failure, Refused)
         run = replace(run, verdict=failure.verdict, reason=str(failure), interpreted=ran)
         self._record(index, run, "done")
         if failure.cause == "too-large":
             self._follow_up_smaller(self._states[index])
+        may_shrink = bound and not self._states[index].winner_key and not self.runtime.fault()
+        is_harmed = (
+            bound and may_shrink and isinstance(failure, Wrong) and self._shrink(bound, failure)
+        )
         # A thread that it left behind could write to the next implementation's buffers.
-        if failure.taints_worker or threading.active_count() > self._threads:
+        if failure.taints_worker or is_harmed or threading.active_count() > self._threads:
             raise WorkerTainted
 
     def _follow_up_smaller(self, state: RunState) -> None:

@@ -12,6 +12,7 @@ from kernellab._check.bound_impl import BoundImpl, call_once
 from kernellab._check.budget import Budget
 from kernellab._check.failures import Failure
 from kernellab._check.op_counter import TooLargeForTheCpu
+from kernellab._check.properties import PROPERTIES
 from kernellab._check.sizes import Sizes, is_allowed
 from kernellab._files.imports import executed_files
 from kernellab._frontends.triton.autotune import list_configs
@@ -130,7 +131,12 @@ class Planner:
             if entry.named and entry.impl.fn is not problem.reference:
                 for case in selection.awkward_cases(problem, options, budget, entry.impl.requires):
                     groups.setdefault(selection.case_key(case), (case, []))[1].append(index)
-        return [replace(self.job(*group), action="check") for group in groups.values()]
+        jobs = [replace(self.job(*group), action="check") for group in groups.values()]
+        # Properties are tried at the cases that are timed.
+        return [
+            replace(job, states=[replace(state, tried=list(PROPERTIES)) for state in job.states])
+            for job in jobs
+        ]
 
     def _cases(self, rivals: list[int], budget: Budget) -> list[tuple[Case, list[int]]]:
         problem, options, info, loaded = self._problem, self._options, self._info, self._loaded

@@ -30,6 +30,7 @@ class LoadedImpl(Loaded):
         argument: How the command line names it, if it can.
         competes: False for what is there only as a baseline.
         source: Its fingerprint, taken before any call could fill a cache.
+        is_shrunk: Whether one of its failures has been made smaller, which is enough.
         rivals: For each expectation of its speed, the place of the implementation to beat.
     """
 
@@ -37,6 +38,7 @@ class LoadedImpl(Loaded):
     source: str = ""
     named: bool = False
     competes: bool = False
+    is_shrunk: bool = False
     baseline: int | None = None
     rivals: dict[Speed, int] = field(default_factory=dict)
 

@@ -1,7 +1,7 @@
 """Jobs and the events that they give rise to. All are plain data."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -11,10 +11,11 @@ from kernellab._model.cases import Case
 from kernellab._model.device import DeviceInfo
 from kernellab._model.options import Command, Options
 from kernellab._model.replay import Replay
-from kernellab._model.run import Run
+from kernellab._model.run import Property, Run
 
-Stage = Literal["waiting", "checked", "done", "screened"]
-"""A run is "screened" if it came before the timed cases, and did not fail."""
+Stage = Literal["waiting", "checked", "judged", "done", "screened"]
+"""A "judged" run has its verdict and time, and waits for its properties. One is "screened" if it
+came before the timed cases, and did not fail."""
 
 _AS_IN_JOURNALS = {"stage": "state", "states": "entrants", "ref": "subject"}
 
@@ -53,6 +54,7 @@ class RunState(Struct, frozen=True, rename=_AS_IN_JOURNALS):
         in_reserve: It runs only if no baseline ranked before it can.
         winner_key: Where its configuration is kept if it wins a tuning.
         tuned_key: Where its configuration was looked up.
+        tried: The extras that are not to be tried again. See `Step`.
         has_unseen: It may launch more than `binaries`, which only a GPU would show.
     """
 
@@ -65,6 +67,13 @@ class RunState(Struct, frozen=True, rename=_AS_IN_JOURNALS):
     binaries: list[Binary] = field(default_factory=list)
     has_unseen: bool = False
     tuned_key: str | None = None
+    tried: list[str] = field(default_factory=list)
+
+    def without(self, extra: str, crash: str | None = None) -> "RunState":
+        """A `crash` fails a property."""
+        names = [name for name in get_args(Property) if crash and name == extra]
+        run = self.run._finding(names[0], "fails", crash) if names else self.run
+        return replace(self, run=run, tried=[*self.tried, extra])
 
 
 class PlanJob(Struct, frozen=True, tag=True):

@@ -14,6 +14,7 @@ from kernellab._model.binary import target_named
 from kernellab._model.cases import Layout, Point, expand_cases, read_sizes
 from kernellab._model.dtypes import dtype_name
 from kernellab._model.errors import UsageError, suggest
+from kernellab._model.run import Property, properties_named
 
 Command = Literal["check", "bench", "tune", "compile", "profile"]
 MAX_ROUNDS = 100_000
@@ -152,6 +153,15 @@ class Options(Struct, frozen=True, kw_only=True):
     ] = True
     scratch: Annotated[
         list[str], Option(_RUN, "NAMES", "inputs that it may overwrite, or grad", _words)
+    ] = field(default_factory=list)
+    require: Annotated[
+        list[Property],
+        Option(
+            _RUN,
+            "PROPERTIES",
+            f"status 1 unless these hold: {', '.join(get_args(Property))}",
+            lambda value: properties_named(_words(value)),
+        ),
     ] = field(default_factory=list)
     seed: Annotated[int, Option((*_RUN, "profile"), "N", "of the inputs and the shuffling (0)")] = 0
     compile_only: Annotated[

@@ -10,6 +10,7 @@ from kernellab._model.cases import Case, Cases, Point, complete_case, expand_cas
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.expectation import Expectation, as_expectations
 from kernellab._model.formula import Formula
+from kernellab._model.run import properties_named
 from kernellab._model.signature import Signature, TensorParameter, parse_signature
 
 PRECISIONS = ("tf32", "f16", "bf16")
@@ -117,6 +118,7 @@ class Problem:
         compare: Replaces the lab's rule: `compare(got, want)` is false or asserts when wrong.
         mutates: The inputs that are updated in place.
         name: Its name in tables and files; by default the reference's.
+        require: The properties that every implementation must have, such as "nan, graph".
     """
 
     reference: Callable[..., Any]
@@ -131,6 +133,7 @@ class Problem:
     compare: Callable[..., Any] | None = None
     mutates: str | Sequence[str] = ()
     name: str | None = None
+    require: str | Sequence[str] = ()
 
     _parsed: Signature = field(init=False, repr=False)
     _points: list[Point] = field(init=False, repr=False)
@@ -145,6 +148,7 @@ class Problem:
         object.__setattr__(self, "_points", expand_cases(self.cases))
         object.__setattr__(self, "_impls", _by_name(self.impls))
         object.__setattr__(self, "mutates", _names(self.mutates))
+        object.__setattr__(self, "require", properties_named(self.require))
         self._validate()
 
     def _at(self, case: Case) -> "Problem":

@@ -1,13 +1,15 @@
 """Runs: what was found out about one implementation at one case. This is the stored schema."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from kernellab._model.binary import Binary
 from kernellab._model.cases import Layout
-from kernellab._model.errors import Cause
+from kernellab._model.errors import Cause, UsageError, suggest
 from kernellab._model.expectation import Outcome
 from kernellab._model.formula import Value
 
@@ -15,6 +17,8 @@ Verdict = Literal["right", "wrong", "crashed", "timed-out", "unsupported", "comp
 Asked = Literal["problem", "case", "dtype", "layout", "device"]
 """A field of a run whose value the user named, in a flag or a file."""
 SuiteVerdict = Literal["right", "wrong"]
+Property = Literal["nan", "strides", "accuracy", "deterministic", "batch_invariant", "graph"]
+Holding = Literal["holds", "fails", "refuses", "untested"]
 Reading = Literal["faster", "slower", "same", "unclear"]
 
 Positive = Annotated[float, Meta(gt=0)]
@@ -105,6 +109,10 @@ class Run(Struct, frozen=True, kw_only=True):
     again: str | None = None
     names: tuple[str, str] | None = None
     error_map: ErrorMap | None = None
+    error_ratio: float | None = None
+    properties: dict[Property, Holding] = field(default_factory=dict)
+    property_reasons: dict[Property, str] = field(default_factory=dict)
+    required: list[Property] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     expectations: list[Outcome] = field(default_factory=list)
@@ -133,6 +141,12 @@ class Run(Struct, frozen=True, kw_only=True):
     limit: Limit | None = None
     conditions: Conditions | None = None
 
+    def _finding(self, name: Property, holding: Holding, why: str | None = None) -> "Run":
+        reasons = {**self.property_reasons, **({name: why} if why else {})}
+        return replace(
+            self, properties={**self.properties, name: holding}, property_reasons=reasons
+        )
+
     @property
     def tflops(self) -> float | None:
         return self.flops / self.time_us.value / 1e6 if self.flops and self.time_us else None
@@ -149,10 +163,33 @@ def config_text(config: dict[str, Any]) -> str:
 def exit_status(runs: list[Run], compile_only: bool = False) -> int:
     """0 if all that was asked for ran and holds, 1 if something failed, and otherwise 3."""
     missed = any(outcome.state == "missed" for run in runs for outcome in run.expectations)
-    if missed or any(run.verdict in FAILURES for run in runs):
+    if missed or lacking(runs) or any(run.verdict in FAILURES for run in runs):
         return 1
     is_empty = not any(_is_complete(run, compile_only) for run in runs)
     return 3 if is_empty or unmet(runs, compile_only) else 0
+
+
+def lacking(runs: Sequence[Run]) -> list[tuple[Property, Run]]:
+    """Each required property that fails or is refused somewhere, or that holds nowhere."""
+    tried: dict[tuple[str, str, Property], list[Run]] = defaultdict(list)
+    for run in runs:
+        for name in run.required if run.verdict == "right" else ():
+            tried[run.problem, run.impl, name].append(run)
+    found = []
+    for (*_, name), own in tried.items():
+        against = [run for run in own if run.properties.get(name) in ("fails", "refuses")]
+        if against or all(run.properties.get(name) != "holds" for run in own):
+            found.append((name, (against or own)[0]))
+    return found
+
+
+def properties_named(names: str | Sequence[str]) -> list[Property]:
+    words = (names if isinstance(names, str) else " ".join(map(str, names))).replace(",", " ")
+    known = {name: name for name in get_args(Property)}
+    for word in (found := words.lower().replace("-", "_").split()):
+        if word not in known:
+            raise UsageError(f"There is no property '{word}'. {suggest(word, known)}")
+    return [known[word] for word in dict.fromkeys(found)]
 
 
 def unmet(runs: Sequence[Run], compile_only: bool = False) -> list[tuple[Asked, Run]]:

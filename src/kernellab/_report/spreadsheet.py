@@ -3,8 +3,9 @@
 import csv
 import io
 from collections.abc import Sequence
+from typing import get_args
 
-from kernellab._model.run import Interval, Run, config_text
+from kernellab._model.run import Interval, Property, Run, config_text
 
 
 def _text(value: object) -> object:
@@ -49,6 +50,8 @@ def _figures(run: Run) -> dict[str, object]:
         "reason": run.reason,
         "warnings": " ".join(run.warnings),
         "suite_verdict": run.suite_verdict,
+        "error_ratio": run.error_ratio,
+        **{name: run.properties.get(name) for name in get_args(Property)},
     }
 
 

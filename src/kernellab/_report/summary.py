@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernellab._model.run import FAILURES, Reading, Run, config_text
+from kernellab._model.run import FAILURES, Reading, Run, config_text, lacking
 from kernellab._report import terminal, words
 from kernellab._report.standings import Ranking, counted, rankings_of
 
@@ -110,6 +110,10 @@ def _alerts(runs: Sequence[Run], compile_only: bool) -> list[str]:
             failures.append(f"{who} {how} of {counted(len(own), 'run')}.")
         if any(run.in_range_only for run in own):
             others.append(f"{who} fails outside its suite's own inputs.")
+        if names := dict.fromkeys(name for run in own for name in terminal.failing(run)):
+            others.append(f"{who} is right, but fails: {', '.join(names)}.")
+        if names := dict.fromkeys(name for name, _ in lacking(own)):
+            failures.append(f"{who} lacks what is required: {', '.join(names)}.")
         if missed := sum(map(_misses, own)):
             others.append(
                 f"{who} misses an expectation in {missed:,} of {counted(len(own), 'run')}."

@@ -12,7 +12,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from kernellab._model.run import FAILURES, Run, config_text, unmet
+from kernellab._model.run import FAILURES, Property, Run, config_text, lacking, unmet
 from kernellab._report import words
 from kernellab._report.expectations import expectation_messages
 
@@ -36,10 +36,17 @@ def _speedup(run: Run) -> str:
     return f"{words.ratio(run.speedup)} {run.reading}" if run.speedup else ""
 
 
+def failing(run: Run) -> list[Property]:
+    return [name for name, holding in run.properties.items() if holding == "fails"]
+
+
 _COLUMNS: dict[str, Callable[[Run], str]] = {
     "impl": lambda run: run.impl + (" *" if run.best else ""),
     "verdict": lambda run: (
-        run.verdict + " (interpreted)" * run.interpreted + IN_RANGE_ONLY * run.in_range_only
+        run.verdict
+        + " (interpreted)" * run.interpreted
+        + IN_RANGE_ONLY * run.in_range_only
+        + (f", but: {', '.join(names)}" if (names := failing(run)) else "")
     ),
     "suite says": lambda run: (run.suite_verdict != run.verdict and run.suite_verdict) or "",
     "time": lambda run: words.duration(run.time_us.value) if run.time_us else "",
@@ -75,7 +82,7 @@ def table_of(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
 
 
 def _cell(text: str) -> Text:
-    first, last = text.partition(" ")[0], text.rpartition(" ")[2]
+    first, last = text.partition(" ")[0].rstrip(","), text.rpartition(" ")[2]
     return Text(words.printable(text), style=_STYLES.get(first) or _STYLES.get(last, ""))
 
 
@@ -86,7 +93,9 @@ def render(runs: Sequence[Run]) -> RenderableType:
     parts: list[RenderableType] = []
     for group in groups.values():
         parts += [Text(words.printable(_heading(group)), style="bold"), _table(group)]
-        for message in itertools.chain(_legend(group), _remarks(group), _failures(group)):
+        for message in itertools.chain(
+            _legend(group), _remarks(group), _properties(group), _failures(group)
+        ):
             parts += [Text(), Text(words.printable(message))]
         parts.append(Text())
     return Group(*parts[:-1]) if parts else Text("Nothing was run.")
@@ -228,6 +237,22 @@ def _whom(runs: Iterable[Run]) -> str:
     impls = dict.fromkeys(run.impl for run in runs)
     cases = dict.fromkeys(words.case_label(run) for run in runs)
     return f"{', '.join(impls)}  {next(iter(cases)) if len(cases) == 1 else f'{len(cases)} cases'}"
+
+
+def _properties(runs: list[Run]) -> Iterator[str]:
+    """Each property that fails, with its first reason. Then those that were required."""
+    first = {(run.impl, name): run for run in reversed(runs) for name in reversed(failing(run))}
+    lines = [
+        f"  {_whom([run])}  {name}: {run.property_reasons.get(name, '').splitlines()[0]}"
+        for (_, name), run in reversed(first.items())
+        if run.property_reasons.get(name)
+    ]
+    if lines:
+        yield "\n".join(["but  --require NAME makes one of these a failure", *lines])
+    for name, run in lacking(runs):
+        holding = run.properties.get(name, "untested")
+        why = run.property_reasons.get(name, "It could not be tried at any case here.")
+        yield f"required  {_whom([run])}  {name}: {holding}\n{textwrap.indent(why, '  ')}"
 
 
 def _failures(runs: list[Run]) -> Iterator[str]:

@@ -27,7 +27,7 @@ class WallClock:
     resolution_us = time.get_clock_info("perf_counter").resolution * 1e6
     warning: str | None = None
 
-    def sample(self, call: Callable[[], object], inspect: Callable[[object], None]) -> Sample:
+    def sample(self, call: Callable[[], object], inspect: Callable[[object], object]) -> Sample:
         start = time.perf_counter_ns()
         returned = call()
         wall_us = (time.perf_counter_ns() - start) / 1e3

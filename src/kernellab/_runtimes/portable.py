@@ -144,7 +144,7 @@ class TorchEventTimer:
             f"torch's pool is missed, and clocks and limits are not read. {remedy}"
         ).strip()
 
-    def sample(self, call: Callable[[], object], inspect: Callable[[object], None]) -> Sample:
+    def sample(self, call: Callable[[], object], inspect: Callable[[object], object]) -> Sample:
         returned, own_us, last_us = self._ends_us(call)
         inspect(returned)
         span_us = last_us if last_us > own_us + self._slack_us else own_us

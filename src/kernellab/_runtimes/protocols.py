@@ -54,7 +54,7 @@ class Timer(Protocol):
     resolution_us: float
     warning: str | None
 
-    def sample(self, call: Callable[[], object], inspect: Callable[[object], None]) -> Timed:
+    def sample(self, call: Callable[[], object], inspect: Callable[[object], object]) -> Timed:
         """Times `call`, then hands what it returned to `inspect`, whose work is not counted."""
 
 

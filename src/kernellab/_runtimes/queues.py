@@ -88,7 +88,7 @@ class QueueTimer:
         self.warning = _NOT_SUSTAINED if options.sustained else None
         self._cold = options.cache == "cold"
 
-    def sample(self, call: Callable[[], object], inspect: Callable[[object], None]) -> Sample:
+    def sample(self, call: Callable[[], object], inspect: Callable[[object], object]) -> Sample:
         with watching(Watch(cold=self._cold)) as watch:
             returned = call()
         inspect(returned)

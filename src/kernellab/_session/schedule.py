@@ -104,7 +104,7 @@ def builds_of(outcomes: list[Finished]) -> list[Build]:
             run = replace(run, notes=[*run.notes, note])
         return Build(run, state.binaries)
 
-    return [noted(state) for state in states if state.stage in ("checked", "done")]
+    return [noted(state) for state in states if state.stage in ("checked", "judged", "done")]
 
 
 def _screened(outcome: Finished) -> Finished:

@@ -141,11 +141,17 @@ class LocalExecutor:
 
 def _blame(fault: Fault, states: list[RunState]) -> None:
     """A fault in the reference, or in the lab's own work, ends the case for all who are left."""
-    culprit = fault.step.index
-    if culprit is not None and states[culprit].stage != "done":
+    culprit, is_open = fault.step.index, [s.stage in ("waiting", "checked") for s in states]
+    if culprit is not None and (extra := fault.step.extra):
+        is_its_own = fault.step.is_its_code
+        states[culprit] = states[culprit].without(extra, fault.reason if is_its_own else None)
+        return
+    if not any(is_open):
+        states[:] = [replace(state, stage="done") for state in states]
+    if culprit is not None and is_open[culprit]:
         indices, reason = [culprit], fault.reason
     else:
-        indices = [index for index, state in enumerate(states) if state.stage != "done"]
+        indices = [index for index in range(len(states)) if is_open[index]]
         reason = f"The case could not be finished, through no fault that it showed. {fault.reason}"
     for index in indices:
         run = replace(states[index].run, verdict=fault.verdict, reason=reason)

@@ -170,7 +170,7 @@ class ActivityTimer:
         records, self._records = self._records, []
         return records
 
-    def sample(self, call: Callable[[], object], inspect: Callable[[object], None]) -> Timed:
+    def sample(self, call: Callable[[], object], inspect: Callable[[object], object]) -> Timed:
         users_stream = torch.cuda.current_stream()
         synchronize()
         self._record(True)

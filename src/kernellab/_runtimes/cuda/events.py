@@ -35,7 +35,7 @@ class EventTimer:
             f"smallest kernel reads that long, and gaps between launches count. {remedy}"
         ).strip()
 
-    def sample(self, call: Callable[[], object], inspect: Callable[[object], None]) -> Sample:
+    def sample(self, call: Callable[[], object], inspect: Callable[[object], object]) -> Sample:
         synchronize()
         with torch.cuda.stream(self._stream):
             cuda_sleep(_GATE_CYCLES)

@@ -1,0 +1,110 @@
+"""Finds a smaller case with the same failure, and the rule that the failing sizes follow."""
+
+import time
+from collections.abc import Sequence
+
+from kernellab._check.bound_impl import BoundImpl
+from kernellab._check.checker import Checker, compiled_graphs
+from kernellab._check.failures import Failure, Wrong
+from kernellab._check.guarded_buffers import GuardedBuffers
+from kernellab._check.sizes import Sizes
+from kernellab._frontends.triton import interpreter
+from kernellab._model.cases import Case
+from kernellab._model.errors import UsageError
+from kernellab._model.task import Task
+
+_SECONDS = 3.0
+_TILES = [2**power for power in range(1, 11)]
+_MOST_ELEMENTS = 2**20
+_STATE = "Look for state that it keeps from one call to the next."
+
+
+class Shrinker:
+    """A case fails the same way if the same test vector shows it, and the first does not.
+
+    Attributes:
+        has_harmed: Whether a call crashed or wrote out of bounds.
+    """
+
+    def __init__(self, buffers: GuardedBuffers, bound: BoundImpl, wrong: Wrong, seed: int) -> None:
+        self._buffers, self._bound, self._wrong, self._seed = buffers, bound, wrong, seed
+        self._known: dict[str, bool | None] = {str(bound.task.case): True}
+        self._deadline, self.has_harmed = time.monotonic() + _SECONDS, False
+        self.case = bound.task.case
+
+    def shrink(self, called_before: Sequence[Case]) -> str:
+        """Makes `case` smaller. Returns what it learnt, in a sentence or two."""
+        own = self._bound.task.case
+        if compiled_graphs():  # Each size would take longer to compile than is allowed for all.
+            return ""
+        axes = sorted(self._sizes().axes, key=lambda axis: -int(own.values[axis]))
+        for axis in axes:
+            sizes = {2**power + more for power in range(32) for more in (0, 1)}
+            smaller = (n for n in sorted(sizes) if n < int(self.case.values[axis]))
+            if size := next((n for n in smaller if self._fails(axis, n)), None):
+                self.case = self._sizes().changed(axis, size) or self.case
+        said = [] if self.case == own else [f"It also fails at {self.case}."]
+        for axis in axes:
+            earlier = {int(case.values[axis]) for case in called_before} - {own.values[axis]}
+            if rule := self._rule(axis, earlier):
+                return " ".join([rule, *said])
+        return " ".join(said)
+
+    def _rule(self, axis: str, called_before: set[int]) -> str | None:
+        def fails(*sizes: int) -> bool:
+            return all(self._fails(axis, size) for size in sizes)
+
+        def passes(*sizes: int) -> bool:
+            return all(self._fails(axis, size) is False for size in sizes)
+
+        own, least = int(self._bound.task.case.values[axis]), int(self.case.values[axis])
+        for size in called_before:
+            if passes(size) and fails(size + 1) and size & (size - 1) | (least > size):
+                return f"It fails when {axis} > {size}, which it was first called with. {_STATE}"
+        if least == 1 and passes(2, 3, 64):
+            return f"It fails when {axis} == 1."
+        for tile in (tile for tile in _TILES if own % tile):
+            if fails(tile + 1) and passes(tile, 2 * tile) and fails(2 * tile + 1, 3 * tile // 2):
+                if passes(3 * tile):
+                    beyond = f" and {axis} > {tile}" if least > tile > 2 else ""
+                    return f"It fails when {axis} % {tile} != 0{beyond}."
+                if passes(4 * tile) and fails(3 * tile, 6 * tile):
+                    return f"It fails when {axis} is no power of two."
+        if least > 2 and passes(least - 1) and fails(2 * least - 2, 3 * least - 3):
+            return f"It fails when {axis} > {least - 1}."
+        return None
+
+    def _sizes(self) -> Sizes:
+        bound = self._bound
+        return Sizes(bound.task.problem, self.case, bound.impl.requires, self._buffers.runtime.info)
+
+    def _fails(self, axis: str, size: int) -> bool | None:
+        """None if it cannot be tried, or fails in another way."""
+        if not (case := self._sizes().changed(axis, size)):
+            return None
+        if str(case) not in self._known and time.monotonic() < self._deadline:
+            self._known[str(case)] = self._attempt(case)
+        return self._known.get(str(case))
+
+    def _attempt(self, case: Case) -> bool | None:
+        own, runtime = self._bound.task, self._buffers.runtime
+        index, last = self._wrong.vector_index or 0, None
+        try:
+            task = Task.of(own.problem, case, backward=own.backward)
+            if task.largest_numel > max(own.largest_numel, _MOST_ELEMENTS):
+                return None
+            checker = Checker.of(task, runtime, self._seed, self._buffers.announce)
+            for last in dict.fromkeys([0, index]):
+                if not (vector := checker.source.vector(last)):
+                    return None
+                with interpreter.interpreting(task.largest_numel):
+                    checker.attempt(self._bound.remade(task=task), vector)
+        except UsageError:
+            return None
+        except Failure as failure:
+            self.has_harmed |= failure.taints_worker
+            if runtime.fault():
+                self._deadline = 0
+            is_same = isinstance(failure, Wrong) and type(failure) is type(self._wrong)
+            return True if is_same and last == index else None
+        return False
