@@ -17,6 +17,7 @@ from kernellab._model.dtypes import TF32
 from kernellab._model.task import Task
 
 _NARROW = {TF32: torch.float16, "f16": torch.float16, "bf16": torch.bfloat16}
+_KEPT = "It returns the same tensor from each call, and did not write these again."
 _LOW_BITS = 0xFFF
 """Of an f32: under half of the last place of f16 and TF32."""
 
@@ -27,11 +28,13 @@ class FollowUp:
     Attributes:
         run: The implementation's results for a test vector, among memory with this poison.
         passes: Whether it passes as an implementation of another task.
+        allocates: Whether it returns its outputs, and is not given them.
     """
 
     source: InputSource
     run: Callable[[TestVector, int], list[torch.Tensor]]
     passes: Callable[[Task], bool]
+    allocates: bool
 
     @property
     def task(self) -> Task:
@@ -43,20 +46,22 @@ class FollowUp:
             return
         with suppress(Failure, torch.OutOfMemoryError):
             if mismatch.if_computed is not None:
-                is_unwritten = self._follows_the_poison(mismatch, vector)
-                kind = NEVER_WRITTEN if is_unwritten else mismatch.if_computed
+                kind = self._on_poison(mismatch, vector) or mismatch.if_computed
                 wrong.reason = f"{mismatch.summary}\n{kind}".rstrip()
             elif not self.task.judged[mismatch.result].dtype.is_float:
                 wrong.advice = self._on_ties(vector, poison)
             elif mismatch.precision:
                 wrong.advice = self._on_precision(mismatch)
 
-    def _follows_the_poison(self, mismatch: Mismatch, vector: TestVector) -> bool:
+    def _on_poison(self, mismatch: Mismatch, vector: TestVector) -> str | None:
         """A NaN in bf16 or an integer -1 has the bits of the first poison by itself."""
-        one, other = (
-            element(self.run(vector, p)[mismatch.result], mismatch.first) for p in POISONS
-        )
-        return not same_bits(one, other)
+        earlier = self.run(vector, POISONS[0])[mismatch.result]
+        one, address = element(earlier, mismatch.first), earlier.data_ptr()
+        later = self.run(vector, POISONS[1])[mismatch.result]
+        if not same_bits(one, element(later, mismatch.first)):
+            return NEVER_WRITTEN
+        is_new = self.allocates and self.task.judged[mismatch.result] not in self.task.mutated
+        return _KEPT if is_new and later.data_ptr() == address else None
 
     def _on_ties(self, vector: TestVector, poison: int) -> str:
         got, want = tuple(self.run(vector, poison)), tuple(e.truth for e in vector.expected)

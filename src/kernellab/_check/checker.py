@@ -12,10 +12,11 @@ from kernellab._check.advice import FollowUp
 from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.buffers import POISONS, Buffer, GuardedAllocations
 from kernellab._check.comparators import comparator_for
-from kernellab._check.failures import Crashed, Failure, Refused, Wrong
+from kernellab._check.failures import Crashed, Failure, Overrun, Refused, Wrong
 from kernellab._check.guarded_buffers import Call, GuardedBuffers
 from kernellab._check.oracle import Oracle
 from kernellab._check.refusals import lack_of_a_gpu, may_be_refusal, observing, refusal_of
+from kernellab._check.row_patterns import row_pattern
 from kernellab._check.tensors import same_bits
 from kernellab._check.vectors import CheckReport, Comparator, InputSource, Results, TestVector
 from kernellab._files.imports import ImportScope
@@ -140,15 +141,14 @@ class Checker:
         except Wrong as wrong:
             mismatch, wrong.vector_index = wrong.mismatch, index
             if mismatch and (self.source.gives_advice or mismatch.if_computed is not None):
-                FollowUp(self.source, run, passes).explain(wrong, vector, poison)
-            if (
-                index
-                and not (vector.distribution.is_ordinary and vector.distribution.kind == "normal")
-                and self.source.gives_advice
-            ):
-                wrong.reason += (
-                    f"\nOnly {vector.distribution.inputs} show it: it is right on normal ones."
-                )
+                FollowUp(self.source, run, passes, not bound.fills).explain(wrong, vector, poison)
+            is_normal = vector.distribution.is_ordinary and vector.distribution.kind == "normal"
+            if self.source.gives_advice and not isinstance(wrong, Overrun):
+                with suppress(torch.OutOfMemoryError):
+                    if mismatch and (pattern := row_pattern(vector, mismatch.rows)):
+                        wrong.reason += f"\n{pattern}"
+                    elif index and not is_normal:
+                        wrong.reason += "\nIt is right on normal inputs."
             raise
 
     def _try_configs(

@@ -56,7 +56,8 @@ def diagnose(
         f"{_where(off, hits)}.\n"
         f"At [{first}] it gives {_number(values[0])} for {_number(wanted[0])}."
     )
-    kind, mismatch = _kind(values, wanted), Mismatch(index, int(hits.some[0]), summary)
+    rows = off.flatten(1).any(1) if off.ndim > 1 else off.reshape(-1)
+    kind, mismatch = _kind(values, wanted), Mismatch(index, int(hits.some[0]), summary, rows)
     if any((bits(values) == pattern(poison, values.itemsize)).all() for poison in POISONS):
         kind, mismatch = _FILLED, replace(mismatch, if_computed=kind or "")
     elif not kind:
@@ -137,6 +138,8 @@ def _kind(values: torch.Tensor, wanted: torch.Tensor) -> str | None:
         return "They are computed as NaN: look for an overflow, 0/0, or a stray read."
     if is_float and values.isinf().all():
         return "They are infinite: look for an overflow."
+    if (wanted.isfinite() & ~values.isfinite()).double().mean() > 0.5:
+        return "Most are NaN or infinite: look for an overflow, or 0/0."
     if not wanted.isfinite().any():
         return "The reference has NaN or infinity there."
     if (values == 0).all():

@@ -60,14 +60,17 @@ def _of_floats(task: Task) -> Iterator[Distribution]:
     yield from _case("rows and blocks of zeros", dict.fromkeys(may_be_zero, _zero_rows), is_unique)
     yield from _case("nothing but zeros", dict.fromkeys(may_be_zero, _zeros), is_unique)
     yield from _case("rows of equal values", dict.fromkeys(main, _equal_rows), has_ties)
+    if free and not is_fixed:  # A fixed tolerance is meant for inputs near 1.
+        yield from _far_from_zero(task, free)
     for type_ in free[-_MOST_MASKED:]:
         yield from _case(
             f"blocks of minus infinity in '{type_.name}'",
             {type_: _masked},
             lambda traits: is_unique(traits) and (traits.takes_maxima or traits.is_pointwise),
         )
-    if is_fixed or not free:  # A fixed tolerance is meant for inputs near 1.
-        return
+
+
+def _far_from_zero(task: Task, free: list[TensorType]) -> Iterator[Distribution]:
     first, is_product = free[0], task.contracted_length > 1
     mean = _MEANS[first.dtype.name]
     yield from _case("a large mean", {first: _shifted}, lambda t: not t.is_pointwise, mean)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
+import torch
+
 from kernellab._binaries.launch_log import CompileError
 from kernellab._files.tracebacks import describe_error, frames_of
 from kernellab._files.writing import require_room
@@ -45,6 +47,7 @@ class Mismatch:
     Attributes:
         result: Its place among the judged tensors.
         first: The flat index of the first element that is off.
+        rows: Marks the places along its first axis that hold such elements.
         if_computed: Set where the elements hold the fill pattern: the diagnosis otherwise.
         precision: A lower one whose tolerance would hold the errors.
     """
@@ -52,6 +55,7 @@ class Mismatch:
     result: int
     first: int
     summary: str
+    rows: torch.Tensor
     if_computed: str | None = None
     precision: str | None = None
 

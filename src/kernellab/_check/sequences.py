@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 
 import torch
-from msgspec.structs import replace
 
 from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.checker import Checker
@@ -25,7 +24,7 @@ from kernellab._model.task import Task
 _MOST_CALLS = 6
 
 
-class Sequence:
+class CallSequence:
     """`before` precedes the check, so that what it leaves behind shows there. `after` repeats it.
 
     Neither judges the other cases as such. A failure that may have harmed the process is raised.
@@ -79,7 +78,7 @@ class Sequence:
             elif isinstance(value, bool | float):
                 other = not value if isinstance(value, bool) else value / 2
                 if other != value and (case := sizes.changed(name, other)):
-                    yield replace(case)
+                    yield case
 
     def _call(self, task: Task) -> Results:
         """Nothing is tuned or traced for it, which would take long and change what is timed."""

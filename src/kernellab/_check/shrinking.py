@@ -16,7 +16,8 @@ from kernellab._model.task import Task
 _SECONDS = 3.0
 _TILES = [2**power for power in range(1, 11)]
 _MOST_ELEMENTS = 2**20
-_STATE = "Look for state that it keeps from one call to the next."
+_DRAWS = 4
+"""A failure that depends on the values comes and goes with the seed. A rule must hold in all."""
 
 
 class Shrinker:
@@ -28,7 +29,7 @@ class Shrinker:
 
     def __init__(self, buffers: GuardedBuffers, bound: BoundImpl, wrong: Wrong, seed: int) -> None:
         self._buffers, self._bound, self._wrong, self._seed = buffers, bound, wrong, seed
-        self._known: dict[str, bool | None] = {str(bound.task.case): True}
+        self._known: dict[tuple[str, int], bool | None] = {(str(bound.task.case), seed): True}
         self._deadline, self.has_harmed = time.monotonic() + _SECONDS, False
         self.case = bound.task.case
 
@@ -43,7 +44,7 @@ class Shrinker:
             smaller = (n for n in sorted(sizes) if n < int(self.case.values[axis]))
             if size := next((n for n in smaller if self._fails(axis, n)), None):
                 self.case = self._sizes().changed(axis, size) or self.case
-        said = [] if self.case == own else [f"It also fails at {self.case}."]
+        said = [] if self.case == own else [f"The smallest failing case found is {self.case}."]
         for axis in axes:
             earlier = {int(case.values[axis]) for case in called_before} - {own.values[axis]}
             if rule := self._rule(axis, earlier):
@@ -52,16 +53,19 @@ class Shrinker:
 
     def _rule(self, axis: str, called_before: set[int]) -> str | None:
         def fails(*sizes: int) -> bool:
-            return all(self._fails(axis, size) for size in sizes)
+            return all(self._fails(axis, n, draw) for draw in range(_DRAWS) for n in sizes)
 
         def passes(*sizes: int) -> bool:
-            return all(self._fails(axis, size) is False for size in sizes)
+            return all(self._fails(axis, n, draw) is False for draw in range(_DRAWS) for n in sizes)
 
         own, least = int(self._bound.task.case.values[axis]), int(self.case.values[axis])
         for size in called_before:
-            if passes(size) and fails(size + 1) and size & (size - 1) | (least > size):
-                return f"It fails when {axis} > {size}, which it was first called with. {_STATE}"
-        if least == 1 and passes(2, 3, 64):
+            if least > size and fails(size + 1, 2 * size) and passes(size):
+                return (
+                    f"It fails when {axis} > {size}. Its first call had {axis}={size}, so look "
+                    "for state that it keeps between calls, or for a fixed size."
+                )
+        if least == 1 and passes(2, 3, 64) and fails(1):
             return f"It fails when {axis} == 1."
         for tile in (tile for tile in _TILES if own % tile):
             if fails(tile + 1) and passes(tile, 2 * tile) and fails(2 * tile + 1, 3 * tile // 2):
@@ -70,7 +74,7 @@ class Shrinker:
                     return f"It fails when {axis} % {tile} != 0{beyond}."
                 if passes(4 * tile) and fails(3 * tile, 6 * tile):
                     return f"It fails when {axis} is no power of two."
-        if least > 2 and passes(least - 1) and fails(2 * least - 2, 3 * least - 3):
+        if least > 2 and fails(least, 2 * least - 2, 3 * least - 3) and passes(least - 1):
             return f"It fails when {axis} > {least - 1}."
         return None
 
@@ -78,22 +82,23 @@ class Shrinker:
         bound = self._bound
         return Sizes(bound.task.problem, self.case, bound.impl.requires, self._buffers.runtime.info)
 
-    def _fails(self, axis: str, size: int) -> bool | None:
+    def _fails(self, axis: str, size: int, draw: int = 0) -> bool | None:
         """None if it cannot be tried, or fails in another way."""
         if not (case := self._sizes().changed(axis, size)):
             return None
-        if str(case) not in self._known and time.monotonic() < self._deadline:
-            self._known[str(case)] = self._attempt(case)
-        return self._known.get(str(case))
+        key = str(case), self._seed + draw
+        if key not in self._known and time.monotonic() < self._deadline:
+            self._known[key] = self._attempt(case, self._seed + draw)
+        return self._known.get(key)
 
-    def _attempt(self, case: Case) -> bool | None:
+    def _attempt(self, case: Case, seed: int) -> bool | None:
         own, runtime = self._bound.task, self._buffers.runtime
         index, last = self._wrong.vector_index or 0, None
         try:
             task = Task.of(own.problem, case, backward=own.backward)
             if task.largest_numel > max(own.largest_numel, _MOST_ELEMENTS):
                 return None
-            checker = Checker.of(task, runtime, self._seed, self._buffers.announce)
+            checker = Checker.of(task, runtime, seed, self._buffers.announce)
             for last in dict.fromkeys([0, index]):
                 if not (vector := checker.source.vector(last)):
                     return None

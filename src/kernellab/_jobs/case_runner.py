@@ -1,8 +1,7 @@
 """Runs the job of one case: checks each implementation, then times those that are right."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import get_args
@@ -14,16 +13,12 @@ from kernellab._bench.benchmark import Benchmark, Runs
 from kernellab._bench.sampling import Dropped
 from kernellab._check.bound_impl import BoundImpl, call_once
 from kernellab._check.checker import Checker
-from kernellab._check.failures import Failure, Overrun, Refused, Wrong
-from kernellab._check.oracle import Oracle
-from kernellab._check.properties import PROPERTIES, Untested
-from kernellab._check.sequences import Sequence as CallSequence
-from kernellab._check.shrinking import Shrinker
+from kernellab._check.failures import Failure, Refused, Wrong
+from kernellab._check.properties import PROPERTIES
 from kernellab._check.vectors import CheckReport
-from kernellab._frontends.triton.interpreter import interpreting
-from kernellab._jobs.blank_runs import blank_run
 from kernellab._jobs.case_selection import small_case
-from kernellab._jobs.expectations import needs_its_code, with_code_read, with_speed_judged
+from kernellab._jobs.expectations import with_speed_judged
+from kernellab._jobs.extras import Extras
 from kernellab._jobs.planner import Planner
 from kernellab._jobs.problems import LoadedProblem
 from kernellab._jobs.records import (
@@ -33,13 +28,10 @@ from kernellab._jobs.records import (
     FollowUp,
     PlanJob,
     RunState,
-    Stage,
-    Update,
 )
+from kernellab._jobs.run_states import RunStates, WorkerTainted
 from kernellab._jobs.save_failed import save_call
 from kernellab._libraries.torch import dynamo_reset
-from kernellab._model.cases import Case
-from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.run import Holding, Property, Run
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
@@ -49,10 +41,6 @@ from kernellab._runtimes.queues import Queue, QueueTimer, Watch, watching
 
 def _once(*remarks: str) -> list[str]:
     return list(dict.fromkeys(remarks))
-
-
-class WorkerTainted(Exception):
-    """The worker can no longer be trusted."""
 
 
 @dataclass
@@ -65,15 +53,15 @@ class CaseRunner:
     announce: Announce
     emit: Emit
     isolated: bool
-    _states: list[RunState] = field(init=False)
     _right: Runs = field(default_factory=dict)
     _checker: Checker | None = None
-    _extra: tuple[str, int] | None = None
-    _called_before: list[Case] = field(default_factory=list)
     _bounds: dict[int, BoundImpl] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._states = list(self.job.states)
+        self._states = RunStates(self.job.states, self.announce, self.emit)
+        self._extras = Extras(
+            self.job, self.loaded, self.runtime, self._states, self._checking, self.isolated
+        )
         self._threads = threading.active_count()
         self._task = Task.of(self.loaded.problem, self.job.case, backward=self.job.options.backward)
 
@@ -104,74 +92,7 @@ class CaseRunner:
         if index not in self._bounds:  # An earlier worker checked it.
             bound.interpreted = state.run.interpreted
             bound.needs_fake_cuda = bound.interpreted and self.runtime.info.kind == "cpu"
-        if "code" not in state.tried and self.job.action != "tune":
-            with self._trying("code", index):
-                self._read_code(index, bound)
-        is_asked = self.loaded.entries[state.impl].competes and self.isolated
-        is_asked &= self.job.action != "tune" or state.run.best
-        for name in PROPERTIES if is_asked and any(t.numel for t in self._task.judged) else ():
-            if name not in state.tried:
-                with self._trying(name, index), interpreting(self._task.largest_numel):
-                    self._try_property(name, bound)
-        self._record(index, self._states[index].run, "done")
-
-    @contextmanager
-    def _trying(self, extra: str, index: int) -> Iterator[None]:
-        """It is tried once, whatever becomes of this worker."""
-        self._extra = extra, index
-        try:
-            self._announce(Step("preparing the case"))
-            yield
-        finally:
-            self._extra, state = None, self._states[index].without(extra)
-            self._states[index] = state
-            self._record(index, state.run, state.stage)
-            self.announce(Step("preparing the case"))
-
-    def _announce(self, step: Step) -> None:
-        if self._extra:
-            is_its_code = step.index is not None and step.is_its_code
-            step = replace(
-                step, extra=self._extra[0], index=self._extra[1], is_its_code=is_its_code
-            )
-        self.announce(step)
-
-    def _try_property(self, name: Property, bound: BoundImpl) -> None:
-        run, is_harmed = self._states[bound.index].run, False
-        try:
-            checker = self._checking()
-            if not isinstance(checker.source, Oracle):
-                return
-            with watching(Watch(lambda queue, _: setattr(bound, "queue", queue))):
-                PROPERTIES[name](checker, checker.source, bound)
-            run = run._finding(name, "holds")
-        except (Untested, UsageError, torch.OutOfMemoryError):
-            pass
-        except Failure as failure:
-            is_the_labs = failure.cause not in (None, "refused", "requires", "does-not-compile")
-            if not is_the_labs and not isinstance(failure.__cause__, torch.OutOfMemoryError):
-                holding: Holding = "refuses" if isinstance(failure, Refused) else "fails"
-                run = run._finding(name, holding, failure.reason)
-            # A capture that failed leaves torch's allocator and generator within it.
-            is_harmed = isinstance(failure, Overrun) or (
-                name == "graph" and type(failure) is not Wrong
-            )
-        self._states[bound.index] = replace(self._states[bound.index], run=run)
-        if is_harmed or self.runtime.fault():
-            raise WorkerTainted
-
-    def _read_code(self, index: int, bound: BoundImpl) -> None:
-        run = self._states[index].run
-        if not needs_its_code(run, bound, self.runtime.info):
-            return
-        self._announce(Step("reading its code", index))
-        try:
-            self._record(index, with_code_read(run, bound, self.runtime), "judged")
-        except (Failure, Unsupported, UsageError, torch.OutOfMemoryError) as error:
-            warning = f"Its code could not be read. {error}"
-            self._record(index, replace(run, warnings=[*run.warnings, warning]), "judged")
-            if isinstance(error, Failure) and error.taints_worker:
-                raise WorkerTainted from None
+        self._extras.add(bound)
 
     def _bound_impl(self, index: int) -> BoundImpl:
         state = self._states[index]
@@ -181,7 +102,7 @@ class CaseRunner:
     def _checking(self) -> Checker:
         if self._checker is None:
             self._checker = self.loaded.checker(
-                self._task, self.runtime, self.job.options.seed, self._announce
+                self._task, self.runtime, self.job.options.seed, self._states.announce
             )
         return self._checker
 
@@ -215,7 +136,7 @@ class CaseRunner:
             run = replace(run, verdict=failure.verdict, reason=str(failure))
         except torch.OutOfMemoryError:
             run = replace(run, reason="The case does not fit in memory. Take a smaller one.")
-        self._record(0, run, "done")
+        self._states.record(0, run, "done")
 
     def _needs_reserve(self) -> bool:
         """Something is right, and there is no baseline beside it."""
@@ -244,11 +165,11 @@ class CaseRunner:
             if bound and isinstance(failure, Wrong) and (out := self.job.options.save_failed):
                 run = self._states[index].run
                 notes = save_call(self._checking(), bound, failure, out)
-                self._record(index, replace(run, notes=[*run.notes, *notes]), state.stage)
+                self._states.record(index, replace(run, notes=[*run.notes, *notes]), state.stage)
             self._fail(index, failure, bound)
         else:
             to_time = self.job.action != "check" and not run.interpreted
-            self._record(index, run, "checked" if to_time else "judged")
+            self._states.record(index, run, "checked" if to_time else "judged")
             if to_time:
                 self._right[bound] = run
 
@@ -258,14 +179,17 @@ class CaseRunner:
             notes = [*notes, "compute-sanitizer does not see what runs on Vulkan."]
         run = replace(state.run, device=queue.device, notes=_once(*state.run.notes, *notes))
         if run != state.run:
-            self._record(bound.index, run, state.stage)
+            self._states.record(bound.index, run, state.stage)
 
     def _checked(self, bound: BoundImpl) -> Run:
         checker = self._checking()
         is_candidate = self._states[bound.index].winner_key is not None
         report = CheckReport(guard_pages=self.isolated)
         try:
-            with watching(Watch(partial(self._use_queue, bound))), self._in_sequence(bound, report):
+            with (
+                watching(Watch(partial(self._use_queue, bound))),
+                self._extras.in_sequence(bound, report),
+            ):
                 checker.check(bound, report, briefly=is_candidate)
         finally:
             state = self._states[bound.index]
@@ -288,49 +212,6 @@ class CaseRunner:
             notes=_once(*run.notes, *report.notes),
             warnings=_once(*run.warnings, *report.warnings),
         )
-
-    def _may_resize(self) -> bool:
-        """Only a problem with axes can be called at other sizes, and a crash must cost little."""
-        is_drawn = self._checker and type(self._checker.source) is Oracle
-        return bool(self.isolated and is_drawn and self._task.problem._parsed.axes)
-
-    @contextmanager
-    def _in_sequence(self, bound: BoundImpl, report: CheckReport) -> Iterator[None]:
-        """What is timed is never called at another case first, which could change its choices."""
-        state, self._called_before = self._states[bound.index], []
-        if self.job.action != "check" or not self._may_resize() or "sequence" in state.tried:
-            yield
-            return
-        sequence = CallSequence(self._checking(), bound, self.job.options.seed)
-        self._checking().source.first(1)  # What goes wrong in this is no extra.
-
-        def step(part: Callable[[], Wrong | None]) -> Wrong | None:
-            try:
-                with self._trying("sequence", bound.index):
-                    return part()
-            except Failure:
-                raise WorkerTainted from None
-
-        step(sequence.before)
-        self._called_before = sequence.cases
-        yield
-        if report.is_whole and (wrong := step(sequence.after)):
-            raise wrong
-
-    def _shrink(self, bound: BoundImpl, wrong: Wrong) -> bool:
-        """Returns whether that may have harmed the worker."""
-        entry, options = self.loaded.entries[self._states[bound.index].impl], self.job.options
-        if entry.is_shrunk or wrong.vector_index is None or not self._may_resize():
-            return False
-        entry.is_shrunk, run = True, self._states[bound.index].run
-        shrinker = Shrinker(self._checking().buffers, bound, wrong, options.seed)
-        with self._trying("shrinking", bound.index), suppress(torch.OutOfMemoryError):
-            if learnt := shrinker.shrink(self._called_before):
-                task = Task.of(self.loaded.problem, shrinker.case, backward=options.backward)
-                again = blank_run("check", self.loaded, entry, task, options, run.device).again
-                run = replace(run, reason=f"{run.reason}\n{learnt}", again=again)
-                self._record(bound.index, run, "done")
-        return shrinker.has_harmed
 
     def _time(self) -> None:
         self.announce(Step("preparing to time"))
@@ -360,7 +241,7 @@ class CaseRunner:
                 for c, run in runs.items()
             }
         for bound, run in timed.items():
-            self._record(bound.index, run, "judged")
+            self._states.record(bound.index, run, "judged")
             del self._right[bound]
 
     def _fail(self, index: int, failure: Failure, bound: BoundImpl | None = None) -> None:
@@ -368,13 +249,13 @@ class CaseRunner:
         run = replace(run, properties={}, property_reasons={}, error_ratio=None)
         ran = bool(bound and bound.interpreted) and not isinstance(failure, Refused)
         run = replace(run, verdict=failure.verdict, reason=str(failure), interpreted=ran)
-        self._record(index, run, "done")
+        self._states.record(index, run, "done")
         if failure.cause == "too-large":
             self._follow_up_smaller(self._states[index])
         may_shrink = bound and not self._states[index].winner_key and not self.runtime.fault()
-        is_harmed = (
-            bound and may_shrink and isinstance(failure, Wrong) and self._shrink(bound, failure)
-        )
+        is_harmed = False
+        if bound and may_shrink and isinstance(failure, Wrong):
+            is_harmed = self._extras.shrink(bound, failure)
         # A thread that it left behind could write to the next implementation's buffers.
         if failure.taints_worker or is_harmed or threading.active_count() > self._threads:
             raise WorkerTainted
@@ -386,7 +267,3 @@ class CaseRunner:
             check = PlanJob("check", NO_REF, self.job.options)
             planner = Planner(check, self.loaded, self.runtime.info, self.announce)
             self.emit(FollowUp(planner.job(small, [state.impl])))
-
-    def _record(self, index: int, run: Run, stage: Stage) -> None:
-        self._states[index] = replace(self._states[index], run=run, stage=stage)
-        self.emit(Update(index, self._states[index]))

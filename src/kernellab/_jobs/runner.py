@@ -3,7 +3,7 @@
 import gc
 
 from kernellab._files.writing import describe_os_error
-from kernellab._jobs.case_runner import CaseRunner, WorkerTainted
+from kernellab._jobs.case_runner import CaseRunner
 from kernellab._jobs.compiler import Compiler, become
 from kernellab._jobs.library_code import trace
 from kernellab._jobs.loading import load_problem
@@ -11,6 +11,7 @@ from kernellab._jobs.pickling import NotPortable, PythonObjects, unpack
 from kernellab._jobs.planner import Planner, plan_builds
 from kernellab._jobs.problems import LoadedProblem
 from kernellab._jobs.records import Emit, Ended, Job, PlanJob, ProblemRef
+from kernellab._jobs.run_states import WorkerTainted
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.steps import Announce, Step
 from kernellab._runtimes import default_device, open_runtime
