@@ -66,7 +66,7 @@ def _of_floats(task: Task) -> Iterator[Distribution]:
         yield from _case(
             f"blocks of minus infinity in '{type_.name}'",
             {type_: _masked},
-            lambda traits: is_unique(traits) and (traits.takes_maxima or traits.is_pointwise),
+            lambda t: is_unique(t) and (t.takes_maxima or t.selects or t.is_pointwise),
         )
 
 
@@ -95,15 +95,12 @@ def _of_integers(task: Task) -> Iterator[Distribution]:
     indices = [t for t in whole if t.domain]
     free = [t for t in whole if t not in (*masks, *indices)]
 
-    def may_repeat(traits: Traits) -> bool:
-        return not traits.overwrites_by_index
-
     def may_crowd(traits: Traits) -> bool:
         """Long sums need more than a fixed tolerance."""
-        return may_repeat(traits) and not (task.problem.compare and traits.sums_by_index)
+        return not (task.problem.compare and traits.sums_by_index)
 
     yield from _case("the ends of the integer types", dict.fromkeys(free, _ends))
-    yield from _case("repeated indices", dict.fromkeys(indices, _repeated), may_repeat)
+    yield from _case("repeated indices", dict.fromkeys(indices, _repeated))
     yield from _case("equal indices", dict.fromkeys(indices, _equal), may_crowd)
     yield from _case("skewed indices", dict.fromkeys(indices, _skewed), may_crowd)
     yield from _case("indices at both ends", dict.fromkeys(indices, _ends), may_crowd)

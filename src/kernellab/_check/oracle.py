@@ -129,14 +129,14 @@ class Oracle(InputSource):
         return self._probe(Truth(""), inputs, seed, None)
 
     @cached_property
-    def traits(self) -> Traits:
+    def traits(self) -> Traits | None:
         self._announce(Step("running the reference"))
         inputs = self._draw(NORMAL, derived_seed(self._seed, 0))
         try:
             return traits_of(partial(self._reference, inputs, 0))
         except Exception as error:  # Some operations cannot be watched.
             require_intact(self._runtime, self.task, error)
-            return Traits(selects=True, overwrites_by_index=True, asserts_a_range=True)
+            return None
 
     def count_in(self, other: "Oracle") -> None:
         """Its first vector also shows whether the results vary."""
@@ -219,7 +219,9 @@ class Oracle(InputSource):
         assert distribution.applies
         has_ordinary = any(map(any, self._extents.values()))
         is_too_large = self.truth.in_pieces and not self.task.problem.compare
-        if not has_ordinary or is_too_large or not distribution.applies(self.traits):
+        if not has_ordinary or is_too_large or not self.traits:
+            return None
+        if not distribution.applies(self.traits):
             return None
         with suppress(_ReferenceFailed, _Unusable, Undefined, torch.OutOfMemoryError):
             vector = self._within_range(distribution, seed)
@@ -233,7 +235,8 @@ class Oracle(InputSource):
     def _attempt(self, distribution: Distribution, seed: int) -> TestVector:
         self._announce(Step("running the reference"))
         inputs = self._draw(distribution, seed)
-        if distribution.edit and self.traits.casts_to_integers:
+        traits = self.traits if distribution.edit else None
+        if traits and (traits.casts_to_integers or traits.overwrites_by_index):
             with suppress(RuntimeError, IndexError, ValueError):  # The next call will meet it too.
                 traits_of(partial(self._reference, inputs, seed), is_strict=True)
         own = self._own(inputs, seed)
@@ -251,7 +254,7 @@ class Oracle(InputSource):
             vector.refinements = [self._perturb_in_pieces] if self.perturbs_in_pieces else []
         elif has_floats:
             probe = partial(self._probe, self.truth)
-            is_pointwise = lambda: self.traits.is_pointwise  # noqa: E731
+            is_pointwise = lambda: bool(self.traits and self.traits.is_pointwise)  # noqa: E731
             Perturber(self.task, self.truth.wide, probe, self._draw, is_pointwise).start(vector)
             if self.truth.wide == torch.float64:
                 vector.drifts = drifts(self.task, distribution, inputs, expected, probe)

@@ -37,7 +37,8 @@ def _nan(checker: Checker, source: Oracle, bound: BoundImpl) -> None:
         if t.dtype.is_float and t.numel and not t.domain and t.name not in task.exact + task.scratch
     ]
     has_floats, tried = any(t.dtype.is_float for t in task.judged), False
-    for name in names[:_MOST_WITH_NAN] if has_floats and not source.traits.asserts_a_range else ():
+    takes_nan = has_floats and source.traits and not source.traits.asserts_a_range
+    for name in names[:_MOST_WITH_NAN] if takes_nan else ():
         flat = bits(tensor := first.inputs[name].clone(memory_format=torch.contiguous_format))
         flat = flat.view(-1)
         flat[[len(flat) * 5 // 13, -1]] = bits(torch.tensor(torch.nan).to(tensor.dtype)).item()

@@ -72,7 +72,8 @@ class CallSequence:
     def _neighbours(self) -> Iterator[Case]:
         task, info = self._bound.task, self._checker.buffers.runtime.info
         sizes = Sizes(task.problem, task.case, self._bound.impl.requires, info)
-        for name, value in task.case.values.items():
+        # Scalars come first. A table that is kept by size alone then holds the wrong values.
+        for name, value in sorted(task.case.values.items(), key=lambda item: item[0] in sizes.axes):
             if name in sizes.axes:
                 yield from filter(None, [sizes.changed(name, int(value) // 2)])
             elif isinstance(value, bool | float):

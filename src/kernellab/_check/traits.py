@@ -18,7 +18,7 @@ _ACTIVATIONS = ("gelu", "silu", "elu", "mish", "softplus", "log_sigmoid", "hard"
 
 
 class Undefined(Exception):
-    """The reference turns NaN or infinity into an integer, which has no right value."""
+    """It has no one answer: NaN or infinity becomes an integer, or one place is written twice."""
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Traits:
         is_pointwise: Each result comes from the inputs' elements at its own place.
         takes_maxima: As a softmax does, so minus infinity is a mask.
         selects: It picks places by their values, so ties have several right answers.
-        overwrites_by_index: Equal indices have several right answers.
+        overwrites_by_index: Equal indices may have several right answers.
         asserts_a_range: On a GPU, a value outside it would end the process.
     """
 
@@ -55,7 +55,10 @@ class _Watch(dispatch_mode()):  # type: ignore[misc]
         accumulates = name == "index_put" and len(args) > 3 and args[3]
         traits.takes_maxima |= is_extreme or any(word in name for word in _MAXIMA)
         traits.selects |= name in _SELECTIONS or (is_extreme and isinstance(made, tuple))
-        traits.overwrites_by_index |= name in _OVERWRITES and not accumulates
+        if name in _OVERWRITES and not accumulates:
+            traits.overwrites_by_index = True
+            if self._is_strict and _writes_twice(name, *args):
+                raise Undefined
         traits.sums_by_index |= name in _SUMS_BY_INDEX or bool(accumulates)
         traits.asserts_a_range |= name in _ASSERT_A_RANGE
         if name in _KEEP_PLACES or func.is_view or name.endswith("_like"):
@@ -69,12 +72,27 @@ class _Watch(dispatch_mode()):  # type: ignore[misc]
         return made
 
 
+def _writes_twice(name: str, target: torch.Tensor, *args: Any) -> bool:
+    """With values that may differ."""
+    place, source = (args[0], args[1]) if name in ("index_put", "put") else (args[1], args[2])
+    if not torch.is_tensor(source) or source.numel() <= 1:
+        return False
+    if name in ("put", "index_copy"):
+        return bool(place.unique().numel() < place.numel())
+    counts = torch.zeros_like(target, dtype=torch.int32)
+    if name == "scatter":
+        counts.scatter_add_(args[0], place, torch.ones_like(place, dtype=torch.int32))
+    else:
+        torch.ops.aten.index_put_(counts, place, counts.new_ones(()), True)
+    return bool((counts > 1).any())
+
+
 def _is_float(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()
 
 
 def traits_of(call: Callable[[], object], is_strict: bool = False) -> Traits:
-    """With `is_strict`, raises Undefined before such an integer is used."""
+    """With `is_strict`, raises Undefined where that happens, before the result is used."""
     with _Watch(is_strict) as watch:
         call()
     traits: Traits = watch.traits
