@@ -183,7 +183,17 @@ def test_a_formula_that_passes_through_its_limit_is_right():
     assert kl.check(problem, lambda x: 60 * torch.sigmoid(x / 15) - 30, cases="n=4096")
 
 
-def test_ties_and_infinities_have_no_one_answer_in_a_selection():
+def test_minus_infinity_is_no_mask_in_a_maximum_of_magnitudes():
+    def by_bits(x):
+        return (x.abs().amax(-1).clamp_min(1e-9).view(torch.int32) >> 23) - 126
+
+    problem = kl.Problem(
+        lambda x: x.abs().amax(-1).clamp_min(1e-9).frexp().exponent, "x:f32[m,n] -> i32[m]"
+    )
+    assert kl.check(problem, by_bits, cases="m=8 n=40")
+
+
+def test_a_selection_may_break_ties_in_any_way_and_must_pass_over_minus_infinity():
     def last_of_the_largest(x):
         return x.shape[-1] - 1 - x.flip(-1).argmax(-1)
 

@@ -57,17 +57,17 @@ def _of_floats(task: Task) -> Iterator[Distribution]:
         """A norm of equal values amplifies rounding, which no fixed tolerance allows for."""
         return is_unique(traits) and (not is_fixed or traits.selects)
 
+    def has_masks(traits: Traits) -> bool:
+        compares = (traits.takes_maxima or traits.selects) and not traits.takes_magnitudes
+        return is_unique(traits) and (compares or traits.is_pointwise)
+
     yield from _case("rows and blocks of zeros", dict.fromkeys(may_be_zero, _zero_rows), is_unique)
     yield from _case("nothing but zeros", dict.fromkeys(may_be_zero, _zeros), is_unique)
     yield from _case("rows of equal values", dict.fromkeys(main, _equal_rows), has_ties)
     if free and not is_fixed:  # A fixed tolerance is meant for inputs near 1.
         yield from _far_from_zero(task, free)
     for type_ in free[-_MOST_MASKED:]:
-        yield from _case(
-            f"blocks of minus infinity in '{type_.name}'",
-            {type_: _masked},
-            lambda t: is_unique(t) and (t.takes_maxima or t.selects or t.is_pointwise),
-        )
+        yield from _case(f"blocks of minus infinity in '{type_.name}'", {type_: _masked}, has_masks)
 
 
 def _far_from_zero(task: Task, free: list[TensorType]) -> Iterator[Distribution]:

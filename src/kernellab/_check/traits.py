@@ -27,6 +27,7 @@ class Traits:
     Attributes:
         is_pointwise: Each result comes from the inputs' elements at its own place.
         takes_maxima: As a softmax does, so minus infinity is a mask.
+        takes_magnitudes: Then it is no mask, but the largest value.
         selects: It picks places by their values, so ties have several right answers.
         overwrites_by_index: Equal indices may have several right answers.
         asserts_a_range: On a GPU, a value outside it would end the process.
@@ -34,6 +35,7 @@ class Traits:
 
     is_pointwise: bool = False
     takes_maxima: bool = False
+    takes_magnitudes: bool = False
     selects: bool = False
     overwrites_by_index: bool = False
     sums_by_index: bool = False
@@ -54,6 +56,7 @@ class _Watch(dispatch_mode()):  # type: ignore[misc]
         is_extreme = name in ("max", "min")
         accumulates = name == "index_put" and len(args) > 3 and args[3]
         traits.takes_maxima |= is_extreme or any(word in name for word in _MAXIMA)
+        traits.takes_magnitudes |= name in ("abs", "frexp")
         traits.selects |= name in _SELECTIONS or (is_extreme and isinstance(made, tuple))
         if name in _OVERWRITES and not accumulates:
             traits.overwrites_by_index = True
