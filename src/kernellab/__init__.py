@@ -7,7 +7,9 @@ __version__ = "0.1.0"
 
 # Each name loads when it is first used, so importing the package costs nothing.
 _HOMES = {
-    "Problem": "_model.problem",
+    "assert_matches": "_api.matching",
+    "time": "_api.timing",
+    "Problem": "_api.problem",
     "Impl": "_model.problem",
     "Kernel": "_launch.kernel",
     "check": "_api.commands",
@@ -55,10 +57,13 @@ if TYPE_CHECKING:
     from kernellab._api.commands import compile as compile
     from kernellab._api.commands import tune as tune
     from kernellab._api.diffing import diff as diff
+    from kernellab._api.matching import assert_matches as assert_matches
+    from kernellab._api.problem import Problem as Problem
     from kernellab._api.profiling import Profile as Profile
     from kernellab._api.profiling import profile as profile
     from kernellab._api.replaying import replay as replay
     from kernellab._api.reporting import load as load
+    from kernellab._api.timing import time as time
     from kernellab._check.comparisons import close as close
     from kernellab._check.comparisons import same_choice as same_choice
     from kernellab._launch.kernel import Kernel as Kernel
@@ -72,7 +77,6 @@ if TYPE_CHECKING:
     from kernellab._model.expectation import in_order as in_order
     from kernellab._model.expectation import lacks as lacks
     from kernellab._model.problem import Impl as Impl
-    from kernellab._model.problem import Problem as Problem
     from kernellab._model.run import Interval as Interval
     from kernellab._model.run import Run as Run
     from kernellab._results.comparison import Comparison as Comparison

@@ -5,7 +5,7 @@ import random
 from msgspec.structs import replace
 
 from kernellab._bench.context import parts_of, with_context
-from kernellab._bench.rounds import Rounds, Series
+from kernellab._bench.rounds import Key, Rounds, Series
 from kernellab._bench.sampling import Dropped, Sampler
 from kernellab._bench.stopping import rule_of
 from kernellab._check.bound_impl import BoundImpl
@@ -20,6 +20,24 @@ from kernellab._stats.estimates import central
 from kernellab._stats.ratios import read
 
 Runs = dict[BoundImpl, Run]
+
+
+def with_samples(run: Run, series: Series[Key], key: Key, timer: Timer) -> Run:
+    samples = series.samples[key]
+    warnings = [*run.warnings, *filter(None, [timer.warning])]
+    if not any(sample.busy_us for sample in samples):
+        warnings.append("It starts no work on the GPU, so its time is only the timer's tick.")
+    return replace(
+        run,
+        timer=timer.name,
+        samples_us=series.times_us(key),
+        time_us=series.time(key),
+        span_us=central([sample.span_us for sample in samples]),
+        resolution_us=series.resolution_us,
+        looks=series.look,
+        parts=parts_of(samples),
+        warnings=warnings,
+    )
 
 
 class Benchmark:
@@ -95,26 +113,14 @@ class Benchmark:
         return timed
 
     def _with_time(self, run: Run, bound: BoundImpl, series: Series[BoundImpl]) -> Run:
-        samples, joules = series.samples[bound], self._sampler.joules[bound]
-        cost = self._sampler.host_cost(bound)
-        warnings = [*run.warnings, *filter(None, [self._timer.warning])]
-        if not any(sample.busy_us for sample in samples):
-            warnings.append("It starts no work on the GPU, so its time is only the timer's tick.")
+        joules, cost = self._sampler.joules[bound], self._sampler.host_cost(bound)
         return replace(
-            run,
-            timer=self._timer.name,
+            with_samples(run, series, bound, self._timer),
             cache=self._sampler.method,
-            samples_us=series.times_us(bound),
-            time_us=series.time(bound),
-            span_us=central([sample.span_us for sample in samples]),
             wall_us=cost.wall_us,
             host_us=cost.host_us,
-            resolution_us=series.resolution_us,
-            looks=series.look,
-            parts=parts_of(samples),
             peak_bytes=cost.peak_bytes,
             joules=central(joules) if joules else None,
-            warnings=warnings,
         )
 
     def _with_speedup(

@@ -69,7 +69,7 @@ class BoundImpl:
         self._fn = impl.fn
         self.queue: Queue | None = None
         self._settings = settings.at_precision(task.precision)
-        self._convention = convention_of(impl, task.problem._parsed)
+        self._convention = convention_of(impl, task.problem)
         self.fills = self._convention.fills
         self._forcing = Forcing(config) if config and not impl.tune else None
         self._keywords: Config = {}
@@ -145,16 +145,16 @@ class BoundImpl:
         return [value.detach() for value in values]
 
     def _bound(self, tensors: Tensors) -> Callable[[], object]:
-        args, kwargs = self._convention.arguments({**self.task.case.values, **tensors})
         if isinstance(self._fn, Deferred):
             self._fn = self._fn.load(self.task, next(iter(tensors.values())).device)
-        return partial(self._fn, *args, **kwargs, **self._keywords)
+        call = self._convention.bind(self._fn, {**self.task.case.values, **tensors})
+        return partial(call, **self._keywords)
 
     def _outputs(self, returned: object) -> list[Any]:
         if returned is None and self.task.outputs:
             wrong = Wrong("It returns None.")
             with suppress(UsageError):
-                convention_of(replace(self.impl, outputs="filled"), self.task.problem._parsed)
+                convention_of(replace(self.impl, outputs="filled"), self.task.problem)
                 wrong.advice = (
                     "If it fills outputs that are passed after the inputs, "
                     'say so: kl.Impl(fn, outputs="filled").'

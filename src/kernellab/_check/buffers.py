@@ -37,6 +37,10 @@ class Shape:
         order = list(reversed(range(len(type_.shape))))
         if type_.transposed:
             order[:2] = order[1], order[0]
+        if example := task.problem._form and task.problem._form.layouts.get(type_.name):
+            if layout == "contiguous" and example[0] == type_.shape:
+                return cls(dtype, *example)
+            order.sort(key=lambda axis: example[1][axis])
         strides, stride = [0] * len(order), 2 if layout == "strided" else 1
         for axis in order:
             strides[axis] = stride

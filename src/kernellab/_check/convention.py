@@ -3,15 +3,16 @@
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 
+from kernellab._check.nested_calls import NestedCall, flat_results
 from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._launch.kernel import Kernel
 from kernellab._model.errors import Unsupported, UsageError
-from kernellab._model.problem import Impl
-from kernellab._model.signature import Signature
+from kernellab._model.problem import Impl, Problem
 from kernellab._model.task import Task, TensorType
 
 _Parameter = inspect.Parameter
@@ -28,16 +29,26 @@ class Convention:
     needs: tuple[str, ...] = ()
     """The tuned parameters that have no default."""
 
-    def arguments(self, values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        return [values[n] for n in self.positional], {n: values[n] for n in self.keywords}
+    nested: NestedCall | None = None
+
+    def bind(self, fn: Callable[..., Any], values: dict[str, Any]) -> partial[Any]:
+        if self.nested:
+            return self.nested(fn, values)
+        keywords = {name: values[name] for name in self.keywords}
+        return partial(fn, *(values[name] for name in self.positional), **keywords)
 
 
-def convention_of(impl: Impl, signature: Signature) -> Convention:
+def convention_of(impl: Impl, problem: Problem) -> Convention:
+    signature = problem._parsed
     inputs = [p.name for p in signature.inputs]
     outputs = [p.name for p in signature.outputs]
     tuned = {name for config in impl._configs() for name in config}
     if isinstance(impl.fn, Kernel):
         return Convention((), (*inputs, *outputs, *signature.axes), True, tuple(tuned))
+    if problem._form and not problem._form.is_flat:
+        fills = impl.outputs == "filled"
+        nested = NestedCall(problem._form, tuple(outputs) if fills else ())
+        return Convention((), (), fills, tuple(tuned), nested)
     try:
         target = impl.fn.forward if isinstance(impl.fn, torch.nn.Module) else impl.fn
         parameters = list(inspect.signature(target).parameters.values())
@@ -94,6 +105,8 @@ def as_outputs(returned: object, task: Task) -> list[Any]:
     names = [t.name for t in task.outputs]
     if not names:
         return []
+    if task.problem._form:
+        return flat_results(returned)
     if isinstance(returned, dict) and set(returned) == set(names):
         return [returned[name] for name in names]
     values = list(returned) if isinstance(returned, list | tuple) else [returned]

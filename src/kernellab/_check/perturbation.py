@@ -19,6 +19,7 @@ _LATER_PERTURBATIONS = (4, 28)
 _POOLED_DRAWS = 16
 _CANCELLATION_ROUNDINGS = 16
 _SATURATION_ROUNDINGS = 6
+_SATURATING_SCALES = (2.0**17, 2.0**20)
 
 
 @dataclass(frozen=True)
@@ -115,11 +116,14 @@ class Perturber:
 
     def _bound(self, vector: TestVector, index: int) -> float:
         """Where a function such as c * tanh(x / c) levels off. A formula may pass through it."""
-        if self.task.problem.inputs or not self.is_pointwise():
-            return 0.0
-        ends = []
-        for scale in (2.0**10, 2.0**13):
-            inputs = self.draw(Distribution("huge", "exact", scale), vector.seed)
+        free = [t.name for t in self.task.inputs if t.dtype.is_float and not t.domain]
+
+        def size_at(scale: float) -> float:
+            inputs = vector.inputs | {name: vector.inputs[name].double() * scale for name in free}
             results = self._perturbed(inputs, vector.seed, 0, 0.0)
-            ends.append(results[index].double().abs().max().item() if results else torch.nan)
-        return ends[1] if ends[1] <= 1.1 * ends[0] < torch.inf else 0.0
+            return results[index].double().abs().max().item() if results else torch.inf
+
+        if not free or not self.is_pointwise():
+            return 0.0
+        near, far = (max(size_at(scale), size_at(-scale)) for scale in _SATURATING_SCALES)
+        return far if far <= 1.1 * near < torch.inf else 0.0

@@ -139,7 +139,7 @@ class Reference:
     ) -> None:
         self._task, self._device, self._settings, self._weights = task, device, settings, weights
         as_impl = Impl(task.problem.reference, name="The reference", outputs="returned")
-        self._convention = convention_of(as_impl, task.problem._parsed)
+        self._convention = convention_of(as_impl, task.problem)
         self._working = {torch_dtype(t.dtype) for t in (*task.inputs, *task.outputs)}
 
     def __call__(
@@ -206,9 +206,9 @@ class Reference:
         self, tensors: Tensors, wide: torch.dtype | None, perturbation: Perturbation | None
     ) -> tuple[list[Any], object]:
         """The outputs, and what the reference returned."""
-        args, kwargs = self._convention.arguments({**self._task.scalars, **tensors})
+        call = self._convention.bind(self._task.problem.reference, self._task.scalars | tensors)
         with _Widened(wide, self._working, perturbation) if wide else nullcontext():
-            returned = self._task.problem.reference(*args, **kwargs)
+            returned = call()
             outputs = as_outputs(returned, self._task)
         if len(outputs) != len(self._task.outputs):
             raise UsageError(

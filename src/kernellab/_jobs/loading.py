@@ -145,7 +145,7 @@ class _Loader:
         if known and not again:
             return known[0]
         signature = self._problem._parsed
-        convention_of(entry.impl, signature)
+        convention_of(entry.impl, self._problem)
         tensors = [p.name for p in signature.inputs if isinstance(p, TensorParameter)]
         for name in entry.impl.scratch if tensors else ():
             if name not in (allowed := [*tensors, INCOMING_GRADIENTS]):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
+from kernellab._model.call_form import CallForm
 from kernellab._model.cases import Case, Cases, Point, complete_case, expand_cases
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.expectation import Expectation, as_expectations
@@ -119,6 +120,7 @@ class Problem:
         mutates: The inputs that are updated in place.
         name: Its name in tables and files; by default the reference's.
         require: The properties that every implementation must have, such as "nan, graph".
+        grads: The inputs whose gradients `backward` judges. Left out, all that have one.
     """
 
     reference: Callable[..., Any]
@@ -134,6 +136,8 @@ class Problem:
     mutates: str | Sequence[str] = ()
     name: str | None = None
     require: str | Sequence[str] = ()
+    grads: str | Sequence[str] = ()
+    _form: CallForm | None = field(default=None, repr=False)
 
     _parsed: Signature = field(init=False, repr=False)
     _points: list[Point] = field(init=False, repr=False)
@@ -149,6 +153,7 @@ class Problem:
         object.__setattr__(self, "_impls", _by_name(self.impls))
         object.__setattr__(self, "mutates", _names(self.mutates))
         object.__setattr__(self, "require", properties_named(self.require))
+        object.__setattr__(self, "grads", _names(self.grads))
         self._validate()
 
     def _at(self, case: Case) -> "Problem":
@@ -162,9 +167,9 @@ class Problem:
 
     def _validate(self) -> None:
         tensors = [p.name for p in self._parsed.inputs if isinstance(p, TensorParameter)]
-        for name in self.mutates:
-            if name not in tensors:
-                raise UsageError(f"mutates: '{name}' is no input tensor. {suggest(name, tensors)}")
+        for role in ("mutates", "grads"):
+            for name in set(getattr(self, role)) - set(tensors):
+                raise UsageError(f"{role}: '{name}' is no input tensor. {suggest(name, tensors)}")
         if not self._parsed.outputs and not self.mutates:
             raise UsageError("A problem with no outputs must name in `mutates` what it updates.")
         if self.flops is not None:

@@ -37,6 +37,12 @@ class Interval(Struct, frozen=True):
     low: Positive
     high: Positive
 
+    def __float__(self) -> float:
+        return self.value
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec) if spec else str(self)
+
     @property
     def relative_width(self) -> float:
         """How far the further end lies from the estimate, as a share of it."""

@@ -87,7 +87,8 @@ class Task:
 
     @property
     def differentiated(self) -> list[TensorType]:
-        return [t for t in self.inputs if self.backward and _has_gradient(t)]
+        named = [t for t in self.inputs if t.name in self.problem.grads] or self.inputs
+        return [t for t in named if self.backward and _has_gradient(t)]
 
     @property
     def output_gradients(self) -> list[TensorType]:

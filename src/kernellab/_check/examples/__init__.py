@@ -1,0 +1,1 @@
+"""From example arguments to a signature."""

@@ -1,0 +1,191 @@
+"""Names the tensors and scalars among a call's arguments, and runs the reference on them."""
+
+import inspect
+import keyword
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from kernellab._check.nested_calls import NestedCall, flat_results
+from kernellab._check.op_counter import OpCounter
+from kernellab._check.tensors import Tensors, same_bits
+from kernellab._files.tracebacks import describe_error
+from kernellab._libraries import torch as internals
+from kernellab._model.call_form import CallForm, Slot
+from kernellab._model.dtypes import lab_dtype
+from kernellab._model.errors import UsageError
+from kernellab._model.signature import RESERVED_NAMES
+
+_LETTERS = "xyzuvw"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one run of the reference."""
+
+    outputs: list[torch.Tensor]
+    mutated: list[str]
+    flops: int
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """`values` has the tensors and scalars in order, and then the weights of a module."""
+
+    reference: Callable[..., Any]
+    form: CallForm
+    values: dict[str, Any]
+
+    @property
+    def tensors(self) -> Tensors:
+        return {name: value for name, value in self.values.items() if torch.is_tensor(value)}
+
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.tensors.values())).device
+
+    def run(self, changed: Mapping[str, Any] | None = None) -> Outcome:
+        """On copies, and without moving torch's random numbers on."""
+        before = {**self.tensors, **(changed or {})}
+        copies = {name: tensor.clone() for name, tensor in before.items()}
+        call = NestedCall(self.form)(self.reference, self.values | copies)
+        with keeping_random_state(self.device), torch.no_grad(), OpCounter() as counter:
+            outputs = flat_results(call())
+        mutated = [
+            name
+            for name, copy in copies.items()
+            if internals.tensor_version.of(copy) or not same_bits(copy, before[name])
+        ]
+        return Outcome(outputs, mutated, counter.flops)
+
+    def first_run(self) -> Outcome:
+        try:
+            outcome = self.run()
+        except Exception as error:
+            why = f"The reference fails on these arguments. {describe_error(error)}"
+            raise UsageError(why) from error
+        for output in outcome.outputs:
+            if not torch.is_tensor(output):
+                raise UsageError(
+                    f"The reference returns a {type(output).__name__}. Return tensors or numbers, "
+                    "alone or in tuples, lists, dicts or dataclasses."
+                )
+            type_name("A result of the reference", output)
+        if not outcome.outputs and not outcome.mutated:
+            raise UsageError("The reference returns nothing, and changes none of its arguments.")
+        return outcome
+
+
+def keeping_random_state(device: torch.device) -> Any:
+    on_gpu = device.type != "cpu"
+    return torch.random.fork_rng([device] * on_gpu, device_type=device.type if on_gpu else "cuda")
+
+
+def type_name(what: str, tensor: torch.Tensor) -> str:
+    if not (dtype := lab_dtype(tensor.dtype)) or tensor.layout != torch.strided or tensor.is_meta:
+        raise UsageError(
+            f"{what} is a {tensor.layout} tensor of {tensor.dtype} on {tensor.device}, which the "
+            "lab cannot judge. Pass its parts as dense tensors of another type."
+        )
+    return dtype.name
+
+
+def parameters_of(fn: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        target = fn.forward if isinstance(fn, torch.nn.Module) else fn
+        found = inspect.signature(target).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+
+def free_name(wanted: str, taken: Collection[str]) -> str:
+    name = re.sub(r"\W+", "_", wanted).strip("_") or "x"
+    name = name if name.isidentifier() else f"x_{name}"
+    while name in (*taken, *RESERVED_NAMES) or keyword.iskeyword(name) or name.startswith("output"):
+        name = f"in_{name}" if name.startswith("output") else f"{name}_"
+    return name
+
+
+def weights_of(reference: object, taken: Collection[str]) -> tuple[dict[str, str], Tensors]:
+    """The input that stands for each parameter of a module, and the values of those inputs."""
+    slots: dict[str, str] = {}
+    values: Tensors = {}
+    for name, weight in (
+        reference.named_parameters() if isinstance(reference, torch.nn.Module) else ()
+    ):
+        slots[name] = free_name(name, [*taken, *values])
+        values[slots[name]] = weight
+    return slots, values
+
+
+def arguments_of(
+    reference: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    has_scalars: bool = True,
+) -> Arguments:
+    """A tensor on the CPU beside others on a GPU stays a constant, as all other objects do."""
+    leaves = [leaf for leaf in internals.tree_leaves((args, dict(kwargs))) if torch.is_tensor(leaf)]
+    if not leaves:
+        raise UsageError("There is no tensor among the arguments. Pass those of one call.")
+    device = next((leaf.device for leaf in leaves if not leaf.is_cpu), leaves[0].device)
+    values: dict[str, Any] = {}
+    slots: dict[int, Slot] = {}
+
+    def slot_for(value: Any, name: str, is_whole: bool) -> Any:
+        name = free_name(name, values)
+        if is_whole and has_scalars and type(value) in (bool, int, float):
+            values[name] = value
+            return Slot(name)
+        if not torch.is_tensor(value) or value.device != device:
+            return value
+        if id(value) not in slots:
+            type_name(f"'{name}'", value)
+            values[name], expanded = _unexpanded(value)
+            slots[id(value)] = Slot(name, expanded)
+        return slots[id(value)]
+
+    def with_slots(name: str, value: Any) -> Any:
+        paths, tree = internals.tree_flatten_with_path(value)
+        leaves = [slot_for(leaf, name + "".join(map(str, at)), not at) for at, leaf in paths]
+        return internals.tree_unflatten(leaves, tree)
+
+    names = [p.name for p in parameters_of(reference) if p.kind != p.KEYWORD_ONLY]
+    names += [_LETTERS[at % len(_LETTERS)] for at in range(len(names), len(args))]
+    form = CallForm(
+        tuple(map(with_slots, names, args)),
+        {name: with_slots(name, value) for name, value in kwargs.items()},
+    )
+    weights, parameters = weights_of(reference, values)
+    values |= parameters
+    layouts = {
+        name: (tuple(value.shape), value.stride())
+        for name, value in values.items()
+        if torch.is_tensor(value) and not value.is_contiguous() and not _overlaps(value)
+    }
+    module = reference if isinstance(reference, torch.nn.Module) else None
+    values = {name: v.detach() if torch.is_tensor(v) else v for name, v in values.items()}
+    return Arguments(
+        reference, replace(form, module=module, weights=weights, layouts=layouts), values
+    )
+
+
+def _unexpanded(tensor: torch.Tensor) -> tuple[torch.Tensor, tuple[int, ...] | None]:
+    pairs = zip(tensor.shape, tensor.stride(), strict=True)
+    sizes = tuple(size if size > 1 and not stride else -1 for size, stride in pairs)
+    if max(sizes, default=-1) < 0 or not tensor.numel():
+        return tensor, None
+    return tensor[tuple(slice(None if size < 0 else 1) for size in sizes)], sizes
+
+
+def _overlaps(tensor: torch.Tensor) -> bool:
+    reach = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return True
+        reach += stride * (size - 1)
+    return False

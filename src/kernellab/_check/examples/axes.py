@@ -1,0 +1,127 @@
+"""Which of an example's sizes may vary, and how the results' sizes follow from them.
+
+Equal sizes are one axis. The reference is run with each in turn one longer, which keeps indices
+valid. A size stays fixed if that fails, or gives shapes that no simple formula explains.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+
+from kernellab._check.examples.arguments import Arguments, Outcome, free_name
+from kernellab._check.examples.domains import split_length
+from kernellab._check.tensors import bits
+from kernellab._libraries import torch as internals
+from kernellab._model.call_form import Slot
+from kernellab._model.formula import Formula
+
+_NAMES = {1: "n", 2: "mn", 3: "mkn", 4: "bmkn"}
+_MANY_NAMES = "bhmknpqrst"
+
+
+@dataclass
+class Axes:
+    """
+    Attributes:
+        names: Of the sizes that vary.
+        outputs: The formulas for the sizes of each result.
+        splits: The length that each such input divides into parts.
+    """
+
+    names: dict[int, str] = field(default_factory=dict)
+    outputs: list[list[str]] = field(default_factory=list)
+    splits: dict[str, int] = field(default_factory=dict)
+    flops: str | None = None
+
+
+def fixed_axes(outcome: Outcome) -> Axes:
+    outputs = [list(map(str, output.shape)) for output in outcome.outputs]
+    return Axes(outputs=outputs, flops=str(outcome.flops) if outcome.flops else None)
+
+
+def axes_of(arguments: Arguments, outcome: Outcome) -> Axes:
+    tensors = arguments.tensors
+    sizes = dict.fromkeys(size for tensor in tensors.values() for size in tensor.shape if size > 1)
+    splits = {n: end for n, t in tensors.items() if (end := split_length(t)) and end in sizes}
+    # A size that is also passed as a number, or that a weight has, cannot change alone.
+    constants = internals.tree_leaves((arguments.form.args, dict(arguments.form.kwargs)))
+    fixed = {each for each in (*constants, *arguments.values.values()) if type(each) is int}
+    fixed |= {size for each in constants if isinstance(each, Slot) for size in each.expanded or ()}
+    fixed |= {size for name in arguments.form.weights.values() for size in tensors[name].shape}
+    fixed |= {len(tensors[name]) + more for name in splits for more in (-1, 0)}
+    if any(type(value) is int for value in arguments.values.values()):
+        fixed |= set(splits.values())
+    probes = {s: probe for s in sizes if s not in fixed and (probe := _probe(arguments, s, splits))}
+    while True:
+        letters = _NAMES.get(len(probes), _MANY_NAMES)
+        names = {s: free_name(n, arguments.values) for s, n in zip(probes, letters, strict=False)}
+        outputs, unexplained = _formulas(outcome, names, probes)
+        if unexplained is None:
+            return Axes(names, outputs, splits, _flops(outcome, names, probes))
+        del probes[unexplained]
+
+
+def _probe(arguments: Arguments, size: int, splits: dict[str, int]) -> Outcome | None:
+    def longer(name: str, tensor: torch.Tensor) -> torch.Tensor:
+        stored, places = bits(tensor), torch.arange(size + 1, device=tensor.device) % size
+        for axis in (axis for axis, length in enumerate(tensor.shape) if length == size):
+            stored = stored.index_select(axis, places)
+        if splits.get(name) == size:
+            stored = torch.cat([stored[:-1], stored[-1:] + 1])
+        return stored.view(tensor.dtype)
+
+    try:
+        probe = arguments.run({name: longer(name, t) for name, t in arguments.tensors.items()})
+    except Exception:
+        return None
+    return Outcome([output.to("meta") for output in probe.outputs], probe.mutated, probe.flops)
+
+
+def _formulas(
+    outcome: Outcome, names: dict[int, str], probes: dict[int, Outcome]
+) -> tuple[list[list[str]], int | None]:
+    """Or else a size whose effect is not understood."""
+    found = [[list(_candidates(length, names)) for length in t.shape] for t in outcome.outputs]
+    for size in names:
+        if [t.ndim for t in probes[size].outputs] != [t.ndim for t in outcome.outputs]:
+            return [], size
+        values = {name: each + (each == size) for each, name in names.items()}
+        for output, axes in zip(probes[size].outputs, found, strict=True):
+            for length, texts in zip(output.shape, axes, strict=True):
+                texts[:] = [text for text in texts if Formula(text)(values) == length]
+                # One step cannot tell a constant from a division that rounds.
+                if not texts or (texts[0].isdigit() and _may_be_divided(length, size)):
+                    return [], size
+    return [[texts[0] for texts in axes] for axes in found], None
+
+
+def _may_be_divided(length: int, size: int) -> bool:
+    return 1 < length < size and size % length == 0 and (size // length).bit_count() == 1
+
+
+def _candidates(length: int, names: dict[int, str]) -> Iterator[str]:
+    yield from (name for size, name in names.items() if size == length)
+    yield str(length)
+    for (a, one), (b, other) in itertools.combinations_with_replacement(names.items(), 2):
+        if length % (a * b) == 0 < length:
+            yield f"{length // (a * b)}*{one}*{other}".removeprefix("1*")
+        if a + b == length:
+            yield f"{one}+{other}"
+    for size, name in names.items():
+        yield from [f"{length // size}*{name}"] * (length % size == 0 and length > size)
+        yield from [f"{name}{length - size:+}"] * (length != size)
+
+
+def _flops(outcome: Outcome, names: dict[int, str], probes: dict[int, Outcome]) -> str | None:
+    """If they are a product of powers of the axes."""
+    factors, share = [], float(outcome.flops)
+    for size, name in names.items() if outcome.flops else ():
+        power = math.log(max(probes[size].flops, 1) / outcome.flops, 1 + 1 / size)
+        if abs(power - round(power)) > 1e-3 or power < -0.5:
+            return None
+        factors += [name] * round(power)
+        share /= size ** round(power)
+    return "*".join([f"{share:.12g}", *factors]) if outcome.flops else None

@@ -1,0 +1,148 @@
+"""The arguments of a Problem, written from an example or completed with a module's weights."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from kernellab._check.examples import domains
+from kernellab._check.examples.arguments import (
+    Arguments,
+    Outcome,
+    arguments_of,
+    parameters_of,
+    type_name,
+    weights_of,
+)
+from kernellab._check.examples.axes import Axes, axes_of, fixed_axes
+from kernellab._check.traits import traits_of
+from kernellab._model.call_form import CallForm, Slot
+from kernellab._model.signature import TYPE_VARIABLE, parse_signature
+
+Statement = dict[str, Any]
+"""Keywords of a Problem."""
+
+
+def of_example(reference: Callable[..., Any], example: object) -> Statement:
+    """A dict at its end holds keywords, if the reference has parameters of all those names."""
+    args: list[Any] = list(example) if isinstance(example, tuple | list) else [example]
+    kwargs: Mapping[str, Any] = {}
+    keywords = {p.name for p in parameters_of(reference)[len(args) - 1 :]}
+    if args and isinstance(args[-1], Mapping) and set(args[-1]) <= keywords:
+        kwargs = args.pop()
+    with torch.inference_mode(False):
+        return _general(arguments_of(reference, args, kwargs))
+
+
+def at_these_sizes(arguments: Arguments) -> Statement:
+    """With no axes and no domains, for a check on the arguments' own values."""
+    outcome = arguments.first_run()
+    inputs = [_tensor(name, tensor, {}, None) for name, tensor in arguments.tensors.items()]
+    return _statement(
+        arguments, outcome, inputs, fixed_axes(outcome), [None] * len(outcome.outputs)
+    )
+
+
+def with_weights(module: torch.nn.Module, signature: str) -> Statement:
+    parsed = parse_signature(signature)
+    names = [p.name for p in parsed.inputs]
+    weights, values = weights_of(module, [*names, *parsed.axes])
+    generic = _commonest(values.values()) if parsed.is_generic else None
+    more = [_tensor(n, t, {}, generic) + domains.of_a_weight(t) for n, t in values.items()]
+    by_name = {p.name for p in parameters_of(module)} & set(parsed.scalars)
+    args = tuple(Slot(name) for name in names if name not in by_name)
+    inputs, _, outputs = signature.partition("->")
+    return {
+        "signature": " ".join([inputs.strip(), *more, "->", outputs.strip()]),
+        "_form": CallForm(args, {name: Slot(name) for name in by_name}, module, weights),
+    }
+
+
+def _general(arguments: Arguments) -> Statement:
+    outcome, tensors = arguments.first_run(), arguments.tensors
+    axes, generic = axes_of(arguments, outcome), _commonest(tensors.values())
+    has_indices = any(t.dtype in (torch.int32, torch.int64) for t in tensors.values())
+    scatters = has_indices and _scatters(arguments)
+    # The longest part of the example is not that of the splits which the lab draws.
+    longest = {int(tensors[name].diff().max()): end for name, end in axes.splits.items()}
+    inputs = []
+    for name, value in arguments.values.items():
+        if name not in tensors:
+            value = longest.get(value, value) if type(value) is int else value
+            inputs.append(f"{name}:{type(value).__name__}={value}")
+            continue
+        if end := axes.splits.get(name):
+            domain = f" splits {axes.names.get(end, end)}"
+        elif name in arguments.form.weights.values():
+            domain = domains.of_a_weight(value)
+        elif value.is_floating_point():
+            domain = domains.of_floats(value)
+        else:
+            domain = "" if value.is_complex() else domains.of_integers(value, axes.names, scatters)
+        inputs.append(_tensor(name, value, axes.names, generic) + domain)
+    case: dict[str, object] = {name: size for size, name in axes.names.items()}
+    case |= {"dtype": str(generic).removeprefix("torch.")} if generic else {}
+    followers = _followers(arguments, outcome, generic)
+    return _statement(arguments, outcome, inputs, axes, followers) | {"cases": case}
+
+
+def _statement(
+    arguments: Arguments,
+    outcome: Outcome,
+    inputs: list[str],
+    axes: Axes,
+    generics: list[torch.dtype | None],
+) -> Statement:
+    outputs = [
+        f"{_type('A result', output, generic)}[{','.join(sizes)}]"
+        for output, sizes, generic in zip(outcome.outputs, axes.outputs, generics, strict=True)
+    ]
+    return {
+        "signature": " ".join([*inputs, "->", ", ".join(outputs) or "()"]),
+        "mutates": outcome.mutated,
+        "flops": axes.flops,
+        "_form": arguments.form,
+    }
+
+
+def _scatters(arguments: Arguments) -> bool:
+    try:
+        return traits_of(arguments.run).overwrites_by_index
+    except Exception:  # Some operations cannot be watched.
+        return True
+
+
+def _followers(
+    arguments: Arguments, outcome: Outcome, generic: torch.dtype | None
+) -> list[torch.dtype | None]:
+    """For each result, the type that T stands for. A loss may be f32 whatever the inputs are."""
+    if generic == torch.float32:
+        tensors = arguments.tensors.items()
+        narrow = {name: t.bfloat16() for name, t in tensors if t.dtype == generic}
+        with suppress(Exception):
+            outputs = zip(arguments.run(narrow).outputs, outcome.outputs, strict=True)
+            return [None if other.dtype == generic else generic for other, _ in outputs]
+    return [generic] * len(outcome.outputs)
+
+
+def _commonest(tensors: Iterable[torch.Tensor]) -> torch.dtype | None:
+    """The floating-point type of 16 bits or more that has the most elements."""
+    counts: Counter[torch.dtype] = Counter()
+    for tensor in tensors:
+        if tensor.is_floating_point() and tensor.itemsize > 1:
+            counts[tensor.dtype] += tensor.numel()
+    return max(counts, key=counts.__getitem__, default=None)
+
+
+def _type(what: str, tensor: torch.Tensor, generic: torch.dtype | None) -> str:
+    return TYPE_VARIABLE if tensor.dtype == generic else type_name(what, tensor)
+
+
+def _tensor(
+    name: str, tensor: torch.Tensor, axes: Mapping[int, str], generic: torch.dtype | None
+) -> str:
+    is_transposed = tensor.ndim > 1 and not tensor.is_contiguous() and tensor.mT.is_contiguous()
+    sizes = (axes.get(size, str(size)) for size in (tensor.mT if is_transposed else tensor).shape)
+    return f"{name}:{_type(repr(name), tensor, generic)}[{','.join(sizes)}]{'.T' * is_transposed}"

@@ -1,0 +1,158 @@
+"""Problems from example arguments, modules and operators."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import kernellab as kl
+
+
+def randn(*shape, dtype=torch.float32):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(dtype)
+
+
+def verdicts(problem, *impls, **options):
+    named = {str(i): impl for i, impl in enumerate(impls)}
+    result = kl.check(problem, named, **{"cases": problem.cases, **options})
+    return [run.verdict for run in result.runs]
+
+
+def rms_norm(x, w, eps=1e-6):
+    return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt() * w
+
+
+def loss(logits, y):
+    return F.cross_entropy(logits.float(), y)
+
+
+def swiglu(x):
+    gate, up = x.chunk(2, -1)
+    return F.silu(gate) * up
+
+
+TARGETS = torch.tensor([3, -100, 0, 9, 7, 7, 1, 8] * 2)
+SIGNATURES = [
+    (
+        rms_norm,
+        (randn(8, 48, dtype=torch.bfloat16), randn(48, dtype=torch.bfloat16), 1e-5),
+        "x:T[m,n] w:T[n] eps:float=1e-05 -> T[m,n]",
+    ),
+    (torch.matmul, (randn(6, 20), randn(9, 20).T), "x:T[m,k] y:T[n,k].T -> T[m,n]"),
+    (
+        loss,
+        (randn(16, 10), TARGETS),
+        "logits:T[m,n] y:i64[m] in 0..min(n,m) or -100 -> f32[]",
+    ),
+    (swiglu, randn(6, 64), "x:T[n,64] -> T[n,32]"),
+    (lambda x: torch.cat([x, x]).flatten(), randn(3, 7), "x:T[m,n] -> T[2*m*n]"),
+    (lambda p: p.log(), torch.linspace(0.1, 0.9, 50), "p:T[n] in 0.05..1 -> T[n]"),
+    (lambda x, g: x.add_(g), (randn(20), randn(20)), "x:T[n] g:T[n] -> T[n]"),
+]
+
+
+@pytest.mark.parametrize(("reference", "example", "signature"), SIGNATURES)
+def test_the_signature_is_written_and_can_be_pasted(reference, example, signature):
+    problem = kl.Problem(reference, example=example)
+    assert problem.signature == signature
+    name = repr(problem).removeprefix("kl.Problem(").partition(",")[0]
+    pasted = eval(repr(problem).replace(name, "reference", 1), {"kl": kl, "reference": reference})
+    assert verdicts(pasted, lambda *inputs: reference(*inputs)) == ["right"]
+
+
+def test_other_sizes_and_types_are_checked_and_the_example_is_timed(device):
+    problem = kl.Problem(rms_norm, example=(randn(8, 64).to(device), randn(64).to(device)))
+
+    def whole_tiles(x, w):
+        return x * (x[:, : len(w) // 32 * 32].square().mean(-1, True) + 1e-6).rsqrt() * w
+
+    assert not kl.check(problem, whole_tiles, device=device)
+    assert verdicts(problem, whole_tiles, dtype="bf16", device=device) == ["right"]
+    result = kl.bench(problem, rounds=3, device=device)
+    assert [run.case for run in result.runs if run.time_us] == [{"m": 8, "n": 64}]
+
+
+def test_flops_follow_from_the_reference():
+    assert kl.Problem(torch.matmul, example=(randn(6, 20), randn(20, 9))).flops == "2*m*k*n"
+
+
+def test_nested_arguments_keywords_and_strides_reach_every_function():
+    def reference(x, kv, *, mode, scale):
+        return {"out": x * kv[0] + kv[1] * scale if mode == "fma" else None}
+
+    def mine(x, kv, *, scale, mode):
+        assert x.is_contiguous(memory_format=torch.channels_last)
+        assert not kv[1].stride(0)
+        return {"out": torch.addcmul(kv[1] * scale, x, kv[0])}
+
+    x = randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    kv = randn(5), randn(1, 3, 1, 1).expand(2, 3, 1, 1)
+    problem = kl.Problem(reference, example=(x, kv, {"mode": "fma", "scale": 0.5}))
+    assert verdicts(problem, mine, lambda x, kv, **_: {"out": x * kv[0]}) == ["right", "wrong"]
+
+
+class Norm(torch.nn.Module):
+    def __init__(self, is_trained=True):
+        super().__init__()
+        self.gain, self.is_trained = torch.nn.Parameter(torch.ones(48)), is_trained
+
+    def forward(self, x):
+        return rms_norm(x, self.gain if self.is_trained else self.gain.detach())
+
+
+@pytest.mark.parametrize(
+    "stated", [{"example": randn(8, 48)}, {"signature": "x:T[n,48] -> T[n,48]"}]
+)
+def test_a_modules_parameters_are_inputs_with_gradients(stated, device):
+    module = torch.nn.RMSNorm(48, 1e-6)
+    problem = kl.Problem(module, **stated, cases="n=8")
+    assert "weight:T[48] in 0.5..1.5" in problem.signature
+    impls = {
+        Norm(): "right",
+        lambda x, w: rms_norm(x, w): "right",
+        lambda x: rms_norm(x, module.weight): "right",
+        lambda x: rms_norm(x, 1): "wrong",
+        Norm(is_trained=False): "wrong",
+    }
+    found = verdicts(problem, *impls, backward=True, dtype="bf16", device=device)
+    assert found == list(impls.values())
+
+
+def test_grads_names_the_gradients_that_are_judged():
+    def frozen(x, w):
+        return rms_norm(x, w.detach())
+
+    for grads, verdict in (("x", "right"), ((), "wrong")):
+        problem = kl.Problem(rms_norm, example=(randn(8, 48), randn(48)), grads=grads)
+        assert verdicts(problem, frozen, backward=True) == [verdict]
+    with pytest.raises(kl.UsageError, match="grads: 'y' is no input"):
+        kl.Problem(rms_norm, example=(randn(8, 48), randn(48)), grads="y")
+
+
+def test_an_operator_is_a_reference(write):
+    problem = kl.Problem(torch.ops.aten.silu.default, example=randn(50))
+    result = kl.check(problem, F.silu, F.gelu, cases=problem.cases)
+    assert [(run.verdict, run.notes) for run in result.runs] == [("right", []), ("wrong", [])]
+    write(
+        "k.py",
+        """
+        import torch, kernellab as kl
+
+        @torch.library.custom_op("mine::twice", mutates_args=())
+        def twice(x: torch.Tensor) -> torch.Tensor:
+            return x + x
+
+        problem = kl.Problem(twice, example=torch.randn(50))
+        def good(x): return 2 * x
+        def bad(x): return 3 * x
+        """,
+    )
+    result = kl.check("k.py:problem", "k.py:good", "k.py:bad", cases="n=9")
+    assert [run.verdict for run in result.runs] == ["right", "wrong"]
+
+
+def test_a_problem_needs_one_of_the_two():
+    for stated in ({}, {"signature": "x:f32[n] -> f32[n]", "example": randn(3)}):
+        with pytest.raises(kl.UsageError, match="either a signature"):
+            kl.Problem(torch.neg, **stated)
+    with pytest.raises(kl.UsageError, match="no tensor among"):
+        kl.Problem(torch.neg, example=(3,))
