@@ -140,6 +140,19 @@ def test_an_empty_batch_is_tried_and_may_be_refused():
     assert sorted(failed) == [("divides", "crashed", 0), ("refuses", "unsupported", 0)]
 
 
+def test_an_axis_of_one_and_an_empty_sum_are_tried():
+    def squeezes(a, b):
+        return (a.squeeze() if len(a) > 1 else a) @ b
+
+    def leaves_it_unwritten(a, b):
+        return a @ b if len(b) else a.new_empty(len(a), b.shape[1])
+
+    problem = kl.Problem(torch.matmul, "a:f32[m,k] b:f32[k,n] -> f32[m,n]")
+    result = kl.check(problem, squeezes, leaves_it_unwritten, device="cpu")
+    failed = {(run.impl, run.case["k"]) for run in result.runs if run.verdict != "right"}
+    assert failed == {("squeezes", 1), ("leaves_it_unwritten", 0)}, result
+
+
 def test_state_kept_from_a_call_at_another_size_or_scalar_is_wrong():
     def keyed(key):
         tables = {}

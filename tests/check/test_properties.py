@@ -74,6 +74,12 @@ def test_accuracy_fails_on_a_one_pass_variance_and_the_ratio_shows_it():
     assert good.error_ratio < 3 < 30 < bad.error_ratio
 
 
+def test_accuracy_fails_on_cancellation_near_zero():
+    problem = kl.Problem(torch.expm1, "x:f32[m,n] -> f32[m,n]")
+    impls = lambda x: x.double().expm1().float(), lambda x: x.exp() - 1
+    assert holdings("accuracy", problem, *impls) == ["holds", "fails"]
+
+
 def test_accuracy_fails_on_rounding_towards_zero():
     def cut(a, b):
         return ((a.float() * b).view(torch.int32) >> 16).short().view(torch.bfloat16)

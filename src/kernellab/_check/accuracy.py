@@ -58,14 +58,14 @@ class _Sums:
 
 @dataclass
 class Accuracy:
-    """Gathers one implementation's errors, on ordinary inputs and on those with a large mean."""
+    """Gathers one implementation's errors, on ordinary inputs and on two kinds that cancel."""
 
     _sums: dict[tuple[str, str], _Sums] = field(default_factory=lambda: defaultdict(_Sums))
     _leans: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, vector: TestVector, results: Results) -> None:
         distribution, precision = vector.distribution, vector.task.precision
-        if not distribution.is_ordinary and distribution.name != "a large mean":
+        if not distribution.is_ordinary and distribution.name not in ("a large mean", "small"):
             return
         for expected, got in zip(vector.expected, results, strict=True):
             if not isinstance(expected, ExpectedFloats):

@@ -25,6 +25,7 @@ _AWKWARD = (
 )
 _AWKWARD_ALONE = (1, 31, 129, 1023, 4096, 4097, 100_003)
 _AWKWARD_ELEMENTS = 2**19
+_MOST_DEGENERATE = 4
 _HUGE_ELEMENTS = 2**31 + 4096
 _SEARCH_STEPS = 20_000
 
@@ -58,22 +59,21 @@ class Sizes:
             case = self._nearest(values)
             if case and case not in cases:
                 cases.append(case)
-        return [*cases, *self._with_few_rows(cases[1:2])]
+        return [*cases, *(few for case in cases[1:2] for few in self._degenerate(case))]
 
-    def _with_few_rows(self, cases: list[Case]) -> Iterator[Case]:
-        """A batch of one and an empty one, along the axis that the first result begins with."""
-        signature = self.problem._parsed
-        mutated = [p for p in signature.tensors if p.name in self.problem.mutates]
-        results = [[axis.text for axis in p.axes] for p in (*signature.outputs, *mutated)]
-        axis = next(iter(results[0]), None) if results else None
-        for case in cases if axis in self.axes else ():
-            one, none = ({**case.values, str(axis): rows} for rows in (1, 0))
-            if len(self.axes) > 1 and self._fits(one):
+    def _degenerate(self, case: Case) -> Iterator[Case]:
+        """Each axis alone at 1. Then at 0, those that count the rows of an input."""
+        for axis in self.axes[:_MOST_DEGENERATE] if len(self.axes) > 1 else ():
+            if self._fits(one := {**case.values, axis: 1}):
                 yield self._case(one)
+        signature = self.problem._parsed
+        inputs = [p.axes for p in signature.tensors if p not in signature.outputs]
+        least = min(2, max(map(len, inputs), default=0))
+        firsts = dict.fromkeys(axes[0].text for axes in inputs if axes and len(axes) >= least)
+        for axis in [axis for axis in firsts if axis in self.axes][:2]:
             with suppress(UsageError):
-                is_empty = all(axis in axes for axes in results)
-                if is_empty and self.requires(self.info.variables(self._case(none))):
-                    yield Task.of(self.problem, self._case(none)).case
+                if self.requires(self.info.variables(none := self._case({**case.values, axis: 0}))):
+                    yield Task.of(self.problem, none).case
 
     def changed(self, name: str, value: Value) -> Case | None:
         """The model with one value changed, if that is allowed."""

@@ -11,7 +11,7 @@ from kernellab.kernels.attention import with_cuda
 from kernellab.kernels.optional import triton_impl
 
 _MOST_SCORES = 2**27
-_FUSED = "dtype in ('f16', 'bf16') and layout == 'contiguous' and d % 8 == 0"
+_FUSED = "dtype in ('f16', 'bf16') and layout == 'contiguous' and d % 8 == 0 and b > 0"
 _ON_TENSOR_CORES = kl.has("tensor_cores", when="sm >= 80")
 
 

@@ -7,6 +7,8 @@ from kernellab.kernels.gemm import with_cublas, with_cuda
 from kernellab.kernels.optional import triton_impl
 
 _FLOATS = "dtype in ('f16', 'bf16', 'tf32', 'f32', 'f64')"
+_NARROW = "dtype in ('f16', 'bf16', 'tf32')"
+_NOT_EMPTY = "m * k > 0"
 _SUITS_TMA = "sm == 90 and layout == 'contiguous' and n % 4 + k % 4 == 0"
 _TILES = [(128, 128, 64), (128, 128, 32), (64, 128, 64), (128, 64, 64), (64, 64, 64)]
 
@@ -27,23 +29,25 @@ _BY_TMA = kl.has(
 
 IMPLS = {
     "torch": kl.Impl(torch.matmul),
-    "cublas": kl.Impl(with_cublas.matmul, requires=f"device == 'cuda' and {_FLOATS}"),
+    "cublas": kl.Impl(
+        with_cublas.matmul, requires=f"device == 'cuda' and {_FLOATS} and {_NOT_EMPTY}"
+    ),
     "triton": triton_impl(
         "gemm",
         "matmul",
         # Triton does not use the tensor cores of sm_75, and these tiles spill 11 KB there.
-        requires="dtype == 'f32' or dtype in ('f16', 'bf16', 'tf32') and (sm == 0 or sm >= 80)",
+        requires=f"{_NOT_EMPTY} and (dtype == 'f32' or {_NARROW} and (sm == 0 or sm >= 80))",
         expect=[_ON_TENSOR_CORES, _BY_TMA],
     ),
     "cutile": kl.Impl(
         _with_cutile,
-        requires="sm >= 80 and dtype in ('f16', 'bf16', 'tf32', 'f32')",
+        requires=f"{_NOT_EMPTY} and sm >= 80 and (dtype == 'f32' or {_NARROW})",
         tune={"tile": _TILES},
         expect=_ON_TENSOR_CORES,
     ),
     "cuda": kl.Impl(
         with_cuda.matmul,
-        requires=f"sm >= 80 and dtype in ('f16', 'bf16') or dtype == 'tf32' and {_SUITS_TMA}",
+        requires=f"{_NOT_EMPTY} and sm >= 80 and {_NARROW} and (dtype != 'tf32' or {_SUITS_TMA})",
         tune=with_cuda.SPACE,
         expect=[_ON_TENSOR_CORES, _BY_TMA],
     ),

@@ -6,7 +6,7 @@ import kernellab as kl
 from kernellab.kernels.gemv import with_cublas, with_cuda
 from kernellab.kernels.optional import triton_impl
 
-_FLOATS = "dtype in ('f16', 'bf16', 'tf32', 'f32')"
+_SUPPORTED = "dtype in ('f16', 'bf16', 'tf32', 'f32') and m > 0"
 _WIDE_LOADS = kl.has(
     r"LDG\.E.*\.128",
     stage="sass",
@@ -21,9 +21,11 @@ PROBLEM = kl.Problem(
     cases={"m=k": [1024, 4096, 16384]},
     impls={
         "torch": kl.Impl(torch.mv),
-        "cublas": kl.Impl(with_cublas.gemv, requires="device == 'cuda' and dtype == 'f32'"),
-        "triton": triton_impl("gemv", "gemv", requires=_FLOATS, expect=_WIDE_LOADS),
-        "cuda": kl.Impl(with_cuda.gemv, requires=f"sm > 0 and {_FLOATS}", expect=_WIDE_LOADS),
+        "cublas": kl.Impl(
+            with_cublas.gemv, requires="device == 'cuda' and dtype == 'f32' and m > 0"
+        ),
+        "triton": triton_impl("gemv", "gemv", requires=_SUPPORTED, expect=_WIDE_LOADS),
+        "cuda": kl.Impl(with_cuda.gemv, requires=f"sm > 0 and {_SUPPORTED}", expect=_WIDE_LOADS),
     },
     baseline="cublas",
 )

@@ -6,7 +6,7 @@ import kernellab as kl
 from kernellab.kernels.optional import triton_impl
 from kernellab.kernels.rms_norm import with_cuda
 
-_FLOATS = "dtype in ('f16', 'bf16', 'tf32', 'f32')"
+_SUPPORTED = "dtype in ('f16', 'bf16', 'tf32', 'f32') and m > 0"
 _ALIGNED = "sm > 0 and layout == 'contiguous' and n % 16 == 0"
 
 
@@ -23,7 +23,7 @@ PROBLEM = kl.Problem(
         "triton": triton_impl(
             "rms_norm",
             "rms_norm",
-            requires=_FLOATS,
+            requires=_SUPPORTED,
             expect=[
                 kl.has(r"LDG\.E.*\.128", stage="sass", when=_ALIGNED),
                 kl.lacks("spills", when=_ALIGNED),
@@ -31,7 +31,7 @@ PROBLEM = kl.Problem(
         ),
         "cuda": kl.Impl(
             with_cuda.rms_norm,
-            requires=f"sm >= 80 and {_FLOATS}",
+            requires=f"sm >= 80 and {_SUPPORTED}",
             tune=with_cuda.SPACE,
             expect=[
                 kl.in_order(r"LDGSTS.*\.128", r"STG.*\.128", stage="sass", when=_ALIGNED),

@@ -6,7 +6,7 @@ import kernellab as kl
 from kernellab.kernels.optional import triton_impl
 from kernellab.kernels.softmax import with_cuda
 
-_FLOATS = "dtype in ('f16', 'bf16', 'tf32', 'f32')"
+_SUPPORTED = "dtype in ('f16', 'bf16', 'tf32', 'f32') and m > 0"
 _ALIGNED = "sm > 0 and layout == 'contiguous' and n % 16 == 0"
 
 
@@ -29,16 +29,16 @@ PROBLEM = kl.Problem(
         "triton": triton_impl(
             "softmax",
             "softmax",
-            requires=_FLOATS,
+            requires=_SUPPORTED,
             expect=[
                 kl.has(r"LDG\.E.*\.128", stage="sass", when=_ALIGNED),
                 kl.lacks("spills", when=_ALIGNED),
             ],
         ),
-        "cutile": kl.Impl(_with_cutile, requires=f"sm >= 80 and {_FLOATS}"),
+        "cutile": kl.Impl(_with_cutile, requires=f"sm >= 80 and {_SUPPORTED}"),
         "cuda": kl.Impl(
             with_cuda.softmax,
-            requires=f"sm >= 80 and {_FLOATS}",
+            requires=f"sm >= 80 and {_SUPPORTED}",
             tune=with_cuda.SPACE,
             expect=[
                 kl.in_order(r"LDGSTS.*\.128", r"STG.*\.128", stage="sass", when=_ALIGNED),
