@@ -13,6 +13,7 @@ import torch
 from kernellab._model.dtypes import DTYPES, TF32
 from kernellab._model.run import Conditions
 from kernellab._runtimes.cuda.driver import attribute, synchronize
+from kernellab._runtimes.measured_limits import MeasuredLimits
 from kernellab._runtimes.protocols import Ceilings
 
 _THROTTLES = {0x4: "power", 0x8: "hardware", 0x20: "heat", 0x40: "heat", 0x80: "power"}
@@ -38,7 +39,7 @@ class CudaTelemetry:
     def __init__(self, index: int, sm: int, sms: int) -> None:
         self._index, self._sm, self._sms = index, sm, sms
         self._readings: list[tuple[int, int, int]] = []
-        self._measured: dict[str, Ceilings] = {}
+        self._limits = MeasuredLimits(self._identity, self._is_undisturbed)
         self._handle: Any = None
         with contextlib.suppress(pynvml.NVMLError):
             pynvml.nvmlInit()
@@ -95,14 +96,12 @@ class CudaTelemetry:
         return torch.cuda.max_memory_allocated() - before
 
     def measured(self, dtype: str) -> Ceilings | None:
-        if dtype not in self._measured:
-            known = next(iter(self._measured.values()), None)
-            try:
-                bandwidth = known.bandwidth if known else _copy_bandwidth()
-                self._measured[dtype] = Ceilings(bandwidth, _matrix_rate(dtype))
-            except torch.OutOfMemoryError:
-                return None
-        return self._measured[dtype]
+        try:
+            bandwidth = self._limits.rate("copy", _copy_bandwidth)
+            matrix_rate = self._limits.rate(dtype, lambda: _matrix_rate(dtype))
+        except torch.OutOfMemoryError:
+            return None
+        return Ceilings(bandwidth, matrix_rate) if bandwidth else None
 
     def physical(self, dtype: str) -> Ceilings:
         transfers = 2e3 * attribute("MEMORY_CLOCK_RATE", self._index)
@@ -113,6 +112,18 @@ class CudaTelemetry:
         cycles = max(fastest_mhz * 1e6, attribute("CLOCK_RATE", self._index) * 1e3)
         relative = _RELATIVE_RATES[DTYPES["f32" if dtype == TF32 else dtype].itemsize]
         return Ceilings(bandwidth, _MATRIX_OPERATIONS[self._sm] * relative * self._sms * cycles)
+
+    def _identity(self) -> list[object]:
+        """The GPU, and what its limits depend on."""
+        uuid = str(torch.cuda.get_device_properties(self._index).uuid)
+        watts = self._ask(pynvml.nvmlDeviceGetEnforcedPowerLimit)
+        return [uuid, self._sms, driver_version(), str(torch.__version__), watts]
+
+    def _is_undisturbed(self) -> bool:
+        processes = self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses)
+        reasons = self._ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons) or 0
+        is_slowed = any(reasons & bit for bit, why in _THROTTLES.items() if why != "power")
+        return processes is not None and len(processes) <= 1 and not is_slowed
 
     def _ask(self, query: Callable[..., Any], *arguments: object) -> Any:
         try:
