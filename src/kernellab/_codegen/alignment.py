@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel, Levenshtein
-
 from kernellab._codegen.listing import Instruction
 
 # What the compiler is free to name: stack slots, registers of each file, barriers, scoreboards.
@@ -50,6 +48,8 @@ def align(left: Sequence[Instruction], right: Sequence[Instruction]) -> Alignmen
         shape: numbers.setdefault(_without_constants(shape), len(numbers))
         for shape in dict.fromkeys((*ours, *theirs))
     }
+    from rapidfuzz.distance import Indel, Levenshtein
+
     measure = Indel if len(left) * len(right) <= _MOST_PAIRS else Levenshtein
     blocks = measure.opcodes([keys[s] for s in ours], [keys[s] for s in theirs])
     rows = []

@@ -1,6 +1,5 @@
 """An executor on another machine, reached through an agent."""
 
-import importlib.metadata
 import json
 import os
 import shlex
@@ -125,7 +124,9 @@ _MISSING = ("ModuleNotFoundError", "FileNotFoundError")
 
 def installing(pip: str) -> str:
     """From where this one came, and never by name: an index may have a stranger's under it."""
-    found = next(iter(importlib.metadata.distributions(name="kernellab")), None)
+    from importlib import metadata
+
+    found = next(iter(metadata.distributions(name="kernellab")), None)
     origin = json.loads((found and found.read_text("direct_url.json")) or "{}")
     if (vcs := origin.get("vcs_info")) and not origin["url"].startswith("file:"):
         source = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"

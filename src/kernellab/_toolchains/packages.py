@@ -3,7 +3,6 @@
 No command names kernellab or one of its extras: an index may have a stranger's under that name.
 """
 
-import importlib.metadata
 import importlib.util
 import re
 import shlex
@@ -32,7 +31,9 @@ def pip_install(*words: str) -> str:
 
 
 def version_of(package: str) -> str | None:
-    found = next(iter(importlib.metadata.distributions(name=package)), None)
+    from importlib import metadata  # It imports email and zipfile, which a command does not need.
+
+    found = next(iter(metadata.distributions(name=package)), None)
     return found.version if found else None
 
 
@@ -50,7 +51,9 @@ def is_installed(module: str) -> bool:
 
 def install_triton() -> str:
     """A GPU build of torch states its own Triton, and all of them own the folder `triton`."""
-    stated = (line.partition(";")[0].strip() for line in importlib.metadata.requires("torch") or ())
+    from importlib import metadata
+
+    stated = (line.partition(";")[0].strip() for line in metadata.requires("torch") or ())
     own = next((line for line in stated if re.match(r"(pytorch-)?triton", line)), None)
     if torch_build().kind in ("rocm", "xpu"):
         return f"{pip_install(own or 'torch')}, with the --index-url that this torch came from"

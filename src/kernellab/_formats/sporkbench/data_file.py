@@ -18,7 +18,6 @@ from kernellab._model.errors import UsageError
 from kernellab._model.run import Run
 from kernellab._report.sweeps import Sweep, is_baseline, sweeps_along_axes
 from kernellab._results.result import Result, View
-from kernellab._stats.estimates import central, time_interval
 
 _PROBLEM = re.compile(r"(gemm|gemv)(_f(?:16|32)_f(?:16|32))(_[rc]{3})?(_cpu)?")
 _ARCHITECTURES = {"90": "sm_90a", "100": "sm_100a"}
@@ -107,6 +106,8 @@ def encode(sweeps: list[Sweep]) -> bytes:
 
 
 def _kernel(run: Run) -> _Kernel:
+    from kernellab._stats.estimates import central  # Late, or every command would import numpy.
+
     proc, split = split_variant(run.impl)
     is_builtin = run.impl in ("cublas", "torch", "reference")
     rates = [(run.flops or 0) / time_us * 1e6 for time_us in run.samples_us if run.time_us]
@@ -132,6 +133,8 @@ def decode(data: Any, shown: str) -> list[Sweep]:
 
 def _runs(problem: str, sample: _Sample) -> list[Run]:
     """Where the best was not measured again, half its rounds pick it and the others time it."""
+    from kernellab._stats.estimates import central
+
     case = {axis: size for axis in "LMNK" if (size := getattr(sample, axis)) is not None}
     flops = 2.0 * (sample.L or 1) * sample.M * (sample.N or 1) * sample.K
     runs = []
@@ -150,6 +153,8 @@ def _runs(problem: str, sample: _Sample) -> list[Run]:
 
 
 def _timed(run: Run, samples_us: list[float]) -> Run:
+    from kernellab._stats.estimates import time_interval
+
     time_us = time_interval(samples_us if len(samples_us) > 1 else samples_us * 2)
     return replace(run, verdict="right", samples_us=samples_us, time_us=time_us)
 
