@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 
 # Tests run side by side, and threads that spin for a core would slow them all severalfold.
@@ -25,6 +26,19 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_servers():
+    """The tests, and the commands that they start, share servers that are nobody else's."""
+    from kernellab._workers.forkserver import close_fork_servers
+    from kernellab._workers.server_processes import stop_servers
+
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_RUNTIME_DIR", folder)
+        yield
+        close_fork_servers()
+        assert stop_servers()[1] == 0, "A test has left a command running."
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +89,7 @@ def write(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cli(capsys):
-    """Runs the command line in this process, which shares one fork server among all tests."""
+    """Runs the command line in this process."""
     from kernellab._cli.main import main
 
     def cli(*arguments):
@@ -104,6 +118,7 @@ def cli_after(write, python, tmp_path):
         write("prelude/sitecustomize.py", prelude)
         paths = [str(tmp_path / "prelude"), *filter(None, sys.path)]
         variables = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "COLUMNS": "1000"}
+        variables["KERNELLAB_SERVER"] = "0"  # No later command could use its server.
         return python("-m", "kernellab", *arguments, env=variables)
 
     return cli_after

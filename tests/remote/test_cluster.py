@@ -123,6 +123,7 @@ def test_an_agent_that_was_only_out_of_reach_does_not_end_itself(monkeypatch):
         return msgspec.msgpack.decode(reply, type=Reply).answer
 
     monkeypatch.setattr(psutil.Process, "terminate", lambda _: pytest.fail("It ended itself."))
+    monkeypatch.setenv("KERNELLAB_SERVER", "0")  # The agent would, for good.
     agent = Agent()
     first = greet(Hello(False, None))
     assert greet(Hello(False, first)) == first

@@ -52,11 +52,12 @@ def test_stopping_leaves_no_process_and_ctrl_c_keeps_what_was_finished(stop, wri
     write(
         "k.py",
         """
-        import pathlib, subprocess, time
+        import os, pathlib, subprocess, time
 
         def stalls(a, b):
             if len(a) == 2:
                 subprocess.Popen(["sleep", "300"])
+                pathlib.Path("pid").write_text(str(os.getpid()))
                 pathlib.Path("stalled").touch()
                 time.sleep(300)
             return a + b
@@ -67,8 +68,9 @@ def test_stopping_leaves_no_process_and_ctrl_c_keeps_what_was_finished(stop, wri
     while not (tmp_path / "stalled").exists():
         assert lab.poll() is None
         time.sleep(0.05)
-    children = psutil.Process(lab.pid).children(recursive=True)
-    assert len(children) >= 3
+    worker = psutil.Process(int((tmp_path / "pid").read_text()))
+    children = [worker, *worker.children(recursive=True)]
+    assert len(children) == 2
     lab.send_signal(stop)
     assert b"Traceback" not in lab.communicate(timeout=30)[1]
     alive = psutil.wait_procs(children, timeout=2)[1]

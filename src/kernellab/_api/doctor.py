@@ -15,6 +15,8 @@ from kernellab._runtimes.protocols import Runtime
 from kernellab._toolchains import exo, ncu, nvrtc, packages, versions
 from kernellab._toolchains.sanitizer import find_sanitizer
 from kernellab._toolchains.torch_build import torch_build
+from kernellab._workers.server_key import SWITCH, may_share
+from kernellab._workers.server_processes import running_servers
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,16 @@ def _nvrtc() -> str:
     return versions.nvrtc_library()
 
 
+def _fork_server() -> str:
+    if not may_share():
+        raise _Unused(f"With {SWITCH}=0 or under a profiler, each command has its own.")
+    running = ", ".join(
+        f"process {server.pid} ({server.kind}, {server.memory_bytes >> 20} MiB)"
+        for server in running_servers()
+    )
+    return f"{running}. To end: kernellab stop" if running else "none is running"
+
+
 def _cache() -> str:
     require_writable(cache_folder() / "file")
     return str(cache_folder())
@@ -139,6 +151,7 @@ def _parts() -> list[tuple[str, Callable[[], object], str | None]]:
         ("OpenCL", lambda: opencl.current().queue.device, opencl.INSTALL),
         ("Vulkan", lambda: vulkan.current().queue.device, vulkan_remedy),
         ("MLIR", lambda: mlir.find_tool("mlir-opt"), mlir.INSTALL),
+        ("Fork server", _fork_server, None),
         ("Cache", _cache, "Set KERNELLAB_CACHE to a folder that you may write to."),
     ]
 

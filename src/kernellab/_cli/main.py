@@ -1,8 +1,10 @@
 """The `kernellab` command."""
 
 import argparse
+import atexit
 import codecs
 import contextlib
+import gc
 import io
 import os
 import signal
@@ -16,6 +18,7 @@ from kernellab._cli.command import Command
 from kernellab._cli.completion import completion_of
 from kernellab._cli.export import EXPORT
 from kernellab._cli.report import REPORT
+from kernellab._cli.stop import STOP
 from kernellab._files.writing import describe_os_error
 from kernellab._model.errors import UsageError, suggest
 
@@ -33,6 +36,7 @@ COMMANDS: dict[str, Command] = {
     "report": REPORT,
     "export": EXPORT,
     "doctor": doctor.DOCTOR,
+    "stop": STOP,
 }
 COMMANDS["completion"] = completion_of(COMMANDS)
 
@@ -133,6 +137,9 @@ def _flushed(status: int) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if arguments is None:  # Imports leave no garbage. Looking for it costs a quarter of a start.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         codecs.register_error("kernellab", _plainly)
         sys.stdout.reconfigure(errors="kernellab")

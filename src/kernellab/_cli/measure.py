@@ -32,11 +32,11 @@ def _add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
 
 
 def _start_early(name: str, options: dict[str, Any]) -> None:
-    """In the usual case, the workers' server imports torch while this process imports the rest."""
+    """In the usual case, a worker opens the GPU while this process imports the rest."""
     if name != "compile" and not any(map(options.get, ("device", "on", "compile_only"))):
-        from kernellab._workers.forkserver import fork_server_for
+        from kernellab._workers.early import start_early_worker
 
-        fork_server_for("auto")
+        start_early_worker()
 
 
 def _run(name: str, parsed: argparse.Namespace) -> int:

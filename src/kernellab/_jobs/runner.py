@@ -45,6 +45,12 @@ class JobRunner:
             gc.collect()  # The next case needs the memory that this one's inputs hold.
             emit(Ended("done"))
 
+    def open_device(self, device: str | None) -> Runtime:
+        if self._runtime is None:
+            self._announce(Step("opening the device"))
+            self._runtime = open_runtime(device or default_device())
+        return self._runtime
+
     def _dispatch(self, job: Job, emit: Emit) -> None:
         """The device comes first: importing a file may already ask for it, or launch."""
         announce = self._announce
@@ -57,9 +63,7 @@ class JobRunner:
             become(job.target, ahead_of_a_launch=job.action == "call")
             with (loaded := self._load(job)).imports.active():
                 return Compiler(job, loaded, announce, emit).run()
-        if self._runtime is None:
-            announce(Step("opening the device"))
-            self._runtime = open_runtime(job.options.device or default_device())
+        self._runtime = self.open_device(job.options.device)
         loaded = self._load(job)
         announce(Step("preparing the case"))
         with loaded.imports.active():

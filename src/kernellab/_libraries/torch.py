@@ -34,6 +34,9 @@ dynamo_counters = _name("torch._dynamo.utils:counters")
 dynamo_import = _name("torch._dynamo.symbolic_convert:_import_module")
 built_extensions = _name("torch.utils.cpp_extension:JIT_EXTENSION_VERSIONER.entries")
 
+# What the first operation on a meta tensor imports, and sympy with it.
+META_TENSORS_IMPORT = "torch.fx.experimental.symbolic_shapes"
+
 cudnn_rnn = _name("torch:ops.aten._cudnn_rnn")
 COPIES = [_name(f"torch:ops.aten.{name}") for name in ("_to_copy", "_unsafe_view")]
 MODULE_TABLES = [_name(f"torch.nn:Module._{name}") for name in ("parameters", "buffers", "modules")]

@@ -17,6 +17,9 @@ blackwell_ptxas = _name("triton.knobs:nvidia.ptxas_blackwell", since=(3, 6))
 refresh_knobs = _name("triton.knobs:refresh_knobs", since=(3, 5))
 hash_compiler = _name("triton.runtime.cache:triton_key", since=(3, 5))
 
+# What a process's first launch imports, in the releases that have it.
+FIRST_LAUNCH_IMPORTS = ("triton.compiler.code_generator", "triton.experimental.gluon")
+
 jit_function = _name("triton:JITFunction")
 jit_run = _name("triton:JITFunction.run")
 jit_binaries = _name("triton:JITFunction.device_caches")

@@ -27,6 +27,7 @@ from kernellab._remote.messages import Greeting, Hello, Refusal, Reply, Request,
 from kernellab._remote.upload import Upload, under
 from kernellab._workers.executor import LocalExecutor
 from kernellab._workers.forkserver import close_fork_servers
+from kernellab._workers.server_key import SWITCH
 
 _OUTPUTS = ".kernellab-outputs"
 _PARTING_SECONDS = 10
@@ -46,6 +47,7 @@ class Agent:
     """It owns its process, whose folder and import path it changes."""
 
     def __init__(self) -> None:
+        os.environ[SWITCH] = "0"  # It leaves nothing running on another machine.
         self._folder = tempfile.TemporaryDirectory(prefix="kernellab-")
         self._root = Path(self._folder.name).resolve() / "root"
         self._import_path = [os.path.abspath(folder) for folder in sys.path]

@@ -14,7 +14,7 @@ from kernellab._model.errors import UsageError
 from kernellab._model.options import Options
 from kernellab._model.replay import Replay
 from kernellab._model.run import Run
-from kernellab._workers.forkserver import IN_WORKER
+from kernellab._workers.surroundings import IN_WORKER
 
 
 @dataclass(frozen=True)

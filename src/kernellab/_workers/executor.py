@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -23,12 +24,15 @@ from kernellab._jobs.records import (
 from kernellab._model.errors import UsageError
 from kernellab._runtimes import device_kind
 from kernellab._toolchains.sanitizer import find_sanitizer
-from kernellab._workers.forkserver import FAKE_GPU
+from kernellab._workers.early import take_early_worker
+from kernellab._workers.forkserver import FAKE_GPU, ServerLost
 from kernellab._workers.precompile import precompiling
+from kernellab._workers.process import WorkerProcess
 from kernellab._workers.tools import sanitized
 from kernellab._workers.worker import Fault, InProcess, LocalWorker
 
 _Job = TypeVar("_Job", PlanJob, CaseJob)
+_MOST_SERVERS_LOST = 2
 
 
 class LocalExecutor:
@@ -47,16 +51,19 @@ class LocalExecutor:
         self._worker: LocalWorker | InProcess | None = None
         self._purpose: object = None
         self._planned: Planned | None = None
-        self._is_stopped = False
+        self._is_stopped, self._servers_lost = False, 0
 
     def open(self) -> None:
         """A worker starts with the first job."""
 
     def plan(self, job: PlanJob) -> Planned:
-        try:
-            events = list(self._events(self._on_its_device(job)))
-        except Fault as fault:
-            raise UsageError(fault.reason) from None
+        events: list[Event] = []
+        while not events:
+            try:
+                with suppress(ServerLost):
+                    events = list(self._events(self._on_its_device(job)))
+            except Fault as fault:
+                raise UsageError(fault.reason) from None
         self._planned = planned = next(event for event in events if isinstance(event, Planned))
         if job.options.sanitize and planned.jobs and job.action != "compile":
             if planned.info.kind != "cuda":
@@ -90,7 +97,7 @@ class LocalExecutor:
             worker.close()
 
     def _run(self, job: CaseJob, outcome: Finished) -> None:
-        """Each restart has settled a run or changed the timer, so this comes to an end."""
+        """Each restart has settled a run, changed the timer or lost a server, so this ends."""
         states = outcome.states
         while any(state.stage != "done" for state in states):
             try:
@@ -105,6 +112,8 @@ class LocalExecutor:
                         return
             except Fault as fault:
                 _blame(fault, states)
+            except ServerLost:
+                continue
 
     def _on_its_device(self, job: _Job) -> _Job:
         return replace(job, options=replace(job.options, device=self._device or job.options.device))
@@ -118,9 +127,20 @@ class LocalExecutor:
                         raise UsageError(event.message)
                     if event.how == "not portable":
                         raise NotPortable(event.message)
+                if isinstance(event, Ended):
+                    self._servers_lost = 0
                 yield event
         except Fault:
             self.close()
+            raise
+        except ServerLost:
+            self.close()
+            self._servers_lost += 1
+            if self._servers_lost > _MOST_SERVERS_LOST:
+                raise UsageError(
+                    "The fork server is killed each time that this runs. See whether your code "
+                    "signals its parent process, or the machine is out of memory."
+                ) from None
             raise
 
     def _worker_for(self, job: Job) -> LocalWorker | InProcess:
@@ -133,7 +153,13 @@ class LocalExecutor:
             self._purpose = job.ref, kind, built
             self.close()
         if self._worker is None and not self._is_stopped:
-            self._worker = InProcess(self._objects) if self._objects else LocalWorker(kind)
+            is_usual = kind == "auto" and isinstance(job, PlanJob) and not job.options.device
+            early = take_early_worker(is_usual and not self._objects)
+            self._worker = (
+                InProcess(self._objects)
+                if self._objects
+                else LocalWorker(early or WorkerProcess(kind))
+            )
         if self._worker is None or self._is_stopped:
             raise UsageError("The run was stopped.")
         return self._worker

@@ -4,11 +4,9 @@ import contextlib
 import os
 import select
 import signal
-import socket
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 
 import msgspec
 import psutil
@@ -16,11 +14,9 @@ import psutil
 from kernellab._files.writing import require_room
 from kernellab._jobs.pickling import PythonObjects
 from kernellab._jobs.records import Ended, Event, Job
-from kernellab._model.errors import UsageError
 from kernellab._model.run import Verdict
 from kernellab._model.steps import Step
-from kernellab._workers.forkserver import Surroundings, fork_server_for
-from kernellab._workers.heartbeat import Heartbeat
+from kernellab._workers.process import WorkerProcess
 
 MAX_OUTPUT_BYTES = 32 << 20
 _SHOWN_OUTPUT_BYTES = 16 << 10
@@ -39,29 +35,15 @@ class Fault(Exception):
 
 
 class LocalWorker:
-    def __init__(self, kind: str) -> None:
-        self._server = fork_server_for(kind)
-        ours, theirs = socket.socketpair()
-        self._output, their_output = os.pipe()
-        descriptors = [theirs.detach(), their_output, Heartbeat.new_descriptor()]
-        self._heartbeat = Heartbeat(descriptors[2])
-        self._events = Connection(ours.detach())
-        self._pid: int | None = None
+    def __init__(self, process: WorkerProcess) -> None:
+        self._process = process
+        self._events, self._output = process.events, process.output
+        self._heartbeat = process.heartbeat
         self._printed: dict[int | None, int] = {}
         self._shown, self._tail = 0, b""
-        try:
-            self._pid = self._server.fork(descriptors)
-        except BaseException:
-            self.close()
-            raise
-        finally:
-            for descriptor in descriptors:
-                os.close(descriptor)
-        os.set_blocking(self._output, False)
-        self._events.send_bytes(msgspec.msgpack.encode(Surroundings.current()))
 
     def run(self, job: Job) -> Iterator[Event]:
-        """Gives the job's events, the last of which is Ended, or raises Fault."""
+        """Gives the job's events, the last of which is Ended, or raises Fault or ServerLost."""
         self._printed.clear()
         self._heartbeat.announce(Step("starting"))
         with contextlib.suppress(ConnectionError):
@@ -82,25 +64,17 @@ class LocalWorker:
             self._enforce_limits(job.options.timeout)
 
     def close(self) -> None:
-        with contextlib.suppress(UsageError):
-            self._reap()
-        if not self._events.closed:
-            self._events.close()
-            os.close(self._output)
+        self._process.close()
 
     def interrupt(self) -> None:
         """Ends it from another thread than the one that waits for it."""
-        if (pid := self._pid) is not None:
+        if (pid := self._process.pid) is not None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 
-    def _reap(self) -> int:
-        pid, self._pid = self._pid, None
-        return 0 if pid is None else self._server.reap(pid)
-
     def _has_died(self) -> bool:
         try:
-            return psutil.Process(self._pid).status() == psutil.STATUS_ZOMBIE
+            return psutil.Process(self._process.pid).status() == psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return True
 
@@ -136,7 +110,7 @@ class LocalWorker:
             raise Fault(step, "crashed", reason)
 
     def _death(self) -> Fault:
-        status = self._reap()
+        status = self._process.reap()
         self._drain()
         require_room()
         step = self._heartbeat.read()[0]
