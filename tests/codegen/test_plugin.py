@@ -14,13 +14,15 @@ import kernellab._api.pytest_layers
 
 pytest_plugins = ["pytester"]
 
+HOME = str(Path.home())
 STUDY = Path(__file__).parents[2] / "examples" / "block_loads"
 SPEED = "passed" if torch.cuda.is_available() else "skipped"
 
 
 @pytest.fixture
-def run(pytester):
+def run(pytester, monkeypatch):
     """The outcome of each test, by its name, and the text of the failures."""
+    monkeypatch.setenv("HOME", HOME)  # With pytester's own, each test would start fork servers.
 
     def run(*arguments):
         recorder = pytester.inline_run("-p", "kernellab._pytest_plugin", *arguments)
