@@ -100,7 +100,8 @@ def test_first_commands_that_race_get_one_server_and_later_ones_get_it_too(write
     servers = {server_of(each) for each in [client() for _ in range(4)]}
     monkeypatch.chdir(write("elsewhere/mine.py", "").parent)
     monkeypatch.setenv("UNRELATED", "1")
-    assert servers == {server_of(client())}
+    same_python = "sys.executable = sys.executable.replace('/bin/', '/bin/./')"
+    assert servers == {server_of(client(before=same_python))}
     assert [server.pid for server in running_servers()] == [servers.pop().pid]
 
 
@@ -128,7 +129,7 @@ def test_it_holds_no_pipe_terminal_folder_or_port(sockets):
         "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (99, 99))",
         "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])",
         "os.mkdir('site/library-2.0.dist-info')",
-        "sys.executable = os.path.join(os.path.dirname(sys.executable), '.', 'python')",
+        "sys.version += ' rebuilt'",
     ],
 )
 def test_what_a_worker_cannot_take_on_gets_another_server(change):

@@ -38,7 +38,7 @@ def server_key(kind: str) -> str:
         (folder, [name for name in _listing(folder) if name.endswith(_INSTALLED)])
         for folder in library_path()
     ]
-    python = sys.executable, sys.version, __file__
+    python = os.path.realpath(sys.executable), sys.prefix, sys.version, __file__
     parts = kind, python, sorted(variables.items()), packages, _inherited(), _gpus()
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
 
