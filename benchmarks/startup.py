@@ -23,9 +23,10 @@ from pathlib import Path
 import psutil
 
 import kernellab as kl
+from kernellab._toolchains.programs import has_cuda_driver
 from kernellab._workers.server_processes import running_servers, stop_servers
 
-HAS_GPU = os.path.exists("/dev/nvidiactl")
+HAS_GPU = has_cuda_driver()
 SIZE = 1 << 20 if HAS_GPU else 1 << 12
 CHECK = ["-m", "kernellab", "check", "add", "torch", "--case", "n=1024"]
 BENCH = ["-m", "kernellab", "bench", "add", "mine.py:add", "--case", f"n={SIZE}"]
@@ -82,9 +83,8 @@ def scratch_folder():
         os.environ["PYTHONPATH"] = os.pathsep.join(folders)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        os.environ.update(
-            XDG_RUNTIME_DIR=folder, KERNELLAB_CACHE=f"{folder}/lab", TRITON_CACHE_DIR=f"{folder}/tl"
-        )
+        for name in ("XDG_RUNTIME_DIR", "KERNELLAB_CACHE", "TRITON_CACHE_DIR"):
+            os.environ[name] = tempfile.mkdtemp(dir=folder)
         try:
             yield
         finally:
