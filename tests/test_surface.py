@@ -40,7 +40,7 @@ def surface():
         if inspect.isfunction(found) or name in ("Problem", "Impl", "Kernel", "TensorMap"):
             yield from (f"kl.{name}({parameter})" for parameter in parameters_of(found))
     for name, command in COMMANDS.items():
-        command.add_arguments(parser := argparse.ArgumentParser(add_help=False))
+        command.fill(parser := argparse.ArgumentParser(add_help=False))
         yield f"kernellab {name}"
         yield from (f"kernellab {name} {f}" for a in parser._actions for f in a.option_strings)
 

@@ -16,6 +16,7 @@ from kernellab._files.outputs import SCRIPT
 from kernellab._files.writing import StrPath
 from kernellab._formats import claimed
 from kernellab._formats.nvbench import script
+from kernellab._jobs.revisions import without_revision
 from kernellab._model.errors import UsageError
 from kernellab._session.items import WorkItem
 
@@ -48,7 +49,7 @@ def export_nvbench(
 ) -> None:
     """It compiles them first, so that a wrong name is found here and not on the GPU."""
     keywords = {name: value for name, value in keywords.items() if value not in (None, False)}
-    SCRIPT.require(out, [name.rpartition(":")[0] for name in (problem, *impls)])
+    SCRIPT.require(out, [str(without_revision(n)).rpartition(":")[0] for n in (problem, *impls)])
     commands.compile(problem, *impls, **keywords)
     home = os.path.relpath(Path.cwd(), Path(out).expanduser().resolve().parent)
     SCRIPT.write(out, script(problem, impls, keywords, home).encode())

@@ -13,7 +13,7 @@ from kernellab._api.commands import compile
 from kernellab._codegen.code import Code, read_cubin
 from kernellab._formats.replay.bundles import binary_of, bundle_in
 from kernellab._model.binary import Binary
-from kernellab._model.errors import UsageError
+from kernellab._model.errors import Place, UsageError
 from kernellab._model.run import FAILURES, Build, Run
 from kernellab._results.build_folder import read_code, read_folder
 from kernellab._results.diff import Diff, Pairing, diff_impls
@@ -39,7 +39,8 @@ def diff(*given: Any, **options: Unpack[CompileKeywords]) -> Diff:
     if len(given) != 2:
         raise UsageError(
             "diff takes a problem and two implementations, two cubins, or two folders of "
-            "`compile`. For example: kernellab diff gemm triton cutile"
+            "`compile`. For example: kernellab diff gemm triton cutile",
+            cause="arguments",
         )
     if options:
         raise UsageError(f"'{min(options)}' is for compiling, and these two are compiled already.")
@@ -86,7 +87,9 @@ def _read(given: Any) -> _Builds | list[Code]:
         if not path.is_file():
             raise UsageError(
                 f"There is no cubin or folder {given}. To compare two implementations, name "
-                "their problem before them: kernellab diff gemm triton cutile"
+                "their problem before them: kernellab diff gemm triton cutile",
+                cause="not-found",
+                place=Place(str(given)),
             )
         return read_cubin(read_code(path), str(given))
     except OSError as error:

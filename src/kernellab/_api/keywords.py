@@ -99,7 +99,21 @@ def read_request(
     function: str | None = None,
 ) -> Request:
     """The keywords are those of the `function`, if that is not the command."""
-    known, given = options_for(function or command), {}
+    try:
+        return _request(command, problem, impls, keywords, function or command)
+    except UsageError as error:
+        error.cause = "arguments" if error.cause == "other" else error.cause
+        raise
+
+
+def _request(
+    command: Command,
+    problem: object,
+    impls: Sequence[object],
+    keywords: Mapping[str, Any],
+    function: str,
+) -> Request:
+    known, given = options_for(function), {}
     for name, value in keywords.items():
         if name not in known:
             raise UsageError(f"There is no option '{name}'. {suggest(name, known)}")

@@ -64,6 +64,11 @@ class Profile:
     def __bool__(self) -> bool:
         return self.ok
 
+    def _fields(self) -> dict[str, object]:
+        """What `--json` writes."""
+        found = {"launches": self.launches, "report": self.report, "reason": self.reason}
+        return {**found, "run": self._run}
+
     def __rich__(self) -> RenderableType:
         lines = list(describe_launches(self.launches))
         if self.reason:

@@ -4,7 +4,7 @@ import argparse
 import signal
 import sys
 
-from kernellab._cli.command import Command
+from kernellab._cli.command import Answer, Command
 from kernellab._model.errors import UsageError
 
 _EXAMPLE = "kernellab capture --out bundles --kernel softmax --skip 10 -- python train.py"
@@ -22,19 +22,25 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-scrub", dest="scrub", action="store_false", help="keep memory that is not read")
 
 
-def _run(parsed: argparse.Namespace) -> int:
+def _slip(parsed: argparse.Namespace) -> str | None:
+    if not parsed.command:
+        return f"Name the program after --, as in: {_EXAMPLE}"
+    if parsed.list == (parsed.out is not None):
+        return "Give either --out DIR, to save launches, or --list, to see the kernels."
+    if parsed.list and (parsed.skip, parsed.count, parsed.whole) != (0, 1, False):
+        return "--skip, --count and --whole are for saving. Leave them out of --list."
+    return None
+
+
+def _run(parsed: argparse.Namespace) -> Answer:
     from kernellab._api.capturing import scrubbed
     from kernellab._files.outputs import vacant
     from kernellab._model.capture import Request
     from kernellab._replay.capture.host import run_command
     from kernellab._report import captures
 
-    if not parsed.command:
-        raise UsageError(f"Name the program after --, as in: {_EXAMPLE}")
-    if parsed.list == (parsed.out is not None):
-        raise UsageError("Give either --out DIR, to save launches, or --list, to see the kernels.")
-    if parsed.list and (parsed.skip, parsed.count, parsed.whole) != (0, 1, False):
-        raise UsageError("--skip, --count and --whole are for saving. Leave them out of --list.")
+    if slip := _slip(parsed):
+        raise UsageError(slip, cause="arguments")
     request = Request(
         out=None if parsed.list else vacant(parsed.out),
         **{name: getattr(parsed, name) for name in ("kernel", "skip", "count", "whole")},
@@ -51,13 +57,14 @@ def _run(parsed: argparse.Namespace) -> int:
         print(
             "\n".join(captures.listing(tally) if parsed.list else captures.outcome(tally, request))
         )
+    fields = {"program_status": status, "seen": tally}.copy
     if status == -signal.SIGINT:
-        return 130
+        return Answer(130, fields)
     if status:
         how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
         print(f"kernellab: the program {how}.", file=sys.stderr)
-        return 1
-    return 0 if tally and (tally.time_ns or tally.saved) else 3
+        return Answer(1, fields)
+    return Answer(0 if tally and (tally.time_ns or tally.saved) else 3, fields)
 
 
 CAPTURE = Command(

@@ -3,21 +3,38 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TextIO
 
 import kernellab as kl
+from kernellab._cli import json_output
+from kernellab._cli.json_output import STANDARD_OUTPUT
 from kernellab._model.errors import UsageError
 
-_STANDARD_OUTPUT = ("-", "/dev/stdout")
+ANSWER_FILE = "answer_file"
+
+
+class Answer(NamedTuple):
+    """An exit status, and what makes the fields that `--json` writes beside it."""
+
+    status: int
+    fields: Callable[[], Mapping[str, object]] = dict
 
 
 class Command(NamedTuple):
+    """`run` may give a bare status. One whose `--json` is a Result has that flag as an option."""
+
     summary: str
     usage: str
     example: str
     add_arguments: Callable[[argparse.ArgumentParser], None]
-    run: Callable[[argparse.Namespace], int]
+    run: Callable[[argparse.Namespace], Answer | int]
+
+    def fill(self, parser: argparse.ArgumentParser) -> None:
+        self.add_arguments(parser)
+        if "--json" not in parser._option_string_actions:
+            help = "write the answer as JSON; - prints it"
+            parser.add_argument("--json", dest=ANSWER_FILE, metavar="FILE", help=help)
 
 
 def show(renderable: Any, file: TextIO | None = None) -> None:
@@ -34,20 +51,31 @@ def show(renderable: Any, file: TextIO | None = None) -> None:
         print(as_text(renderable), file=file)
 
 
-def show_result(call: Callable[..., "kl.Result"], options: dict[str, Any]) -> int:
+def show_error(command: str | None, error: UsageError, as_json: bool) -> int:
+    from kernellab._report.words import printable
+
+    print(f"kernellab: {printable(str(error))}", file=sys.stderr)
+    if as_json:
+        json_output.write(json_output.error_document(command, error))
+    return 2
+
+
+def show_result(call: Callable[..., "kl.Result"], options: dict[str, Any]) -> "kl.Result":
     """With `--json -` or `--csv -`, that is all of the output, and the table joins the errors."""
     if options.get("html") == "-":
-        raise UsageError("--html writes a file. Name one.")
-    piped = [name for name in ("json", "csv") if options[name] in _STANDARD_OUTPUT]
+        raise UsageError("--html writes a file. Name one.", cause="arguments")
+    piped = [name for name in ("json", "csv") if options[name] in STANDARD_OUTPUT]
     if len(piped) > 1:
-        raise UsageError("--json and --csv both go to the standard output. Give one a file.")
-    is_quiet = options.pop("quiet", False)
+        why = "--json and --csv both go to the standard output. Give one a file."
+        raise UsageError(why, cause="arguments")
+    keywords = options | dict.fromkeys(piped)
+    is_quiet = keywords.pop("quiet", False)
     try:
-        result = call(**options | dict.fromkeys(piped))
+        result = call(**keywords)
     except kl.Interrupted as interrupted:
         result = interrupted.result
     if not (is_quiet and result.ok):
         show(result, sys.stderr if piped else None)
     if piped:
-        sys.stdout.buffer.write(result._as_json() if piped == ["json"] else result._as_csv())
-    return result.status
+        json_output.write(result._as_json() if piped == ["json"] else result._as_csv())
+    return result

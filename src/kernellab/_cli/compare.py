@@ -3,7 +3,7 @@
 import argparse
 
 import kernellab as kl
-from kernellab._cli.command import Command, show
+from kernellab._cli.command import Answer, Command, show
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,13 +14,13 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--markdown", action="store_true", help="print a table for a pull request")
 
 
-def _run(parsed: argparse.Namespace) -> int:
+def _run(parsed: argparse.Namespace) -> Answer:
     comparison = kl.compare(parsed.old, parsed.new, threshold=parsed.threshold)
     if parsed.markdown:
         print(comparison.markdown(), end="")
     else:
         show(comparison)
-    return comparison.status
+    return Answer(comparison.status, comparison._fields)
 
 
 COMPARE = Command(

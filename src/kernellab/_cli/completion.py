@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import get_args
 
-from kernellab._cli.command import Command
+from kernellab._cli.command import Answer, Command
 
 _SHELLS = ("bash", "zsh", "tcsh")
 _PATHS = ("FILE", "FILES", "DIR", "PATH", "PROBLEM", "IMPL", "WHAT", "BINARY", "COMMAND", ".json")
@@ -35,14 +35,14 @@ def _words() -> dict[str, list[str]]:
     }
 
 
-def _run(commands: Mapping[str, Command], parsed: argparse.Namespace) -> int:
+def _run(commands: Mapping[str, Command], parsed: argparse.Namespace) -> Answer:
     import shtab
 
     parser, words = argparse.ArgumentParser("kernellab"), _words()
     parser.add_argument("--version", action="version", help="show the version")
     listed = parser.add_subparsers()
     for name, command in commands.items():
-        command.add_arguments(own := listed.add_parser(name, help=command.summary))
+        command.fill(own := listed.add_parser(name, help=command.summary))
         for action in own._actions:
             if not str(action.metavar).endswith(_PATHS):
                 action.choices = words.get(action.dest, action.choices)
@@ -55,10 +55,9 @@ def _run(commands: Mapping[str, Command], parsed: argparse.Namespace) -> int:
         f'_kernellab_files_{dest}() {{ IFS=" " compgen -f -W "{" ".join(offered)}" -- "$1"; }}'
         for dest, offered in words.items()
     )
-    print(
-        shtab.complete(parser, parsed.shell, preamble=functions if parsed.shell == "bash" else "")
-    )
-    return 0
+    preamble = functions if parsed.shell == "bash" else ""
+    print(script := shtab.complete(parser, parsed.shell, preamble=preamble))
+    return Answer(0, lambda: {"script": script})
 
 
 def completion_of(commands: Mapping[str, Command]) -> Command:

@@ -4,7 +4,7 @@ import argparse
 import itertools
 
 import kernellab as kl
-from kernellab._cli.command import Command, show
+from kernellab._cli.command import Answer, Command, show
 from kernellab._cli.flags import add_options
 from kernellab._model.errors import UsageError
 
@@ -24,32 +24,37 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add_options(parser, "diff")
 
 
-def _run(parsed: argparse.Namespace) -> int:
+def _run(parsed: argparse.Namespace) -> Answer:
     options = {name: value for name, value in vars(parsed).items() if value is not None}
     given, exit_code, verbose = map(options.pop, ("given", "exit_code", "verbose"))
     backends, extract_only = options.pop("backends", []), options.pop("extract_only")
     if len(given) > 1:
         if backends or extract_only:
-            raise UsageError("--backends and --extract-only go with a project, or a problem alone.")
+            why = "--backends and --extract-only go with a project, or a problem alone."
+            raise UsageError(why, cause="arguments")
         diffs = [kl.diff(*given, **options)]
         show(diffs[0]._render(whole=verbose))
     else:
         from kernellab._formats.lab_project.diffs import extract
 
         if len(backends) == 1 and "," not in backends[0] and not extract_only:
-            raise UsageError("Name two backends to compare, or add --extract-only.")
+            why = "Name two backends to compare, or add --extract-only."
+            raise UsageError(why, cause="arguments")
         extraction = extract(given[0] if given else None, backends, options, kl.compile)
         if verbose or extract_only:
             show(extraction.compilation)
             print(*extraction.describe(verbose), sep="\n")
         if extract_only:
-            return extraction.compilation.status
+            return Answer(
+                extraction.compilation.status, lambda: {"diffs": [], "folder": extraction.folder}
+            )
         diffs = extraction.diffs()
         for found, path in itertools.zip_longest(diffs, extraction.save(diffs)):
             show(found._render(whole=verbose))
             print(f"\nThe whole report is in {path}.\n" if path else "")
     statuses = {found.status or int(exit_code and not found.same) for found in diffs}
-    return 1 if 1 in statuses else max(statuses, default=3)
+    status = 1 if 1 in statuses else max(statuses, default=3)
+    return Answer(status, lambda: {"diffs": [found._fields() for found in diffs]})
 
 
 DIFF = Command(

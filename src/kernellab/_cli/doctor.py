@@ -2,16 +2,17 @@
 
 import argparse
 
-from kernellab._cli.command import Command, show
+from kernellab._cli.command import Answer, Command, show
 
 
-def _run(parsed: argparse.Namespace) -> int:
+def _run(parsed: argparse.Namespace) -> Answer:
     from kernellab._api.doctor import examine_machine
     from kernellab._report.terminal import table_of
 
-    rows = [[f.part, f.state, f.detail] for f in examine_machine()]
+    findings = list(examine_machine())
+    rows = [[f.part, f.state, f.detail] for f in findings]
     show(table_of(["part", "state", "detail"], rows))
-    return 0
+    return Answer(0, lambda: {"parts": findings})
 
 
 DOCTOR = Command(

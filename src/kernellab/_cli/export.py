@@ -3,7 +3,7 @@
 import argparse
 
 import kernellab as kl
-from kernellab._cli.command import Command
+from kernellab._cli.command import Answer, Command
 from kernellab._cli.flags import add_options
 from kernellab._model.errors import UsageError
 
@@ -25,7 +25,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add_options(parser, "export")
 
 
-def _run(parsed: argparse.Namespace) -> int:
+def _run(parsed: argparse.Namespace) -> Answer:
     options = vars(parsed)
     format_, source, impls, out = map(options.pop, ("format", "source", "impls", "out"))
     if format_ == "nvbench":
@@ -33,13 +33,14 @@ def _run(parsed: argparse.Namespace) -> int:
 
         export_nvbench(source, impls, options, out := out or "run_nvbench.py")
     elif impls or any(options.values()):
-        raise UsageError("export sporkbench takes a result and --out. Leave out the rest.")
+        why = "export sporkbench takes a result and --out. Leave out the rest."
+        raise UsageError(why, cause="arguments")
     else:
         from kernellab._formats.sporkbench.data_file import export
 
         export(kl.load(source), out := out or "data.json")
     print(out)
-    return 0
+    return Answer(0, lambda: {"files": [out]})
 
 
 EXPORT = Command(

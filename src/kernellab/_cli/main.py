@@ -11,12 +11,23 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import kernellab
-from kernellab._cli import capture, compare, diff, doctor, measure, new, profile, replay
-from kernellab._cli.command import Command
+from kernellab._cli import (
+    capture,
+    compare,
+    diff,
+    doctor,
+    json_output,
+    measure,
+    new,
+    profile,
+    replay,
+)
+from kernellab._cli.command import ANSWER_FILE, Answer, Command, show_error
 from kernellab._cli.completion import completion_of
 from kernellab._cli.export import EXPORT
 from kernellab._cli.report import REPORT
-from kernellab._files.writing import describe_os_error
+from kernellab._files.outputs import ANSWER
+from kernellab._files.writing import cause_of, describe_os_error
 from kernellab._model.errors import UsageError, suggest
 
 COMMANDS: dict[str, Command] = {
@@ -59,13 +70,14 @@ class _Parser(argparse.ArgumentParser):
         )
 
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+        why = f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`."
+        raise UsageError(why, cause="arguments")
 
 
 def parser_of(name: str) -> argparse.ArgumentParser:
     command = COMMANDS[name]
     parser = _Parser(f"kernellab {name}", command.summary, f"example:\n  {command.example}")
-    command.add_arguments(parser)
+    command.fill(parser)
     parser.usage = f"kernellab {name} {command.usage}".rstrip()
     return parser
 
@@ -91,7 +103,9 @@ def _dispatch(arguments: list[str]) -> int:
     if name.startswith("-"):
         _answer_alone(name)
     if name not in COMMANDS:
-        raise UsageError(f"There is no command '{name}'. {suggest(name, COMMANDS)}")
+        raise UsageError(
+            f"There is no command '{name}'. {suggest(name, COMMANDS)}", cause="arguments"
+        )
     parser = parser_of(name)
     # What follows -- is another program's. Before Python 3.12.8 intermixed parsing would read it.
     parse = parser.parse_known_args if name == "capture" else parser.parse_known_intermixed_args
@@ -103,8 +117,22 @@ def _dispatch(arguments: list[str]) -> int:
         flags = [flag for action in parser._actions for flag in action.option_strings]
         word = unknown[0].partition("=")[0] if unknown[0].startswith("-") else unknown[0]
         guess = suggest(word, flags).partition("Choose from")[0]
-        raise UsageError(f"{name} takes no '{word}'. {guess}See `kernellab {name} --help`.")
-    return COMMANDS[name].run(parsed)
+        why = f"{name} takes no '{word}'. {guess}See `kernellab {name} --help`."
+        raise UsageError(why, cause="arguments")
+    return _run(name, parsed)
+
+
+def _run(name: str, parsed: argparse.Namespace) -> int:
+    file = vars(parsed).pop(ANSWER_FILE, None)
+    is_piped = file in json_output.STANDARD_OUTPUT
+    if file and not is_piped:
+        ANSWER.require(file)
+    answer = COMMANDS[name].run(parsed)
+    status, fields = answer if isinstance(answer, Answer) else Answer(answer)
+    if file:
+        content = json_output.document(name, status, fields())
+        json_output.write(content) if is_piped else ANSWER.write(file, content)
+    return status
 
 
 def _plainly(error: UnicodeError) -> tuple[str, int]:
@@ -112,13 +140,6 @@ def _plainly(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
     signs = error.object[error.start : error.end]
     return "".join(_PLAIN.get(sign, "?") for sign in signs), error.end
-
-
-def _refuse(message: str) -> int:
-    from kernellab._report.words import printable
-
-    print(f"kernellab: {printable(message)}", file=sys.stderr)
-    return 2
 
 
 def _drop_output() -> None:
@@ -136,17 +157,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         codecs.register_error("kernellab", _plainly)
         sys.stdout.reconfigure(errors="kernellab")
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    name = next((word for word in words[:1] if word in COMMANDS), None)
+    as_json = json_output.is_piped(words)
     try:
-        return _flushed(_dispatch(list(sys.argv[1:] if arguments is None else arguments)))
-    except UsageError as error:
-        return _refuse(str(error))
-    except KeyboardInterrupt:
-        return 130
+        try:
+            with json_output.reserved() if as_json else contextlib.nullcontext():
+                return _flushed(_dispatch(words))
+        except UsageError as error:
+            return show_error(name, error, as_json)
+        except KeyboardInterrupt:
+            if as_json:
+                stop = UsageError("It was interrupted.", cause="interrupted")
+                json_output.write(json_output.error_document(name, stop, 130))
+            return 130
     except BrokenPipeError:
         _drop_output()
         return 128 + signal.SIGPIPE
     except OSError as error:
+        why = describe_os_error(error, "the output or a temporary file")
         with contextlib.suppress(OSError):  # The errors may have nowhere to go either.
+            show_error(name, UsageError(why, cause=cause_of(error)), as_json)
+        with contextlib.suppress(OSError):
             _drop_output()
-            _refuse(describe_os_error(error, "the output or a temporary file"))
         return 2

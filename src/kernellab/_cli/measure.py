@@ -2,11 +2,14 @@
 
 import argparse
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import kernellab as kl
 from kernellab._cli.command import Command, show_result
 from kernellab._cli.flags import add_options
+
+if TYPE_CHECKING:
+    from kernellab._model.options import Command as CommandName
 
 USAGE = "[PROBLEM] [IMPL ...] [options]"
 
@@ -24,9 +27,11 @@ def _add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
         "impls",
         metavar="IMPL",
         nargs="*",
-        help="a name that the problem has, file.py:name, or a .cu, .mlir or .spv file",
+        help="a name that the problem has, file.py:name, or a .cu, .mlir or .spv file; "
+        "with @REV after it, as it was at that git revision",
     )
     add_options(parser, name)
+    add("--watch", action="store_true", help="run again at each save, until Ctrl-C")
     if name != "compile":
         add("-q", "--quiet", action="store_true", help="print nothing if all holds")
 
@@ -39,14 +44,18 @@ def _start_early(name: str, options: dict[str, Any]) -> None:
         fork_server_for("auto")
 
 
-def _run(name: str, parsed: argparse.Namespace) -> int:
+def _run(name: "CommandName", parsed: argparse.Namespace) -> int:
     options = vars(parsed)
     _start_early(name, options)
     problem, impls = options.pop("problem"), options.pop("impls")
-    return show_result(partial(getattr(kl, name), problem, impls), options)
+    if options.pop("watch"):
+        from kernellab._cli.watch import watch
+
+        return watch(name, problem, impls, options)
+    return show_result(partial(getattr(kl, name), problem, impls), options).status
 
 
-def _command(name: str, summary: str, example: str, usage: str = USAGE) -> Command:
+def _command(name: "CommandName", summary: str, example: str, usage: str = USAGE) -> Command:
     example = f"kernellab {name} {example}"
     return Command(summary, usage, example, partial(_add_arguments, name), partial(_run, name))
 

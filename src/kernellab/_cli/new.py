@@ -3,20 +3,20 @@
 import argparse
 import shlex
 
-from kernellab._cli.command import Command
+from kernellab._cli.command import Answer, Command
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the folder to make")
 
 
-def _run(parsed: argparse.Namespace) -> int:
+def _run(parsed: argparse.Namespace) -> Answer:
     from kernellab._formats.lab_project.starter import start_project
 
-    for path in start_project(parsed.name):
-        print(path)
+    files = list(start_project(parsed.name))
+    print(*files, sep="\n")
     print(f"\nNext: cd {shlex.quote(parsed.name)} && kernellab check && kernellab bench")
-    return 0
+    return Answer(0, lambda: {"files": files})
 
 
 NEW = Command(

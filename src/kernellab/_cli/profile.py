@@ -3,7 +3,7 @@
 import argparse
 
 import kernellab as kl
-from kernellab._cli.command import Command, show
+from kernellab._cli.command import Answer, Command, show
 from kernellab._cli.flags import add_options
 
 
@@ -15,10 +15,10 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="FILE", help="Nsight Compute's report (PROBLEM_IMPL.ncu-rep)")
 
 
-def _run(parsed: argparse.Namespace) -> int:
+def _run(parsed: argparse.Namespace) -> Answer:
     found = kl.profile(**vars(parsed))
     show(found)
-    return found.status
+    return Answer(found.status, found._fields)
 
 
 PROFILE = Command(

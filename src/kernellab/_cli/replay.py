@@ -30,7 +30,8 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _run(parsed: argparse.Namespace) -> int:
     options = vars(parsed)
-    return show_result(partial(kl.replay, options.pop("folder"), *options.pop("others")), options)
+    call = partial(kl.replay, options.pop("folder"), *options.pop("others"))
+    return show_result(call, options).status
 
 
 REPLAY = Command(

@@ -2,7 +2,7 @@
 
 import argparse
 
-from kernellab._cli.command import Command
+from kernellab._cli.command import Answer, Command
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,11 +18,12 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _run(parsed: argparse.Namespace) -> int:
+def _run(parsed: argparse.Namespace) -> Answer:
     from kernellab._api.reporting import report
 
-    print(*report(parsed.result, parsed.out, parsed.code), sep="\n")
-    return 0
+    files = report(parsed.result, parsed.out, parsed.code)
+    print(*files, sep="\n")
+    return Answer(0, lambda: {"files": files})
 
 
 REPORT = Command(

@@ -22,6 +22,8 @@ _COMMENT = re.compile(r"(^|\s)#.*", re.MULTILINE)
 _IS_MAIN = "__name__ == '__main__'"
 _IMPORTERS = ("import_module", "__import__")
 
+Stamp = tuple[int, ...] | None
+
 
 @dataclass(frozen=True)
 class Dependencies:
@@ -35,7 +37,7 @@ class Dependencies:
     words: frozenset[str] = frozenset()
 
 
-def stamp(path: Path) -> tuple[int, ...] | None:
+def stamp(path: Path) -> Stamp:
     """Changes whenever the file does."""
     try:
         status = path.stat()
@@ -60,7 +62,7 @@ def words_in(texts: Iterable[str]) -> frozenset[str]:
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def _read(path: Path, version: tuple[int, ...] | None) -> Dependencies:
+def _read(path: Path, version: Stamp) -> Dependencies:
     suffix = path.suffix.lower()
     if suffix not in (".py", *C_FAMILY, *DESCRIPTIONS) or not version or version[0] > _MOST_BYTES:
         return Dependencies()

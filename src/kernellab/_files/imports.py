@@ -10,7 +10,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.machinery import (
     EXTENSION_SUFFIXES,
     ExtensionFileLoader,
@@ -23,11 +23,14 @@ from types import CodeType, ModuleType
 from typing import Any, TypeVar
 
 from kernellab._files.reading import compile_python
+from kernellab._files.redirection import Redirection
+from kernellab._files.snapshot_paths import snapshot_holding
 from kernellab._files.tracebacks import is_users_file, short_path
 from kernellab._libraries.torch import built_extensions, dynamo_import
 from kernellab._model.errors import UsageError
 
 _LIBRARIES = frozenset({"kernellab", "torch", "triton", "numpy", "cuda"})
+_NEVER_OWN = _LIBRARIES | {"__main__", "__mp_main__"}
 _SUFFIXES = (".py", *EXTENSION_SUFFIXES)
 _PYC_MARGIN_SECONDS = 2
 _T = TypeVar("_T")
@@ -46,6 +49,9 @@ class ImportScope:
         first: Folders to search before the rest of `sys.path`.
         files: Modules that are found at these paths, whatever their own names are.
         modules: Those that it starts with.
+
+    Attributes:
+        redirection: Set where its folders are in a snapshot.
     """
 
     def __init__(
@@ -62,6 +68,9 @@ class ImportScope:
         self._extensions: dict[str, Any] = {}
         self._shadowed: list[str] = []
         self._seen = -1
+        snapshot = snapshot_holding(self._first[-1]) if first else None
+        self.redirection = Redirection(snapshot, _LIBRARIES) if snapshot else None
+        self._redirecting = ExitStack()
 
     @staticmethod
     def current() -> "ImportScope":
@@ -104,10 +113,15 @@ class ImportScope:
     def _enter(self) -> None:
         self._outer_path = sys.path[:]
         own = self._path or [*self._first, *sys.path]
+        if self.redirection and not self._path:
+            own = self.redirection.with_copies(own)
         sys.path[:] = [*own, *(folder for folder in self._outer_path if folder not in own)]
         if self._seen != len(sys.modules):
             provided = {*self.files, *_provided_by(self._shadowing)}
             self._shadowed = [n for n in list(sys.modules) if n.partition(".")[0] in provided]
+            if self.redirection:  # The calling program may have imported today's.
+                names = (n for n in list(sys.modules) if n.partition(".")[0] not in _NEVER_OWN)
+                self._shadowed += [n for n in names if self.redirection.is_todays(sys.modules[n])]
             self._seen = len(sys.modules)
         self._hidden = {
             n: sys.modules.pop(n) for n in {*self._shadowed, *self.modules} if n in sys.modules
@@ -120,8 +134,11 @@ class ImportScope:
             # hash, another scope's build under that name is never taken for this one's.
             built.update({n: e._replace(hash=None) for n, e in _builds.items()} | self._extensions)
         self._outer_extensions = dict(built)
+        if self.redirection:
+            self._redirecting.enter_context(self.redirection.active())
 
     def _leave(self) -> None:
+        self._redirecting.close()
         added = sys.modules.keys() - self._outer_names
         own = [name for name in added if self._is_own(name, sys.modules[name])]
         self.modules = {name: sys.modules.pop(name) for name in own}
@@ -137,7 +154,7 @@ class ImportScope:
 
     def _is_own(self, name: str, module: object) -> bool:
         top = name.partition(".")[0]
-        if top in _LIBRARIES or top in ("__main__", "__mp_main__"):
+        if top in _NEVER_OWN:
             return False
         if name in self.modules or top in self._hidden:
             return True
@@ -262,7 +279,8 @@ def _claim(what: str, file: str) -> None:
     if scope is not _active and os.path.realpath(owner) != os.path.realpath(file):
         raise UsageError(
             f"{short_path(owner)} and {short_path(file)} both define {what}, and a process can "
-            "hold only one. Rename one, or run them apart and use `kernellab compare`."
+            "hold only one. Rename one, or run them apart and use `kernellab compare`.",
+            cause="import",
         )
 
 

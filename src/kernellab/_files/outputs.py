@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernellab._files.writing import StrPath, require_writable, write_atomically
-from kernellab._model.errors import UsageError
+from kernellab._model.errors import Place, UsageError
 
 MARK = "Written by kernellab"
 """It is in each kind of file that nothing else tells from a user's."""
@@ -40,11 +40,14 @@ class Output:
         require_writable(path)
         target = Path(path).expanduser()
         if target.is_file() and any(os.path.isfile(p) and target.samefile(p) for p in read):
-            raise UsageError(f"{path} is an input of this call. Write to another file.")
+            why = f"{path} is an input of this call. Write to another file."
+            raise UsageError(why, cause="cannot-write", place=Place(str(path)))
         if not self.may_replace(target):
             raise UsageError(
                 f"{path} exists, and is no {self.name} that kernellab wrote. "
-                "Write to another place, or remove it."
+                "Write to another place, or remove it.",
+                cause="cannot-write",
+                place=Place(str(path)),
             )
 
     def write(self, path: StrPath, content: bytes) -> None:
@@ -55,6 +58,7 @@ class Output:
 _START = r"\A(\xef\xbb\xbf)?\s*"
 
 RESULT = Output("result", _START + r'\{\s*"schema":\s*\d+,\s*"environment":\s*\{[^{}]*\},\s*"runs"')
+ANSWER = Output("answer", _START + r'\{\s*"schema":\s*\d+,\s*"command":\s*"\w+",\s*"status":')
 CSV = Output("CSV file", _START + r"problem,[^\n]*,time_us_low,time_us_high,")
 PAGE = Output(
     "page", _START + r'<!doctype html>.*?default-src \'none\'.*?<link rel="icon" href="data:,">'
@@ -81,7 +85,8 @@ def require_outputs(*outputs: tuple[Output, StrPath | None]) -> None:
         kind.require(path)
         target = Path(path).expanduser()
         if (target.is_file() or not target.exists()) and target.resolve() in seen:
-            raise UsageError(f"{path} is named for two outputs. Give each a file of its own.")
+            why = f"{path} is named for two outputs. Give each a file of its own."
+            raise UsageError(why, cause="arguments")
         seen.add(target.resolve())
 
 

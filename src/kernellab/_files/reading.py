@@ -8,8 +8,8 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from kernellab._files.tracebacks import short_path
-from kernellab._model.errors import UsageError
+from kernellab._files.tracebacks import place_in, short_path
+from kernellab._model.errors import ErrorCause, Place, UsageError
 
 Pairs = Iterable[tuple[str, Any]]
 
@@ -26,15 +26,21 @@ _JSON_SLIPS = {
 }
 
 
+def bad_file(place: Place, predicate: str) -> UsageError:
+    return UsageError(f"{place} {predicate}", cause="bad-file", place=place)
+
+
 def read_at_most(path: Path, most_bytes: int, remedy: str = "Make it smaller.") -> bytes:
-    shown = short_path(str(path))
+    shown = place_in(str(path))
     try:
         with path.open("rb") as file:
             content = file.read(most_bytes + 1)
     except OSError as error:
-        raise UsageError(f"Cannot read {shown}: {error.strerror}.") from None
+        cause: ErrorCause = "not-found" if isinstance(error, FileNotFoundError) else "bad-file"
+        why = f"Cannot read {shown}: {error.strerror}."
+        raise UsageError(why, cause=cause, place=shown) from None
     if len(content) > most_bytes:
-        raise UsageError(f"{shown} is larger than {most_bytes >> 20:,} MiB. {remedy}")
+        raise bad_file(shown, f"is larger than {most_bytes >> 20:,} MiB. {remedy}")
     return content
 
 
@@ -46,7 +52,7 @@ def decode(content: bytes, path: Path, errors: str = "strict") -> str:
     with contextlib.suppress(UnicodeError):
         if b"\0" not in content:
             return content.decode("utf-8-sig", errors).replace("\r\n", "\n").replace("\r", "\n")
-    raise UsageError(f"{short_path(str(path))} {_NOT_UTF8}")
+    raise bad_file(place_in(str(path)), _NOT_UTF8)
 
 
 def read_text(path: Path, most_bytes: int, errors: str = "strict") -> str:
@@ -76,23 +82,25 @@ def parse_json(text: str, shown: str, tidy: Callable[[Pairs], Pairs], line: int 
         found: dict[str, Any] = {}
         for key, value in tidy(pairs):
             if key in found and found[key] != value:
-                raise UsageError(f"{shown}: an entry sets '{key[:80]}' twice. Keep one.")
+                why = f"{shown}: an entry sets '{key[:80]}' twice. Keep one."
+                raise UsageError(why, cause="bad-file", place=Place(shown))
             found[key] = value
         return found
 
     if not text or text.isspace():
-        raise UsageError(f"{shown} is empty. Write it, or copy it again.")
+        raise bad_file(Place(shown), "is empty. Write it, or copy it again.")
     try:
         return json.loads(text, object_pairs_hook=unique)
     except json.JSONDecodeError as error:
-        place = f"{shown}:{line + error.lineno - 1}:{error.colno}"
-        raise UsageError(f"{place}: {_cause(error)}") from None
+        place = Place(shown, line + error.lineno - 1, error.colno)
+        why = f"{place}:{error.colno}: {_cause(error)}"
+        raise UsageError(why, cause="syntax", place=place) from None
     except RecursionError:
-        raise UsageError(f"{shown} nests hundreds of levels deep. Flatten it.") from None
+        raise bad_file(Place(shown), "nests hundreds of levels deep. Flatten it.") from None
     except UsageError:
         raise
     except ValueError:
-        raise UsageError(f"{shown} has a number of thousands of digits. Correct it.") from None
+        raise bad_file(Place(shown), "has a number of thousands of digits. Correct it.") from None
 
 
 def _cause(error: json.JSONDecodeError) -> str:

@@ -9,7 +9,9 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
+from kernellab._files.snapshot_paths import in_work_tree, snapshot_holding, users_folder
 from kernellab._libraries.triton import nvidia_driver, set_driver
+from kernellab._model.errors import Place
 
 _PACKAGE = Path(__file__).parents[1]
 _LONGEST_MESSAGE = 1500
@@ -82,9 +84,24 @@ def is_missing_package(error: BaseException) -> bool:
     return not parent or not getattr(parent, "__file__", None)
 
 
+def place_in(filename: str, line: int | None = None, column: int | None = None) -> Place:
+    """A file in a snapshot goes by its name in the work tree, and its revision."""
+    snapshot, here = snapshot_holding(filename), users_folder()
+    path = Path(in_work_tree(snapshot, filename) if snapshot else filename)
+    shown = str(path.relative_to(here) if path.is_relative_to(here) else path)
+    return Place(shown, line, column, snapshot.label if snapshot else None)
+
+
 def short_path(filename: str) -> str:
-    path = Path(filename)
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return str(place_in(filename))
+
+
+def place_of(error: BaseException) -> Place | None:
+    """The user's line that led to it."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return place_in(error.filename, error.lineno, error.offset)
+    frame = users_frame(error)
+    return place_in(frame.filename, frame.lineno) if frame else None
 
 
 def describe_error(error: BaseException) -> str:

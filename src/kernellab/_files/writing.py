@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from kernellab._model.errors import UsageError
+from kernellab._model.errors import ErrorCause, Place, UsageError
 
 StrPath = str | os.PathLike[str]
 
@@ -30,10 +30,23 @@ def require_writable(path: StrPath) -> None:
     """Fails now, before long work, where `write_atomically` would fail after it."""
     target = Path(path).expanduser()
     if target.is_dir():
-        raise UsageError(f"{path} is a folder. Name a file.")
+        raise UsageError(
+            f"{path} is a folder. Name a file.", cause="cannot-write", place=Place(str(path))
+        )
     existing = next(p for p in (target, *target.absolute().parents) if p.exists())
     if not os.access(existing, os.W_OK) or not (existing == target or existing.is_dir()):
-        raise UsageError(f"Cannot write {path}: {existing} is in the way. Choose another place.")
+        raise _cannot_write(path, f"{existing} is in the way")
+
+
+def _cannot_write(path: StrPath, why: str | None) -> UsageError:
+    message = f"Cannot write {path}: {why}. Choose another place."
+    return UsageError(message, cause="cannot-write", place=Place(str(path)))
+
+
+def cause_of(error: OSError) -> ErrorCause:
+    if error.errno in _NO_ROOM:
+        return "cannot-write"
+    return "not-found" if error.errno == errno.ENOENT else "other"
 
 
 def describe_os_error(error: OSError, unnamed: str = "a file") -> str:
@@ -47,7 +60,7 @@ def require_room(error: BaseException | None = None) -> None:
     """After a failure: a full disk is nobody's bug, however a compiler or a library reports it."""
     while error:
         if isinstance(error, OSError) and error.errno in _NO_ROOM:
-            raise UsageError(describe_os_error(error)) from None
+            raise UsageError(describe_os_error(error), cause="cannot-write") from None
         error = error.__cause__
     variables = ("TMPDIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
     folders = [*filter(None, map(os.environ.get, variables)), tempfile.tempdir, cache_folder()]
@@ -55,7 +68,8 @@ def require_room(error: BaseException | None = None) -> None:
         with contextlib.suppress(OSError):
             usage = shutil.disk_usage(folder)
             if usage.total and usage.free < _LEAST_FREE_BYTES:
-                raise UsageError(f"The disk that holds {folder} is full. {_MAKE_ROOM}")
+                why = f"The disk that holds {folder} is full. {_MAKE_ROOM}"
+                raise UsageError(why, cause="cannot-write")
 
 
 def write_atomically(path: StrPath, content: bytes) -> None:
@@ -76,4 +90,4 @@ def write_atomically(path: StrPath, content: bytes) -> None:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+        raise _cannot_write(path, error.strerror) from None

@@ -35,7 +35,8 @@ def run(request: Request, session: Session) -> Result:
     foreign = {name for f in _formats() if f is not found for name in getattr(f, "OPTIONS", ())}
     if stray := foreign & request.given:
         flag = min(stray).replace("_", "-")
-        raise UsageError(f"--{flag} is not for a problem such as {request.problem}. Leave it out.")
+        why = f"--{flag} is not for a problem such as {request.problem}. Leave it out."
+        raise UsageError(why, cause="arguments")
     if found:
         return found.run(request, session)
     impls = [*request.impls, *request.options.backends]

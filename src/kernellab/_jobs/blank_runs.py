@@ -6,6 +6,7 @@ from typing import Any
 
 from kernellab._jobs.expectations import unjudged
 from kernellab._jobs.problems import LoadedImpl, LoadedProblem
+from kernellab._jobs.revisions import without_revision
 from kernellab._launch.flags import as_words, names_a_kernel
 from kernellab._model.binary import Target
 from kernellab._model.cases import Case
@@ -28,6 +29,7 @@ def blank_run(
     fields: dict[str, Any] = {"flops": task.flops, "bytes": task.nbytes}
     fields["dtype"] = case.dtype or (*task.inputs, *task.outputs)[0].dtype.name
     fields |= loaded.fields(task) if loaded.fields else {}
+    fields["warnings"] = [*fields.get("warnings", ()), *entry.warnings]
     asked: dict[Asked, object] = {
         "problem": True,
         "case": case.named,
@@ -79,7 +81,8 @@ def _again(
     given |= {"target": str(target)} if target else {"seed": options.seed}
     if problem and entry.argument:
         words = ["kernellab", command, *map(shlex.quote, (problem, entry.argument))]
-        words += as_words(options.launch) if names_a_kernel(entry.argument) else []
+        is_kernel = names_a_kernel(without_revision(entry.argument))
+        words += as_words(options.launch) if is_kernel else []
         words += [f'--case "{case}"'] if case.values else []
         switches = {True: "--{}", False: "--no-{}"}
         words += [

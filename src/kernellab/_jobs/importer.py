@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from kernellab._check.settings import TorchSettings
 from kernellab._files.imports import ImportScope, import_file, scope_of
-from kernellab._files.tracebacks import describe_error
+from kernellab._files.tracebacks import describe_error, place_in, place_of
 from kernellab._files.writing import require_room
-from kernellab._model.errors import UsageError, suggest
+from kernellab._model.errors import ErrorCause, Place, UsageError, suggest
 from kernellab._model.steps import Announce, Step
 from kernellab._toolchains.packages import missing_package
 
@@ -35,7 +35,7 @@ class Importer:
         if reference.lower().endswith(".py"):
             filename, name = reference, ""
         file = self._import(filename)
-        module = file.module
+        module, place = file.module, _place(filename)
         members = {
             key: value
             for key, value in vars(module).items()
@@ -45,37 +45,55 @@ class Importer:
             if kind and len(members) == 1:
                 return next(iter(members.values())), file
             raise UsageError(
-                f"Say what to take from {filename}: {filename}:NAME. {suggest('', members)}"
+                f"Say what to take from {place}: {place.file}:NAME. {suggest('', members)}",
+                cause="arguments",
+                place=place,
             )
         found: object = module
         for part in name.split("."):
             with file.imports.active():  # A module's __getattr__ may import.
                 found = getattr(found, part, _ABSENT)
             if found is _ABSENT:
-                raise UsageError(f"{filename} has no '{name}'. {suggest(name, members)}")
+                why = f"{place} has no '{name}'. {suggest(name, members)}"
+                raise UsageError(why, cause="not-found", place=place)
         return found, file
 
     def module(self, filename: str) -> ModuleType:
         return self._import(filename).module
 
     def _import(self, filename: str) -> File:
-        path = Path(filename).expanduser().resolve()
+        path, place = Path(filename).expanduser().resolve(), _place(filename)
         if not path.is_file():
             beside = sorted(p.name for p in path.parent.glob("*.py"))
             hint = suggest(path.name, beside) if beside else f"The current folder is {Path.cwd()}."
-            raise UsageError(f"There is no file {filename}. {hint}")
+            raise UsageError(f"There is no file {place}. {hint}", cause="not-found", place=place)
         if path not in self._files:
-            self._announce(Step(f"importing {filename}"))
+            self._announce(Step(f"importing {place}"))
             with TorchSettings.current().applied():
                 try:
                     imports = scope_of(path)
                     module = imports.load(partial(import_file, path))
                     self._files[path] = File(module, TorchSettings.current(), imports)
                 except UsageError as error:
-                    place = describe_error(error).rpartition("\nat ")[2].partition(": ")[0]
-                    raise UsageError(f"{place or filename}: {error}") from None
+                    at = place_of(error) or place
+                    cause = "import" if error.cause == "other" else error.cause
+                    raise UsageError(f"{at}: {error}", cause=cause, place=at) from None
                 except (Exception, SystemExit) as error:
                     require_room(error)
-                    why = missing_package(error) or describe_error(error)
-                    raise UsageError(f"Cannot import {filename}. {why}") from None
+                    raise _cannot_import(place, error) from None
         return self._files[path]
+
+
+def _place(filename: str) -> Place:
+    """As the user wrote it, unless it is in a snapshot."""
+    return place if (place := place_in(filename)).revision else Place(filename)
+
+
+def _cannot_import(file: Place, error: BaseException) -> UsageError:
+    missing = missing_package(error)
+    cause: ErrorCause = "syntax" if isinstance(error, SyntaxError) else "import"
+    return UsageError(
+        f"Cannot import {file}. {missing or describe_error(error)}",
+        cause="not-installed" if missing else cause,
+        place=place_of(error) or file,
+    )

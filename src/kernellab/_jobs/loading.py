@@ -1,10 +1,15 @@
 """Loads what a job names: the problem, and then its implementations."""
 
+import os
 from dataclasses import replace
+
+import msgspec
 
 from kernellab._check.convention import convention_of
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
-from kernellab._files.imports import ImportScope
+from kernellab._files import read_log
+from kernellab._files.imports import ImportScope, scope_of
+from kernellab._files.snapshot_paths import in_snapshot, register, snapshot_holding
 from kernellab._jobs.fingerprint import fingerprint
 from kernellab._jobs.importer import Importer
 from kernellab._jobs.pickling import PythonObjects
@@ -16,15 +21,17 @@ from kernellab._jobs.problems import (
     users_problem,
 )
 from kernellab._jobs.records import ProblemRef
+from kernellab._jobs.revisions import revisions_in, split_file
 from kernellab._launch.flags import kernel_of, names_a_kernel
 from kernellab._libraries.triton import kernel_function
 from kernellab._model.device import DEVICE_VARIABLES
-from kernellab._model.errors import UsageError, suggest
+from kernellab._model.errors import Place, UsageError, suggest
 from kernellab._model.expectation import Expecting, Speed, as_expectations
 from kernellab._model.formula import Formula
 from kernellab._model.options import Options
 from kernellab._model.problem import Impl, as_impl, name_of
 from kernellab._model.signature import TensorParameter
+from kernellab._model.snapshot import LAST_RIGHT, Revision, Snapshot
 from kernellab._model.steps import Announce
 from kernellab._model.task import INCOMING_GRADIENTS
 
@@ -34,6 +41,8 @@ _QUOTE = 'A case of several axes needs quotes: --case "m=4 n=3".'
 def load_problem(
     ref: ProblemRef, objects: PythonObjects | None, announce: Announce, options: Options
 ) -> LoadedProblem:
+    if options.read_log:
+        read_log.start(options.read_log)
     settings = objects.settings if objects else TorchSettings()
     with settings.applied(), ImportScope().active():
         return _Loader(Importer(announce), settings, options).load(ref, objects)
@@ -53,7 +62,7 @@ class _Loader:
             origin = problem_of(ref, self._options, self._importer)
         if origin.entries:
             return origin
-        self._origin = origin
+        self._origin, self._ref = origin, ref
         self._problem = problem = origin.problem
         self._problem_settings = origin.settings or self._settings
         named = objects.impls if objects else ref.impls
@@ -75,10 +84,77 @@ class _Loader:
             speeds = [e for e in as_expectations(entry.impl.expect) if isinstance(e, Speed)]
             entry.rivals = {speed: self._place_of(speed.rival) for speed in speeds}
 
+        if ref.last_right:
+            self._add_last_right(ref.last_right, as_baseline=chosen is None)
+
         stem = given.rpartition(":")[2].removesuffix(".py") if isinstance(given, str) else None
         name = problem.name or stem or name_of(problem.reference)
         entries = [entry for _, entry in self._entries]
         return replace(origin, name=name, argument=ref.problem, entries=entries)
+
+    def _add_last_right(self, snapshot: Snapshot, as_baseline: bool) -> None:
+        """Of the problem's own implementations, only those whose source differs run twice."""
+        added = []
+        for entry in [entry for _, entry in self._entries if entry.competes]:
+            if not entry.argument or not (revision := self._last_right(snapshot, entry.argument)):
+                continue
+            try:
+                old = self._old_entry(revision, f"{entry.impl.name}@{LAST_RIGHT}")
+            except UsageError as error:
+                place = Place(entry.argument, revision=LAST_RIGHT)
+                raise UsageError(str(error), cause="revision", place=place) from None
+            if revision.is_problems_own and old.source == entry.source:
+                self._entries.pop()
+            else:
+                old.competes, old.argument = True, None
+                added.append(old)
+        if as_baseline and len(added) == 1:
+            added[0].baseline = -1  # The problem's own baseline is still timed beside them.
+
+    def _last_right(self, snapshot: Snapshot, impl: str) -> Revision | None:
+        is_problems_own = impl in self._problem._impls
+        parts = split_file((self._ref.problem or "") if is_problems_own else impl)
+        if not parts:
+            return None
+        copy = in_snapshot(snapshot, os.path.expanduser(parts[0]))
+        is_there = copy and os.path.isfile(copy)
+        return Revision(impl, snapshot, f"{copy}{parts[1]}", is_problems_own) if is_there else None
+
+    def _revision(self, name: str) -> Revision | None:
+        """One that only an expectation names has not been looked up yet."""
+        found = self._ref.revisions.get(name) or revisions_in(self._ref.problem, [name]).get(name)
+        if isinstance(found, str):
+            raise UsageError(found, cause="revision")
+        return found
+
+    def _old_entry(self, revision: Revision, name: str) -> LoadedImpl:
+        """Its expectations were those of its time, and are not judged."""
+        snapshot, reference = revision.snapshot, revision.reference
+        register(snapshot)
+        if revision.is_problems_own:
+            ref = msgspec.structs.replace(self._ref, problem=reference)
+            old = problem_of(ref, self._options, self._importer)
+            if revision.impl not in (impls := old.problem._impls):
+                raise UsageError(
+                    f"At {snapshot.label}, the problem has no implementation '{revision.impl}'. "
+                    + suggest(revision.impl, impls),
+                    cause="not-found",
+                )
+            if not old.imports.redirection and snapshot.commit:
+                raise UsageError(
+                    f"{revision.impl} is bundled with kernellab, so it has no revision. "
+                    f"Name a file of yours: file.py:name@{snapshot.label}.",
+                    cause="revision",
+                )
+            found, settings = impls[revision.impl], old.settings or self._settings
+            entry = self._new_entry(found, name, name, settings, old.imports, again=True)
+        else:
+            entry = self._entry(reference, again=True, name=name)
+        entry.impl = replace(entry.impl, expect=())
+        entry.argument = f"{revision.impl}@{snapshot.commit}"
+        if redirection := entry.imports.redirection:
+            entry.warnings = redirection.finish_loading()
+        return entry
 
     def _reference(self) -> LoadedImpl:
         """An implementation that is the reference itself takes its place."""
@@ -95,16 +171,19 @@ class _Loader:
         found = named[0] if named else self._entry(rival)
         return next(at for at, (_, entry) in enumerate(self._entries) if entry is found)
 
-    def _entry(self, given: object, again: bool = False) -> LoadedImpl:
-        """With `again`, what is already there is entered once more."""
+    def _entry(self, given: object, again: bool = False, name: str | None = None) -> LoadedImpl:
+        """With `again`, what is already there is entered once more. `name` replaces its own."""
         if isinstance(given, Expecting):
             entry = self._entry(given.impl, again)
             entry.impl = replace(entry.impl, expect=given.beside(entry.impl.expect))
             return entry
         impls, settings = self._problem._impls, self._settings
-        found, name, imports = given, None, self._origin.imports
+        found, imports = given, self._origin.imports
         if isinstance(given, str) and given in impls:
             found, settings = impls[given], self._problem_settings
+        elif isinstance(given, str) and (revision := self._revision(given)):
+            known = [entry for _, entry in self._entries if entry.impl.name == given]
+            return known[0] if known and not again else self._old_entry(revision, given)
         elif given == "reference" and not again:
             return self._reference()
         elif given == "reference":
@@ -115,21 +194,34 @@ class _Loader:
                 found = self._origin.impl(given)
             imports = getattr(found.fn, "imports", None) or ImportScope.current()
         elif isinstance(given, str) and names_a_kernel(given):
-            found, name = kernel_of(given, self._options.launch), given
+            found, name = kernel_of(given, self._options.launch), name or given
+            imports = scope_of(found.path) if snapshot_holding(given) else imports
         elif isinstance(given, str) and is_file_reference(given):
             found, (_, settings, imports) = self._importer.find(given)
-            name = found.name if isinstance(found, Impl) and found.name else given
+            name = name or (found.name if isinstance(found, Impl) and found.name else given)
         elif isinstance(given, str):
             hint = suggest(given, [*impls, "reference"])
             raise UsageError(
                 f"The problem has no implementation '{given}'. "
-                + (_QUOTE if "=" in given else f"{hint} Or name yours: file.py:name.")
+                + (_QUOTE if "=" in given else f"{hint} Or name yours: file.py:name."),
+                cause="not-found",
             )
         elif given is self._problem.baseline:
             settings = self._problem_settings
         else:
             imports = ImportScope.current()
-        label = given if isinstance(given, str) else name_of(given)
+        return self._new_entry(found, given, name, settings, imports, again)
+
+    def _new_entry(
+        self,
+        found: object,
+        given: object,
+        name: str | None,
+        settings: TorchSettings,
+        imports: ImportScope,
+        again: bool,
+    ) -> LoadedImpl:
+        label = name or (given if isinstance(given, str) else name_of(given))
         if kernel_function(found):
             raise UsageError(f"{label} is a Triton kernel. Name the function that launches it.")
         if not callable(found):

@@ -31,6 +31,7 @@ class LoadedImpl(Loaded):
         competes: False for what is there only as a baseline.
         source: Its fingerprint, taken before any call could fill a cache.
         rivals: For each expectation of its speed, the place of the implementation to beat.
+        warnings: For each of its runs.
     """
 
     argument: str | None = None
@@ -39,6 +40,7 @@ class LoadedImpl(Loaded):
     competes: bool = False
     baseline: int | None = None
     rivals: dict[Speed, int] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ def problem_of(ref: ProblemRef, options: Options, importer: Importer) -> LoadedP
     if bundled := _bundled(name):
         return LoadedProblem(bundled)
     hint = suggest(name, bundled_problems())
-    raise UsageError(f"There is no problem '{name}'. {hint} Or name yours: file.py:name.")
+    why = f"There is no problem '{name}'. {hint} Or name yours: file.py:name."
+    raise UsageError(why, cause="not-found")
 
 
 def is_file_reference(text: str) -> bool:

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from kernellab._model.binary import Binary, Target
 from kernellab._model.cases import Case
 from kernellab._model.device import DeviceInfo
+from kernellab._model.errors import ErrorCause, Place, UsageError
 from kernellab._model.options import Command, Options
 from kernellab._model.replay import Replay
 from kernellab._model.run import Run
+from kernellab._model.snapshot import Revision, Snapshot
 
 Stage = Literal["waiting", "checked", "done", "screened"]
 """A run is "screened" if it came before the timed cases, and did not fail."""
@@ -23,7 +25,8 @@ class ProblemRef(Struct, frozen=True):
     """The problem and the implementations, as the user named them.
 
     None stands for a Python object, which is at the same place in `pickled`. `loader` is the
-    `module:function` that loads a problem of its format.
+    `module:function` that loads a problem of its format. `revisions` has each name of the form
+    IMPL@REV: see `revisions_in`. `last_right` is the version to run beside this one.
     """
 
     problem: str | None
@@ -32,6 +35,8 @@ class ProblemRef(Struct, frozen=True):
     pickled: bytes | None = None
     replay: Replay | None = None
     loader: str | None = None
+    revisions: dict[str, Revision | str] = field(default_factory=dict)
+    last_right: Snapshot | None = None
 
     def renamed(self, rename: Callable[[str], str]) -> "ProblemRef":
         """Every name that may be a path is passed through `rename`."""
@@ -41,7 +46,13 @@ class ProblemRef(Struct, frozen=True):
         if replay := self.replay:
             others, expected = ([*map(rename, names)] for names in (replay.others, replay.expected))
             replay = replace(replay, folder=rename(replay.folder), others=others, expected=expected)
-        return replace(self, problem=problem, impls=impls, baseline=baseline, replay=replay)
+        revisions = {
+            rename(name): found.renamed(rename) if isinstance(found, Revision) else found
+            for name, found in self.revisions.items()
+        }
+        last_right = self.last_right and self.last_right.renamed(rename)
+        named = replace(self, problem=problem, impls=impls, baseline=baseline, replay=replay)
+        return replace(named, revisions=revisions, last_right=last_right)
 
 
 class RunState(Struct, frozen=True, rename=_AS_IN_JOURNALS):
@@ -131,6 +142,11 @@ class Ended(Struct, frozen=True, tag=True):
 
     how: Literal["done", "tainted", "timer lost", "bad", "not portable"]
     message: str = ""
+    cause: ErrorCause = "other"
+    place: Place | None = None
+
+    def as_error(self) -> UsageError:
+        return UsageError(self.message, cause=self.cause, place=self.place)
 
 
 class Finished(Struct, frozen=True, tag=True, rename=_AS_IN_JOURNALS):

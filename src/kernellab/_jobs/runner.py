@@ -2,7 +2,7 @@
 
 import gc
 
-from kernellab._files.writing import describe_os_error
+from kernellab._files.writing import cause_of, describe_os_error
 from kernellab._jobs.case_runner import CaseRunner, WorkerTainted
 from kernellab._jobs.compiler import Compiler, become
 from kernellab._jobs.library_code import trace
@@ -11,7 +11,7 @@ from kernellab._jobs.pickling import NotPortable, PythonObjects, unpack
 from kernellab._jobs.planner import Planner, plan_builds
 from kernellab._jobs.problems import LoadedProblem
 from kernellab._jobs.records import Emit, Ended, Job, PlanJob, ProblemRef
-from kernellab._model.errors import Unsupported, UsageError
+from kernellab._model.errors import NotInstalled, Unsupported, UsageError
 from kernellab._model.steps import Announce, Step
 from kernellab._runtimes import default_device, open_runtime
 from kernellab._runtimes.protocols import Runtime, TimerLost
@@ -31,10 +31,14 @@ class JobRunner:
     def execute(self, job: Job, emit: Emit) -> None:
         try:
             self._dispatch(job, emit)
-        except (UsageError, Unsupported) as error:  # Such as a problem's own missing library.
+        except UsageError as error:
+            emit(Ended("bad", str(error), error.cause, error.place))
+        except NotInstalled as error:  # Such as a problem's own missing library.
+            emit(Ended("bad", str(error), "not-installed"))
+        except Unsupported as error:
             emit(Ended("bad", str(error)))
         except OSError as error:
-            emit(Ended("bad", describe_os_error(error)))
+            emit(Ended("bad", describe_os_error(error), cause_of(error)))
         except NotPortable as error:
             emit(Ended("not portable", str(error)))
         except WorkerTainted:

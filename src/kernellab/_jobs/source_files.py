@@ -15,9 +15,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernellab._files.dependency_scan import CODE, Dependencies, dependencies_of
+from kernellab._files.snapshot_paths import in_snapshot
 from kernellab._files.tracebacks import is_users_file, short_path
 from kernellab._jobs.records import ProblemRef
 from kernellab._model.errors import UsageError
+from kernellab._model.snapshot import Revision, Snapshot
 from kernellab._toolchains import nvcc
 
 MAX_FILES = 20_000
@@ -73,8 +75,9 @@ def source_files_of(
     if replay := ref.replay:
         beside = [*replay.others, *replay.expected]
         names += [replay.folder, *beside, *(os.path.join(replay.folder, name) for name in beside)]
+    revisions = {n: found for n, found in ref.revisions.items() if isinstance(found, Revision)}
     for name in filter(None, names):
-        if found := named_path(name):
+        if name not in revisions and (found := named_path(name)):
             search.add(_real(found), None, ())
     for file, folder in by_place.items():
         search.add(_real(folder) / file.relative_to(folder), _real(folder), (_real(folder),))
@@ -82,7 +85,33 @@ def source_files_of(
         search.sweep(path) if path.is_dir() else search.add(path, None, ())
     for file, dependencies in known.items():
         search.follow(file, dependencies, ())
-    return search.finish()
+    sources = search.finish()
+    for revision in revisions.values():
+        _add_revision(sources, revision, by_place, known)
+    if ref.last_right:
+        copies = filter(Path.is_file, Path(ref.last_right.folder).rglob("*"))
+        sources.files |= {copy: copy.parent for copy in copies}
+    return sources
+
+
+def _add_revision(
+    sources: SourceFiles,
+    revision: Revision,
+    by_place: Mapping[Path, Path],
+    known: Mapping[Path, Dependencies],
+) -> None:
+    snapshot = revision.snapshot
+    search = _Search(snapshot)
+    search.add(Path(str(named_path(revision.reference))), None, ())
+    if revision.is_problems_own:
+        for file, folder in by_place.items():
+            search.add(search.copy_of(file), search.copy_of(folder), ())
+        for file, dependencies in known.items():
+            search.follow(search.copy_of(file), dependencies, ())
+    found = search.finish()
+    sources.files = found.files | sources.files
+    sources.fixed |= found.fixed
+    sources.import_path += [f for f in found.import_path if f not in sources.import_path]
 
 
 def users_files_from(file: Path) -> set[Path]:
@@ -111,9 +140,17 @@ def _real(name: str | Path) -> Path:
 class _Search:
     """Each file is looked through once, with the folders that the files before it named."""
 
-    def __init__(self) -> None:
+    def __init__(self, snapshot: Snapshot | None = None) -> None:
+        self._snapshot = snapshot
+        self._cwd = self.copy_of(Path.cwd())
         self._found = SourceFiles()
         self._queue: deque[tuple[Path, tuple[Path, ...]]] = deque()
+
+    def copy_of(self, path: Path) -> Path:
+        """Where the code that is searched finds it."""
+        if not self._snapshot or path.is_relative_to(self._snapshot.folder):
+            return path
+        return Path(in_snapshot(self._snapshot, str(path)) or path)
 
     def finish(self) -> SourceFiles:
         while self._queue:
@@ -153,13 +190,13 @@ class _Search:
         named = (
             Path(os.path.normpath(base / word))
             for word in (words if file.suffix == ".py" else ())
-            for base in (home, Path.cwd(), *above[:1])
+            for base in (home, self._cwd, *above[:1])
             if word[0] != "/" and os.path.isdir(base / word)
         )
         folders = tuple(dict.fromkeys([home, *inherited, *named]))[:_MOST_FOLDERS]
         for word in (word for word in words if "." in word.rpartition("/")[2][1:]):
             is_source = word.lower().endswith(CODE)
-            bases = [*folders, Path.cwd(), *(above if is_source or "/" in word else ())]
+            bases = [*folders, self._cwd, *(above if is_source or "/" in word else ())]
             self._add_word(word, is_source, bases, folders)
         if file.suffix != ".py" and not dependencies.modules:
             return
@@ -168,7 +205,7 @@ class _Search:
             self.add(package / "__init__.py", package, folders)
         near = [home, *(package.parent for package in packages[-1:])]
         for module in sorted(dependencies.modules):
-            self._add_module(module, near, [*folders, Path.cwd(), *above], folders)
+            self._add_module(module, near, [*folders, self._cwd, *above], folders)
 
     def _add_word(
         self, word: str, is_source: bool, bases: list[Path], folders: tuple[Path, ...]
@@ -212,7 +249,9 @@ class _Search:
         places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
         own = [_real(Path(p).parent) for p in places if os.path.exists(p) and is_users_file(p)]
         self._found.import_path += [root for root in own if root not in self._found.import_path]
-        yield from own if places else far
+        if self._snapshot and not places:  # It may have been deleted since.
+            far = [*far, *(_real(folder) for folder in sys.path if is_users_file(folder))]
+        yield from map(self.copy_of, own if places else far)
 
 
 def _module_files(root: Path, parts: list[str]) -> Iterator[Path]:

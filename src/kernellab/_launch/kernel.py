@@ -18,7 +18,7 @@ from kernellab._launch.formulas import (
     terms_of,
 )
 from kernellab._model.binary import Launch
-from kernellab._model.errors import UsageError, suggest
+from kernellab._model.errors import Place, UsageError, suggest
 
 LAUNCHERS = {
     ".cu": "kernellab._launch.cuda",
@@ -116,7 +116,7 @@ def _located(path: Path) -> Path:
             return candidate.resolve()
     others = sorted(other.name for other in path.parent.glob(f"*{path.suffix}"))
     hint = suggest(path.name, others) if others else f"The current folder is {Path.cwd()}."
-    raise UsageError(f"There is no file {path}. {hint}")
+    raise UsageError(f"There is no file {path}. {hint}", cause="not-found", place=Place(str(path)))
 
 
 def _extent_terms(given: Formulas | None, role: str) -> tuple[Term, ...]:

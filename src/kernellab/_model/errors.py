@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Cause = Literal[
     "refused",
@@ -20,8 +20,50 @@ Cause = Literal[
 """Why a run did not go as asked. Decisions read this, and never the message beside it."""
 
 
+ErrorCause = Literal[
+    "arguments",
+    "not-found",
+    "syntax",
+    "import",
+    "bad-file",
+    "revision",
+    "not-installed",
+    "cannot-write",
+    "interrupted",
+    "other",
+]
+"""Why a whole call failed."""
+
+
+class Place(NamedTuple):
+    """Lines and columns count from 1. `revision` is set where the file is not today's."""
+
+    file: str
+    line: int | None = None
+    column: int | None = None
+    revision: str | None = None
+
+    def __str__(self) -> str:
+        file = f"{self.file}@{self.revision}" if self.revision else self.file
+        return f"{file}:{self.line}" if self.line else file
+
+
 class UsageError(ValueError):
-    """The call or an input file is bad. The message says what, where and what to do."""
+    """The call or an input file is bad. The message says what, where and what to do.
+
+    Attributes:
+        cause: The kind of error, for a program to read.
+        place: The `file`, `line`, `column` and `revision` that it is about, or None.
+    """
+
+    def __init__(
+        self, *message: object, cause: ErrorCause = "other", place: Place | None = None
+    ) -> None:
+        super().__init__(*message)
+        self.cause, self.place = cause, place
+
+    def _reworded(self, message: str) -> "UsageError":
+        return UsageError(message, cause=self.cause, place=self.place)
 
 
 class Unsupported(Exception):

@@ -14,6 +14,7 @@ from kernellab._model.binary import target_named
 from kernellab._model.cases import Layout, Point, expand_cases, read_sizes
 from kernellab._model.dtypes import dtype_name
 from kernellab._model.errors import UsageError, suggest
+from kernellab._model.snapshot import Snapshot
 
 Command = Literal["check", "bench", "tune", "compile", "profile"]
 MAX_ROUNDS = 100_000
@@ -86,7 +87,10 @@ def _timing(metavar: str, help: str, read: Any = None, also: str = "replay") -> 
 
 
 class Options(Struct, frozen=True, kw_only=True):
-    """Those that go with a job. `default_target` serves where there is no `target` and no GPU."""
+    """Those that go with a job. `default_target` serves where there is no `target` and no GPU.
+
+    `--watch` sets `read_log`, the file in which workers note what they read, and `last_right`.
+    """
 
     cases: Annotated[
         list[Point],
@@ -141,6 +145,8 @@ class Options(Struct, frozen=True, kw_only=True):
         ),
     ] = field(default_factory=list)
     default_target: str = "sm_90"
+    read_log: str | None = None
+    last_right: Snapshot | None = None
     huge: Annotated[bool, Option(_RUN, help="add a case of more than 2**31 elements")] = False
     sanitize: Annotated[bool, Option(_RUN, help="also run under compute-sanitizer")] = False
     save_failed: Annotated[

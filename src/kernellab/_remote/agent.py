@@ -76,7 +76,7 @@ class Agent:
             try:
                 answer = self._work(request)
             except UsageError as error:
-                answer = Refusal("bad", str(error))
+                answer = Refusal("bad", str(error), error.cause, error.place)
             except NotPortable as error:
                 answer = Refusal("not portable", str(error))
             except OSError as error:

@@ -95,10 +95,12 @@ class RemoteExecutor:
         reply = self._ask(Work(sent, self.among, None if held == upload.digest else upload))
         sys.stderr.write(reply.printed)
         if isinstance(refusal := reply.answer, Refusal):
-            error = UsageError if refusal.how == "bad" else NotPortable
             is_missing = any(words in refusal.message for words in _MISSING)
             hint = "\nIf that is a file of yours, add: --send FILE" if is_missing else ""
-            raise error(f"On {self.greeting.host}: {refusal.message}{hint}")
+            message = f"On {self.greeting.host}: {refusal.message}{hint}"
+            if refusal.how == "bad":
+                raise UsageError(message, cause=refusal.cause, place=refusal.place)
+            raise NotPortable(message)
         self._holds = upload.digest
         if out := job.ref.replay and job.ref.replay.out:
             for name, content in reply.written.items():

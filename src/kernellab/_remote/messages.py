@@ -6,6 +6,7 @@ from typing import IO, Literal
 from msgspec import Struct, field
 
 from kernellab._jobs.records import CaseJob, Finished, PlanJob, Planned
+from kernellab._model.errors import ErrorCause, Place
 from kernellab._remote.upload import Upload
 
 MAX_BYTES = 2 << 30
@@ -49,6 +50,8 @@ class Work(Struct, frozen=True, tag=True):
 class Refusal(Struct, frozen=True, tag=True):
     how: Literal["bad", "not portable"]
     message: str
+    cause: ErrorCause = "other"
+    place: Place | None = None
 
 
 class Reply(Struct, frozen=True):

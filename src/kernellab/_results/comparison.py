@@ -13,6 +13,8 @@ from kernellab._report.changes import changes_as_markdown, render_changes
 from kernellab._report.terminal import as_text, not_run
 from kernellab._results.result import Result, read_result
 
+_SUBJECT = ("problem", "impl", "case", "dtype", "layout", "backward", "config")
+
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
@@ -48,6 +50,22 @@ class Comparison:
     def markdown(self) -> str:
         """The table for a pull request."""
         return changes_as_markdown(self.changes, self._summary(), self.notes)
+
+    def _fields(self) -> dict[str, object]:
+        """What `--json` writes. The two files have the rest of each run."""
+        changes = [
+            {
+                **{name: getattr(change.run, name) for name in _SUBJECT},
+                "outcome": change.outcome,
+                "why": change.why or None,
+                "speedup": change.speedup,
+                "drift_cancelled": change.drift_cancelled,
+                "old_time_us": change.old and change.old.time_us,
+                "new_time_us": change.new and change.new.time_us,
+            }
+            for change in self.changes
+        ]
+        return {"threshold": self.threshold, "changes": changes, "notes": self.notes}
 
     def _summary(self) -> str:
         counts = Counter(change.outcome for change in self.changes if change.outcome != "drift")

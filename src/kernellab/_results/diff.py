@@ -1,6 +1,6 @@
 """A Diff, and which builds of two compilations it compares with each other."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -87,6 +87,25 @@ def _short(code: Code) -> str:
     return kernel_name(name.partition("_Kt")[0] if code.binary.language == "cutile" else name)
 
 
+def _fields_of(difference: Difference) -> dict[str, object]:
+    sides = [
+        {
+            "name": code.binary.name,
+            "target": code.binary.target,
+            "config": code.binary.config,
+            "resources": code.binary.resources,
+            "launch": code.binary.launch,
+            "instructions": len(code.instructions),
+            "opcodes": dict(Counter(each.opcode for each in code.instructions).most_common()),
+            "findings": findings,
+        }
+        for code, findings in zip(
+            (difference.left, difference.right), difference.findings, strict=True
+        )
+    ]
+    return {"where": difference.where, "same": difference.same, "sides": sides}
+
+
 _SHOWN_UNMATCHED = 5
 
 
@@ -129,6 +148,19 @@ class Diff:
 
     def __repr__(self) -> str:
         return as_text(self.__rich__())
+
+    def _fields(self) -> dict[str, object]:
+        """What `--json` writes."""
+        pairing = self._pairing
+        return {
+            "sides": pairing.names,
+            "same": self.same,
+            "findings": self.findings,
+            "kernels": list(map(_fields_of, pairing.differences)),
+            "unmatched": pairing.unmatched,
+            "unbuilt": self._unbuilt,
+            "notes": self._notes,
+        }
 
     def _each_same(self) -> list[bool]:
         return [difference.same for difference in self._pairing.differences]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from rich.console import Group, RenderableType
@@ -16,8 +16,8 @@ from kernellab._files import outputs
 from kernellab._files.outputs import FILES, RESULT
 from kernellab._files.reading import decode, read_at_most
 from kernellab._files.writing import StrPath, require_writable
-from kernellab._model.binary import Binary
-from kernellab._model.errors import UsageError
+from kernellab._model.binary import Binary, Launch, Resources
+from kernellab._model.errors import Place, UsageError
 from kernellab._model.run import Build, Run, exit_status
 from kernellab._report import builds as build_table
 from kernellab._report import terminal
@@ -40,6 +40,22 @@ class _File(msgspec.Struct):
     runs: list[Run]
     interrupted: bool = False
     compile_only: bool = False
+
+
+class _Binary(msgspec.Struct):
+    """`run` is a place in the file's runs."""
+
+    run: int
+    name: str
+    language: str
+    target: str
+    config: dict[str, Any]
+    resources: Resources | None
+    launch: Launch | None
+
+
+class _CompiledFile(_File):
+    binaries: list[_Binary] = []
 
 
 class _Version(msgspec.Struct):
@@ -180,6 +196,15 @@ class Compilation(Result):
     def binaries(self) -> list[Binary]:
         return [binary for build in self.builds for binary in build.binaries]
 
+    def _as_json(self) -> bytes:
+        binaries = [
+            _Binary(run, b.name, b.language, b.target, b.config, b.resources, b.launch)
+            for run, build in enumerate(self.builds)
+            for b in build.binaries
+        ]
+        head = SCHEMA, self.environment, self.runs, self.interrupted, self.compile_only
+        return msgspec.json.encode(_CompiledFile(*head, binaries)) + b"\n"
+
     def _as_page(self, code: Code | None = None) -> bytes:
         return super()._as_page(code or code_of(self.runs, self.environment, self.builds))
 
@@ -219,7 +244,9 @@ def read_result(path: StrPath) -> Result:
         stored = msgspec.json.decode(text, type=_File)
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(
-            f"{path} is not a whole kernellab result: {error}. Write it again with --json."
+            f"{path} is not a whole kernellab result: {error}. Write it again with --json.",
+            cause="bad-file",
+            place=Place(str(path)),
         ) from None
     return Result(
         list(map(_migrated, stored.runs)),

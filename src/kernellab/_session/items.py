@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from kernellab._files.dependency_scan import Dependencies
 from kernellab._jobs.pickling import PythonObjects, pack
 from kernellab._jobs.records import ProblemRef
+from kernellab._jobs.revisions import revisions_in
 from kernellab._model.errors import UsageError
 from kernellab._model.options import Options
 from kernellab._model.replay import Replay
@@ -42,6 +43,9 @@ class WorkItem:
         given = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in given]
         names = [each if isinstance(each, str) else None for each in given]
         ref = ProblemRef(names[0], names[2:], names[1], None, self.replay, self.loader)
+        if not self.replay:
+            revisions = revisions_in(names[0], names[1:])
+            ref = replace(ref, revisions=revisions, last_right=self.options.last_right)
         if self.replay or all(isinstance(g, str) for g in (given[0], given[1] or "", *given[2:])):
             return ref, None
         from kernellab._check.settings import TorchSettings

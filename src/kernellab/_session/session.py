@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from kernellab._jobs.pickling import NotPortable, PythonObjects
 from kernellab._jobs.records import Finished, PlanJob, ProblemRef
+from kernellab._jobs.revisions import without_revision
 from kernellab._jobs.source_files import SourceFiles, headers_in_the_environment, source_files_of
 from kernellab._launch.flags import names_a_kernel
 from kernellab._model.errors import UsageError
@@ -179,7 +180,8 @@ def _is_spread(options: Options) -> bool:
 
 
 def _require_sense(command: Command, ref: ProblemRef, options: Options) -> None:
-    if options.launch and not any(map(names_a_kernel, (*ref.impls, ref.baseline))):
+    names = [without_revision(name) for name in (*ref.impls, ref.baseline)]
+    if options.launch and not any(map(names_a_kernel, names)):
         flag = next(iter(options.launch)).replace("_", "-")
         raise UsageError(f"--{flag} is for a kernel in a file. Name one, such as add.cu.")
     if options.on and options.compile_only and command != "compile":

@@ -51,7 +51,8 @@ def find_ncu() -> Path:
     if found := find_cuda_program("ncu") or (alone[-1] if alone else None):
         return found
     raise UsageError(
-        f"profile needs Nsight Compute's ncu on the PATH. It is in the CUDA toolkit, or: {INSTALL}"
+        f"profile needs Nsight Compute's ncu on the PATH. It is in the CUDA toolkit, or: {INSTALL}",
+        cause="not-installed",
     )
 
 

@@ -115,7 +115,7 @@ class LocalExecutor:
                 if isinstance(event, Ended) and event.how != "done":
                     self.close()
                     if event.how == "bad":
-                        raise UsageError(event.message)
+                        raise event.as_error()
                     if event.how == "not portable":
                         raise NotPortable(event.message)
                 yield event

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from kernellab._jobs.pickling import NotPortable
 from kernellab._jobs.records import CaseJob, Ended, Event, PlanJob, RunState, Update
-from kernellab._model.errors import Unsupported, UsageError
+from kernellab._model.errors import Unsupported
 from kernellab._model.run import Run
 from kernellab._toolchains import ncu
 from kernellab._toolchains.sanitizer import TOOLS, Report, sanitize
@@ -66,7 +66,7 @@ def profiled(job: PlanJob, report: Path) -> tuple[Run | None, str | None]:
     content = answer.read_bytes() if answer.exists() else msgspec.msgpack.encode([])
     for event in msgspec.msgpack.decode(content, type=list[Event]):
         if isinstance(event, Ended) and event.how in ("bad", "not portable"):
-            raise (UsageError if event.how == "bad" else NotPortable)(event.message)
+            raise event.as_error() if event.how == "bad" else NotPortable(event.message)
         run = event.state.run if isinstance(event, Update) else run
     # A launch that ncu refuses to profile may fail for that alone, through no fault of its own.
     if run and run.verdict != "unsupported" and isinstance(trouble, ncu.Refusal):

@@ -19,10 +19,11 @@ from kernellab._formats.lab_project.config import (
     split_reference,
 )
 from kernellab._formats.lab_project.test_runs import with_suites
+from kernellab._jobs.revisions import without_revision
 from kernellab._launch.flags import names_a_kernel
 from kernellab._model.cases import Point
 from kernellab._model.dtypes import dtype_name
-from kernellab._model.errors import UsageError, suggest
+from kernellab._model.errors import Place, UsageError, suggest
 from kernellab._model.options import Command, Options, Request
 from kernellab._model.run import Run
 from kernellab._results.build_folder import require_usable, write_folder
@@ -51,7 +52,7 @@ def run(request: Request, session: Session) -> Result:
     """`kernel` is one of the project's, unless a file of kernels is named."""
     found, options = named(request.problem), request.options
     assert found
-    if any(map(names_a_kernel, request.impls)):
+    if any(names_a_kernel(without_revision(impl)) for impl in request.impls):
         return Project(*found).run(request, session)
     request = replace(request, options=replace(options, kernel=None))
     return Project(found[0], found[1] or options.kernel).run(request, session)
@@ -79,7 +80,9 @@ class Project:
         if not path.is_file():
             raise UsageError(
                 f"There is no file {path}. Name a problem, such as gemm, or start a project: "
-                "kernellab new NAME."
+                "kernellab new NAME.",
+                cause="not-found",
+                place=Place(str(path)),
             )
         self.config: ProjectConfig = read_config(path)
         self.outputs, self._only = self.config.outputs, only

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 import yaml
 
 from kernellab._files.reading import read_text
-from kernellab._files.tracebacks import short_path
+from kernellab._files.tracebacks import place_in, short_path
 from kernellab._model.errors import UsageError
 
 MAX_FILE_BYTES = 1 << 20
@@ -30,8 +30,9 @@ class Node:
     path: str
 
     def fail(self, why: str) -> NoReturn:
-        place = f"{short_path(str(self.file))}:{self.line}"
-        raise UsageError(f"{place}: {self.path + ': ' if self.path else ''}{why}")
+        place = place_in(str(self.file), self.line)
+        why = f"{place}: {self.path + ': ' if self.path else ''}{why}"
+        raise UsageError(why, cause="bad-file", place=place)
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -84,7 +85,9 @@ def read_document(path: Path) -> Node:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         remedies = (remedy for sign, remedy in _REMEDIES.items() if sign in str(error.problem))
         remedy = next(remedies, "Correct the YAML there.")
-        raise UsageError(f"{shown}:{line}: {error.problem}. {remedy}") from None
+        place = place_in(str(path), line)
+        why = f"{place}: {error.problem}. {remedy}"
+        raise UsageError(why, cause="syntax", place=place) from None
     except yaml.YAMLError:
         raise UsageError(f"{shown} is no text. Save it as UTF-8.") from None
     except RecursionError:

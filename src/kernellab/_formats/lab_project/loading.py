@@ -44,7 +44,7 @@ def load(ref: ProblemRef, options: Options, importer: Importer) -> LoadedProblem
             problem = loaded.problem
         except UsageError as error:
             folder = "" if entry.problem else f" It has no kernels/{kernel}/__init__.py either."
-            raise UsageError(f"{where}: {error}{folder}") from None
+            raise error._reworded(f"{where}: {error}{folder}") from None
 
     impls = {name.lower(): impl for name, impl in problem._impls.items()}
     if "pytorch" in (*entry.backends, *backends) and "torch" in impls.keys() - {"pytorch"}:

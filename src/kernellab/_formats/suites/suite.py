@@ -21,7 +21,7 @@ from kernellab._formats.suites.sources import SolutionModule
 from kernellab._jobs.problems import LoadedProblem
 from kernellab._jobs.records import ProblemRef
 from kernellab._model.cases import Case, Point
-from kernellab._model.errors import UsageError
+from kernellab._model.errors import Place, UsageError
 from kernellab._model.options import Options
 from kernellab._model.problem import Impl, as_impl
 
@@ -67,7 +67,8 @@ class Suite(ABC):
             file, name = given, ""
         path = Path(file).expanduser()
         if not os.path.isfile(path):
-            raise UsageError(f"There is no file {file}. Name a solution's file, or 'reference'.")
+            why = f"There is no file {file}. Name a solution's file, or 'reference'."
+            raise UsageError(why, cause="not-found", place=Place(file))
         return replace(self.in_file(path, name or None), name=given)
 
 

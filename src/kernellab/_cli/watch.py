@@ -1,0 +1,100 @@
+"""`--watch`: the same command again at each save, beside the last right version."""
+
+import contextlib
+import datetime
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from kernellab._api.keywords import read_request
+from kernellab._api.running import run
+from kernellab._cli.command import show_error, show_result
+from kernellab._cli.json_output import STANDARD_OUTPUT
+from kernellab._files import read_log
+from kernellab._files.copied_snapshots import CopiedSnapshots
+from kernellab._files.tracebacks import short_path
+from kernellab._model.errors import UsageError
+from kernellab._model.options import Command, Request
+from kernellab._model.run import FAILURES
+from kernellab._model.snapshot import LAST_RIGHT
+from kernellab._report.words import printable
+from kernellab._results.result import Result
+from kernellab._session.watched_files import WatchedFiles
+
+_COMPARES = ("bench", "compile")
+_ONCE_ONLY = ("resume", "save_failed")
+_SHOWN_FILES = 3
+
+
+def watch(command: Command, problem: str | None, impls: list[str], options: dict[str, Any]) -> int:
+    """Only Ctrl-C ends it, or an error that no edit could mend."""
+    for name in filter(options.get, _ONCE_ONLY):
+        why = f"--{name.replace('_', '-')} is for one run. Leave it out of --watch."
+        raise UsageError(why, cause="arguments")
+    files = WatchedFiles([problem or options["config"], *impls, options.get("baseline")])
+    with (
+        tempfile.TemporaryDirectory(prefix="kernellab-") as folder,
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        log, versions = Path(folder, "reads"), CopiedSnapshots(Path(folder))
+
+        def call(**keywords: Any) -> Result:
+            request = read_request(command, problem, impls, keywords)
+            return _beside_the_last_right(request, versions, log)
+
+        while True:
+            files.before_run()
+            result, failure = None, None
+            with read_log.logging(log) as accesses:
+                try:
+                    result = show_result(call, options)
+                except UsageError as error:
+                    if error.cause == "arguments" and not error.place:
+                        raise
+                    show_error(command, failure := error, options["json"] in STANDARD_OUTPUT)
+            if result is not None and result.interrupted:
+                break
+            changed = files.after_run(accesses, failure)
+            # After a save in mid-run, nobody knows which version the verdict is of.
+            if command in _COMPARES and result is not None and _is_right(result) and not changed:
+                versions.keep(files.stamps)
+            if not changed:
+                count = sum(map(bool, files.stamps.values()))
+                _say(f"\nWatching {count:,} file{'s' * (count != 1)}. Ctrl-C ends it.")
+            changed = files.wait(changed)
+            _say(f"\n{datetime.datetime.now():%H:%M:%S}  {_listed(changed)} changed.")
+    return 130
+
+
+def _beside_the_last_right(request: Request, versions: CopiedSnapshots, log: Path) -> Result:
+    def attempt() -> Result:
+        options = replace(request.options, read_log=str(log), last_right=versions.latest())
+        return run(replace(request, options=options))
+
+    try:
+        return attempt()
+    except UsageError as error:
+        if not error.place or error.place.revision != LAST_RIGHT:
+            raise
+        _say(f"The last right version cannot run beside this one. {error}")
+        versions.drop()
+        return attempt()
+
+
+def _is_right(result: Result) -> bool:
+    verdicts = {run.verdict for run in result.runs if not run.impl.endswith(f"@{LAST_RIGHT}")}
+    return verdicts.isdisjoint(FAILURES) and not verdicts.isdisjoint(("right", "compiled"))
+
+
+def _listed(paths: list[Path]) -> str:
+    more = len(paths) - _SHOWN_FILES
+    names = ", ".join(short_path(str(path)) for path in paths[:_SHOWN_FILES])
+    return f"{names} and {more:,} more" if more > 0 else names
+
+
+def _say(text: str) -> None:
+    sys.stdout.flush()
+    print(printable(text), file=sys.stderr, flush=True)

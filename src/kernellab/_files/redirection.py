@@ -1,0 +1,234 @@
+"""Keeps code from a snapshot away from today's files, by whichever way it looks for them.
+
+Imports, relative paths and paths in the environment lead into the snapshot. To open today's copy
+of a file by any other way is an error.
+"""
+
+import contextlib
+import filecmp
+import functools
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from kernellab._files import git
+from kernellab._files.dependency_scan import CODE
+from kernellab._files.snapshot_paths import (
+    in_copy_of_current_folder,
+    in_snapshot,
+    in_work_tree,
+    snapshot_holding,
+)
+from kernellab._files.tracebacks import is_users_file, short_path
+from kernellab._model.errors import Place, UsageError
+from kernellab._model.snapshot import Snapshot
+
+# They read a file to show a line of it, or to see what it mentions.
+_ONLY_LOOK = ("linecache", "tokenize", "filecmp", "kernellab._files.dependency_scan")
+_CALLERS = 4
+
+_active: "Redirection | None" = None
+
+
+class Redirection:
+    """
+    Attributes:
+        warnings: One for each thing that is today's after all.
+    """
+
+    def __init__(self, snapshot: Snapshot, libraries: frozenset[str]) -> None:
+        self.snapshot, self._libraries = snapshot, libraries
+        self.warnings: list[str] = []
+        self._is_loaded = False
+        self._borrowed: set[str] = set()
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        global _active
+        _install_guard()
+        moved = {name: new for name, old in os.environ.items() if (new := self._moved(old)) != old}
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(in_copy_of_current_folder(self.snapshot))
+            for name in moved:
+                stack.callback(os.environ.__setitem__, name, os.environ[name])
+            os.environ.update(moved)
+            sys.meta_path.insert(0, self)  # An editable install may have put its own first.
+            stack.callback(sys.meta_path.remove, self)
+            _active = self
+            try:
+                yield
+            finally:
+                _active = None
+
+    def finish_loading(self) -> list[str]:
+        """The warnings so far. No run could take later ones, so those are printed."""
+        for name in sorted(self._libraries) if self.snapshot.commit else ():
+            file = getattr(sys.modules.get(name), "__file__", None)
+            copy = file and in_snapshot(self.snapshot, file)
+            if copy and os.path.exists(copy):
+                self._warn(f"{name} is in this repository, but all share it, so it is today's.")
+        self._is_loaded = True
+        return self.warnings
+
+    def is_todays(self, module: object) -> bool:
+        members = vars(module) if type(module) is ModuleType else {}
+        file, path = members.get("__file__"), members.get("__path__")
+        places = [file] if file else path if isinstance(path, list) else getattr(path, "_path", ())
+        return any(isinstance(p, str) and is_users_file(p) and self._copy_of(p) for p in places)
+
+    def with_copies(self, folders: Iterable[str]) -> list[str]:
+        """Each folder of the work tree has its copy before it."""
+        both = ((self._copy_of(os.fspath(folder) or "."), folder) for folder in folders)
+        return list(dict.fromkeys(each for pair in both for each in pair if each is not None))
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: Any = None
+    ) -> ModuleSpec | None:
+        """Lets the other finders search, and then takes the copy of what they found."""
+        if name.partition(".")[0] in self._libraries:
+            return None
+        folders = self.with_copies(sys.path if path is None else path)
+        if path is None:
+            own, sys.path = sys.path, folders
+            try:
+                spec = self._found_by_others(name, None, target)
+            finally:
+                sys.path = own
+        else:
+            spec = self._found_by_others(name, folders, target)
+        if spec is None:
+            return self._of_the_work_tree(name, path)
+        places = [spec.origin] if spec.has_location else spec.submodule_search_locations
+        todays = next((place for place in places or () if place and self._copy_of(place)), None)
+        return self._copy_of_module(spec, todays) if todays else self._with_old_parts(spec)
+
+    def _found_by_others(self, name: str, path: list[str] | None, target: Any) -> ModuleSpec | None:
+        others = (finder for finder in sys.meta_path if finder is not self)
+        specs = (f.find_spec(name, path, target) for f in others if hasattr(f, "find_spec"))
+        return next(filter(None, specs), None)
+
+    def _copy_of_module(self, spec: ModuleSpec, todays: str) -> ModuleSpec:
+        copy = Path(str(self._copy_of(todays)))
+        is_package = spec.submodule_search_locations is not None
+        stem = copy.parent if is_package and spec.has_location else copy
+        home, own_name = str(stem.parent), stem.name.partition(".")[0]
+        # It may have been a package then and be a module now, or be installed by another name.
+        found = PathFinder.find_spec(own_name, [home])
+        if found and found.origin:
+            folders = found.submodule_search_locations
+            return self._found_at(spec.name, found.origin, folders)
+        if found or not spec.has_location:
+            namespace = ModuleSpec(spec.name, None, is_package=True)
+            parts = [str(stem)] if spec.has_location else spec.submodule_search_locations or ()
+            namespace.submodule_search_locations = self.with_copies(parts)
+            return namespace
+        if self._may_borrow(todays):
+            return spec
+        raise ModuleNotFoundError(
+            f"No module named '{spec.name}' at {self.snapshot.label}. "
+            f"Only the work tree has {short_path(todays)}.",
+            name=spec.name,
+        )
+
+    def _found_at(self, name: str, file: str, folders: list[str] | None) -> ModuleSpec:
+        """Through the other finders if they agree, since the scope's own has a loader to add."""
+        spec = self._found_by_others(name, [os.path.dirname((folders or [file])[0])], None)
+        if not spec or spec.origin != file:
+            spec = importlib.util.spec_from_file_location(name, file)
+        assert spec
+        return spec
+
+    def _with_old_parts(self, spec: ModuleSpec) -> ModuleSpec:
+        """A namespace package would look for its folders anew, on the path as it is later."""
+        if not spec.has_location and spec.submodule_search_locations is not None:
+            spec.submodule_search_locations = list(spec.submodule_search_locations)
+        return spec
+
+    def _of_the_work_tree(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        """What a build puts into a package, such as _version.py or _C.so, is in no snapshot."""
+        own = [f for f in (sys.path if path is None else path) if snapshot_holding(str(f))]
+        spec = PathFinder.find_spec(name, [in_work_tree(self.snapshot, str(f)) for f in own])
+        todays = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
+        return self._copy_of_module(spec, todays) if spec and todays else None
+
+    def _may_borrow(self, file: str) -> bool:
+        real = os.path.realpath(file)
+        if real not in self._borrowed and self.snapshot.commit and git.is_ignored(Path(real)):
+            self._borrowed.add(real)
+            self._warn(f"git ignores {short_path(real)}, so it is today's.")
+        return real in self._borrowed
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+            if self._is_loaded:
+                print(f"warning: At {self.snapshot.label}: {warning}", file=sys.stderr)
+
+    def _copy_of(self, path: str) -> str | None:
+        """A virtual environment may lie in the work tree, and is no part of it."""
+        copy = in_snapshot(self.snapshot, path)
+        return copy if copy and is_users_file(os.path.realpath(path)) else None
+
+    def _moved(self, value: str) -> str:
+        """For a variable such as CPATH, or one with flags in it."""
+
+        def moved(found: re.Match[str]) -> str:
+            copy = self._copy_of(found[0])
+            return copy if copy and _has_code(copy) else found[0]
+
+        root = self.snapshot.root
+        is_in_it = root in value and root != "/"
+        return re.sub(re.escape(root) + r"[^\s:;,'\"]*", moved, value) if is_in_it else value
+
+    def refuse_todays(self, path: str) -> None:
+        """Data may be read where it is as it was. Code may not, since it includes other code."""
+        if path.endswith(".pyc"):
+            with contextlib.suppress(ValueError):
+                path = importlib.util.source_from_cache(path)
+        if not (copy := self._copy_of(path)) or not os.path.isfile(path) or _is_only_looking():
+            return
+        is_code = path.lower().endswith(CODE)
+        if os.path.isfile(copy):
+            if os.path.samefile(path, copy) or (not is_code and filecmp.cmp(path, copy, False)):
+                return
+        elif not (is_code and self.snapshot.commit and git.is_tracked(Path(path).resolve())):
+            return
+        shown = short_path(os.path.realpath(path))
+        raise UsageError(
+            f"The code of {self.snapshot.label} opens today's {shown}, by a path into the work "
+            "tree. Only a path that is relative, or made from __file__, leads to the old file.",
+            cause="revision",
+            place=Place(shown),
+        )
+
+
+@functools.cache
+def _has_code(copy: str) -> bool:
+    """A folder for caches or results stays where it is."""
+    if not os.path.isdir(copy):
+        return os.path.isfile(copy)
+    return any(name.lower().endswith(CODE) for _, _, names in os.walk(copy) for name in names)
+
+
+def _is_only_looking() -> bool:
+    frame: Any = sys._getframe(3)
+    for _ in range(_CALLERS):
+        if frame and frame.f_globals.get("__name__") in _ONLY_LOOK:
+            return True
+        frame = frame and frame.f_back
+    return False
+
+
+@functools.cache
+def _install_guard() -> None:
+    def guard(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and _active and not isinstance(path := arguments[0], int):
+            _active.refuse_todays(os.fsdecode(path))
+
+    sys.addaudithook(guard)
