@@ -58,6 +58,9 @@ def watch(command: Command, problem: str | None, impls: list[str], options: dict
             if result is not None and result.interrupted:
                 break
             changed = files.after_run(accesses, failure)
+            if not files.stamps:
+                _say("It read no file of yours, so there is nothing to watch.")
+                return 2
             # After a save in mid-run, nobody knows which version the verdict is of.
             if command in _COMPARES and result is not None and _is_right(result) and not changed:
                 versions.keep(files.stamps)
@@ -70,18 +73,19 @@ def watch(command: Command, problem: str | None, impls: list[str], options: dict
 
 
 def _beside_the_last_right(request: Request, versions: CopiedSnapshots, log: Path) -> Result:
-    def attempt() -> Result:
-        options = replace(request.options, read_log=str(log), last_right=versions.latest())
-        return run(replace(request, options=options))
-
+    """An error that the old version may have caused is the new one's only if it occurs alone."""
+    alone = replace(request, options=replace(request.options, read_log=str(log)))
+    if not (last_right := versions.latest()):
+        return run(alone)
     try:
-        return attempt()
+        return run(replace(alone, options=replace(alone.options, last_right=last_right)))
     except UsageError as error:
-        if not error.place or error.place.revision != LAST_RIGHT:
+        if error.place and error.place.revision != LAST_RIGHT:
             raise
+        result = run(alone)
         _say(f"The last right version cannot run beside this one. {error}")
         versions.drop()
-        return attempt()
+        return result
 
 
 def _is_right(result: Result) -> bool:

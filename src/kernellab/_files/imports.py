@@ -24,10 +24,11 @@ from typing import Any, TypeVar
 
 from kernellab._files.reading import compile_python
 from kernellab._files.redirection import Redirection
-from kernellab._files.snapshot_paths import snapshot_holding
+from kernellab._files.snapshot_paths import in_work_tree, snapshot_holding
 from kernellab._files.tracebacks import is_users_file, short_path
 from kernellab._libraries.torch import built_extensions, dynamo_import
 from kernellab._model.errors import UsageError
+from kernellab._model.snapshot import Snapshot
 
 _LIBRARIES = frozenset({"kernellab", "torch", "triton", "numpy", "cuda"})
 _NEVER_OWN = _LIBRARIES | {"__main__", "__mp_main__"}
@@ -41,6 +42,7 @@ _executed: set[str] = set()
 _owners: dict[str, tuple[str, "ImportScope | None"]] = {}
 _shared: dict[str, tuple[ModuleType, dict[str, str]]] = {}
 _builds: dict[str, Any] = {}
+_replaced: dict[str, dict[str, str | None]] = {}
 
 
 class ImportScope:
@@ -49,6 +51,7 @@ class ImportScope:
         first: Folders to search before the rest of `sys.path`.
         files: Modules that are found at these paths, whatever their own names are.
         modules: Those that it starts with.
+        file: The one that it is made for.
 
     Attributes:
         redirection: Set where its folders are in a snapshot.
@@ -59,7 +62,9 @@ class ImportScope:
         first: Sequence[Path] = (),
         files: Mapping[str, Path] | None = None,
         modules: Mapping[str, ModuleType] | None = None,
+        file: Path | None = None,
     ) -> None:
+        self._file = file
         self.files, self.modules = dict(files or {}), dict(modules or {})
         self._path: list[str] | None = None
         self._first = list(map(str, first))
@@ -90,6 +95,7 @@ class ImportScope:
         """Imports through `run`. The variables that it sets are set again at each activation."""
         modules, path, before = self.modules, self._path, dict(os.environ)
         with self.active():
+            before = dict(os.environ) if self.redirection else before
             try:
                 loaded = run()
             except Exception:
@@ -98,6 +104,8 @@ class ImportScope:
             else:
                 if not self._hides_more():
                     self._variables |= {k: v for k, v in os.environ.items() if before.get(k) != v}
+                    if self._file:
+                        _replaced[str(self._file)] = {k: before.get(k) for k in self._variables}
                     return loaded
             _switch(None)
         self.modules, self._path, self._seen = modules, path, -1
@@ -128,14 +136,21 @@ class ImportScope:
         }
         self._outer_names = set(sys.modules)
         sys.modules.update(self.modules)
+        if self.redirection:
+            self._redirecting.enter_context(self.redirection.active())
+            self._undo_todays_variables(self.redirection.snapshot)
         os.environ.update(self._variables)
         if built := _built_extensions():
             # torch knows an extension by its name and sources, and not by its headers. With no
             # hash, another scope's build under that name is never taken for this one's.
             built.update({n: e._replace(hash=None) for n, e in _builds.items()} | self._extensions)
         self._outer_extensions = dict(built)
-        if self.redirection:
-            self._redirecting.enter_context(self.redirection.active())
+
+    def _undo_todays_variables(self, snapshot: Snapshot) -> None:
+        """Else an old `os.environ.setdefault` would keep what the same line sets today."""
+        todays = self._file and in_work_tree(snapshot, str(self._file))
+        for name, value in _replaced.get(str(todays), {}).items():
+            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
 
     def _leave(self) -> None:
         self._redirecting.close()
@@ -208,7 +223,7 @@ def _package_of(path: Path) -> tuple[Path, list[str]]:
 
 def scope_of(path: Path) -> ImportScope:
     """As for a script; and for a file in a package, as for `python -m` too."""
-    return ImportScope(list(dict.fromkeys([_package_of(path)[0], path.parent])))
+    return ImportScope(list(dict.fromkeys([_package_of(path)[0], path.parent])), file=path)
 
 
 def import_file(path: Path) -> ModuleType:

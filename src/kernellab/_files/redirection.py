@@ -32,6 +32,9 @@ from kernellab._model.snapshot import Snapshot
 # They read a file to show a line of it, or to see what it mentions.
 _ONLY_LOOK = ("linecache", "tokenize", "filecmp", "kernellab._files.dependency_scan")
 _CALLERS = 4
+_PACKAGE_HOMES = (".", "src", "python")
+_ABSOLUTE_PATH = re.compile(r"""(?:(?<![\w./-])|(?<=-I))/[^\s:;,'"]*""")
+_STAYS = re.compile(r"(TRITON_|CUDA_)?(HOME|PATH)|TMPDIR|TORCH_EXTENSIONS_DIR|LD_.*|.*CACHE.*")
 
 _active: "Redirection | None" = None
 
@@ -47,17 +50,23 @@ class Redirection:
         self.warnings: list[str] = []
         self._is_loaded = False
         self._borrowed: set[str] = set()
+        self._values: dict[str, str] = {}
+        homes = (Path(snapshot.folder, home) for home in _PACKAGE_HOMES)
+        self._packages = {file.parent.name for h in homes for file in h.glob("*/__init__.py")}
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
+        """What old code does to the environment ends with it, so that today's cannot follow it."""
         global _active
         _install_guard()
-        moved = {name: new for name, old in os.environ.items() if (new := self._moved(old)) != old}
+        outer = dict(os.environ)
+        moved = {n: self._moved(value) for n, value in outer.items() if not _STAYS.fullmatch(n)}
         with contextlib.ExitStack() as stack:
             stack.enter_context(in_copy_of_current_folder(self.snapshot))
-            for name in moved:
-                stack.callback(os.environ.__setitem__, name, os.environ[name])
-            os.environ.update(moved)
+            _forget_relative_folders()
+            stack.callback(_forget_relative_folders)
+            stack.callback(_set_variables, outer)
+            _set_variables(outer | moved)
             sys.meta_path.insert(0, self)  # An editable install may have put its own first.
             stack.callback(sys.meta_path.remove, self)
             _active = self
@@ -67,12 +76,9 @@ class Redirection:
                 _active = None
 
     def finish_loading(self) -> list[str]:
-        """The warnings so far. No run could take later ones, so those are printed."""
-        for name in sorted(self._libraries) if self.snapshot.commit else ():
-            file = getattr(sys.modules.get(name), "__file__", None)
-            copy = file and in_snapshot(self.snapshot, file)
-            if copy and os.path.exists(copy):
-                self._warn(f"{name} is in this repository, but all share it, so it is today's.")
+        """Gives the warnings so far, while it is active. Later ones are printed."""
+        for name in sorted(self._packages):
+            self._warn_if_installed(name, getattr(sys.modules.get(name), "__file__", None))
         self._is_loaded = True
         return self.warnings
 
@@ -104,6 +110,8 @@ class Redirection:
             spec = self._found_by_others(name, folders, target)
         if spec is None:
             return self._of_the_work_tree(name, path)
+        if name in self._packages:
+            self._warn_if_installed(name, spec.origin)
         places = [spec.origin] if spec.has_location else spec.submodule_search_locations
         todays = next((place for place in places or () if place and self._copy_of(place)), None)
         return self._copy_of_module(spec, todays) if todays else self._with_old_parts(spec)
@@ -164,6 +172,13 @@ class Redirection:
             self._warn(f"git ignores {short_path(real)}, so it is today's.")
         return real in self._borrowed
 
+    def _warn_if_installed(self, name: str, file: str | None) -> None:
+        if file and (name in self._libraries or not is_users_file(os.path.realpath(file))):
+            self._warn(
+                f"The repository has {name}, but it is imported as a library, which has no "
+                f"revision: {short_path(os.path.dirname(file))}."
+            )
+
     def _warn(self, warning: str) -> None:
         if warning not in self.warnings:
             self.warnings.append(warning)
@@ -182,9 +197,9 @@ class Redirection:
             copy = self._copy_of(found[0])
             return copy if copy and _has_code(copy) else found[0]
 
-        root = self.snapshot.root
-        is_in_it = root in value and root != "/"
-        return re.sub(re.escape(root) + r"[^\s:;,'\"]*", moved, value) if is_in_it else value
+        if value not in self._values:
+            self._values[value] = _ABSOLUTE_PATH.sub(moved, value)
+        return self._values[value]
 
     def refuse_todays(self, path: str) -> None:
         """Data may be read where it is as it was. Code may not, since it includes other code."""
@@ -204,8 +219,20 @@ class Redirection:
             f"The code of {self.snapshot.label} opens today's {shown}, by a path into the work "
             "tree. Only a path that is relative, or made from __file__, leads to the old file.",
             cause="revision",
-            place=Place(shown),
+            place=Place(shown, revision=self.snapshot.label),
         )
+
+
+def _set_variables(wanted: dict[str, str]) -> None:
+    for name in os.environ.keys() - wanted.keys():
+        del os.environ[name]
+    os.environ.update({n: value for n, value in wanted.items() if os.environ.get(n) != value})
+
+
+def _forget_relative_folders() -> None:
+    """Python would go on searching the folder that such a name first stood for."""
+    for folder in [each for each in sys.path_importer_cache if not os.path.isabs(each)]:
+        del sys.path_importer_cache[folder]
 
 
 @functools.cache

@@ -25,7 +25,7 @@ from kernellab._jobs.revisions import revisions_in, split_file
 from kernellab._launch.flags import kernel_of, names_a_kernel
 from kernellab._libraries.triton import kernel_function
 from kernellab._model.device import DEVICE_VARIABLES
-from kernellab._model.errors import Place, UsageError, suggest
+from kernellab._model.errors import UsageError, suggest
 from kernellab._model.expectation import Expecting, Speed, as_expectations
 from kernellab._model.formula import Formula
 from kernellab._model.options import Options
@@ -98,11 +98,7 @@ class _Loader:
         for entry in [entry for _, entry in self._entries if entry.competes]:
             if not entry.argument or not (revision := self._last_right(snapshot, entry.argument)):
                 continue
-            try:
-                old = self._old_entry(revision, f"{entry.impl.name}@{LAST_RIGHT}")
-            except UsageError as error:
-                place = Place(entry.argument, revision=LAST_RIGHT)
-                raise UsageError(str(error), cause="revision", place=place) from None
+            old = self._old_entry(revision, f"{entry.impl.name}@{LAST_RIGHT}")
             if revision.is_problems_own and old.source == entry.source:
                 self._entries.pop()
             else:
@@ -153,7 +149,8 @@ class _Loader:
         entry.impl = replace(entry.impl, expect=())
         entry.argument = f"{revision.impl}@{snapshot.commit}"
         if redirection := entry.imports.redirection:
-            entry.warnings = redirection.finish_loading()
+            with entry.imports.active():
+                entry.warnings = redirection.finish_loading()
         return entry
 
     def _reference(self) -> LoadedImpl:

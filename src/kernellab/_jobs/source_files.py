@@ -4,6 +4,7 @@ They are what is sent to another machine, and what must be unchanged for a run t
 """
 
 import contextlib
+import functools
 import importlib.machinery
 import importlib.util
 import itertools
@@ -15,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernellab._files.dependency_scan import CODE, Dependencies, dependencies_of
-from kernellab._files.snapshot_paths import in_snapshot
+from kernellab._files.snapshot_paths import in_snapshot, register
 from kernellab._files.tracebacks import is_users_file, short_path
 from kernellab._jobs.records import ProblemRef
 from kernellab._model.errors import UsageError
@@ -26,6 +27,7 @@ MAX_FILES = 20_000
 
 _PASSED_OVER = ("__pycache__", "node_modules", "site-packages", "outputs", "results")
 _LIBRARIES = ("kernellab", "torch", "triton", "numpy", *sys.stdlib_module_names)
+_MODULES = (".py", *importlib.machinery.EXTENSION_SUFFIXES)
 _USUAL_IMPLS = ("triton", "cutile", "cuda", "cublas", "torch", "pytorch", "reference")
 _RESULT_START = b'{"schema":1,"environment":'
 _MOST_FOLDERS = 32
@@ -89,6 +91,7 @@ def source_files_of(
     for revision in revisions.values():
         _add_revision(sources, revision, by_place, known)
     if ref.last_right:
+        register(ref.last_right)
         copies = filter(Path.is_file, Path(ref.last_right.folder).rglob("*"))
         sources.files |= {copy: copy.parent for copy in copies}
     return sources
@@ -100,8 +103,8 @@ def _add_revision(
     by_place: Mapping[Path, Path],
     known: Mapping[Path, Dependencies],
 ) -> None:
-    snapshot = revision.snapshot
-    search = _Search(snapshot)
+    register(revision.snapshot)
+    search = _Search(revision.snapshot)
     search.add(Path(str(named_path(revision.reference))), None, ())
     if revision.is_problems_own:
         for file, folder in by_place.items():
@@ -144,6 +147,9 @@ class _Search:
         self._snapshot = snapshot
         self._cwd = self.copy_of(Path.cwd())
         self._found = SourceFiles()
+        # The files of a package ask the same thousands of times.
+        self._names_in = functools.cache(_names_in)
+        self._installed_in = functools.cache(_installed_in)
         self._queue: deque[tuple[Path, tuple[Path, ...]]] = deque()
 
     def copy_of(self, path: Path) -> Path:
@@ -159,7 +165,8 @@ class _Search:
         return self._found
 
     def add(self, path: Path, origin: Path | None, folders: tuple[Path, ...]) -> None:
-        path, files = Path(os.path.normpath(path)), self._found.files
+        files = self._found.files
+        path = path if path in files else Path(os.path.normpath(path))
         if path in files and origin is None:
             files[path] = None
         if path in files or not os.path.isfile(path) or _is_result(path):
@@ -236,29 +243,46 @@ class _Search:
         else:
             roots = itertools.chain(near, self._roots(parts[0], far))
         for root in roots:
-            if files := [file for file in _module_files(root, parts) if os.path.isfile(file)]:
+            if files := list(self._module_files(str(root), parts)):
                 for file in files:
                     self.add(file, root, folders)
                 return
 
     def _roots(self, name: str, far: list[Path]) -> Iterator[Path]:
         """What is installed is no file of the user's, unless it was installed as editable."""
-        spec = None
-        with contextlib.suppress(ImportError, ValueError):
-            spec = importlib.util.find_spec(name)
-        places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
-        own = [_real(Path(p).parent) for p in places if os.path.exists(p) and is_users_file(p)]
-        self._found.import_path += [root for root in own if root not in self._found.import_path]
-        if self._snapshot and not places:  # It may have been deleted since.
-            far = [*far, *(_real(folder) for folder in sys.path if is_users_file(folder))]
-        yield from map(self.copy_of, own if places else far)
+        if (own := self._installed_in(name)) is None:
+            yield from far
+        if own is None and self._snapshot:  # It may have been deleted since.
+            folders = [_real(folder) for folder in sys.path if is_users_file(folder)]
+            own = [f for f in folders if any(self._module_files(str(self.copy_of(f)), [name]))]
+        self._found.import_path += [r for r in own or () if r not in self._found.import_path]
+        yield from map(self.copy_of, own or ())
+
+    def _module_files(self, folder: str, parts: list[str]) -> Iterator[Path]:
+        for part in parts:
+            names, folder = self._names_in(folder), os.path.join(folder, part)
+            ends = ["/__init__.py"] * (part in names) + [e for e in _MODULES if part + e in names]
+            yield from (Path(folder + end) for end in ends if os.path.isfile(folder + end))
+            if part not in names:
+                return
 
 
-def _module_files(root: Path, parts: list[str]) -> Iterator[Path]:
-    for count in range(1, len(parts) + 1):
-        stem = root.joinpath(*parts[:count])
-        yield from (stem / "__init__.py", Path(f"{stem}.py"))
-        yield from (Path(f"{stem}{suffix}") for suffix in importlib.machinery.EXTENSION_SUFFIXES)
+def _installed_in(name: str) -> list[Path] | None:
+    """The user's folders that Python finds the module in. None if it finds it nowhere."""
+    spec = None
+    with contextlib.suppress(ImportError, ValueError):
+        spec = importlib.util.find_spec(name)
+    if not spec:
+        return None
+    places = spec.submodule_search_locations or [spec.origin or ""]
+    return [_real(Path(p).parent) for p in places if os.path.exists(p) and is_users_file(p)]
+
+
+def _names_in(folder: str) -> frozenset[str]:
+    try:
+        return frozenset(os.listdir(folder))
+    except (OSError, ValueError):
+        return frozenset()
 
 
 def _is_package(folder: Path) -> bool:

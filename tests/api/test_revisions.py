@@ -1,0 +1,334 @@
+"""IMPL@REV. As a rule the committed files add, and today's subtract: a verdict tells which ran."""
+
+import importlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+import kernellab as kl
+from kernellab._files import git_snapshots
+from kernellab._jobs.revisions import revisions_in, split_revision
+from kernellab._jobs.source_files import source_files_of
+from kernellab._model.errors import Place
+from kernellab._model.options import Options
+from kernellab._remote.upload import upload_of
+from kernellab._session.items import WorkItem
+from kernellab._toolchains import nvrtc
+
+PLUS, MINUS = "def op(a, b): return a + b\n", "def op(a, b): return a - b\n"
+SMALL = {"cases": "n=4", "device": "cpu"}
+
+
+def git(*words, at="."):
+    settings = ["-c", "user.name=A", "-c", "user.email=a@b", "-c", "protocol.file.allow=always"]
+    done = subprocess.run(["git", *settings, *words], cwd=at, check=True, capture_output=True)
+    return done.stdout.decode().strip()
+
+
+def commit(at="."):
+    git("add", "-A", at=at)
+    git("commit", "-m", "A message", at=at)
+    return git("rev-parse", "HEAD", at=at)
+
+
+@pytest.fixture
+def repo(write, tmp_path, monkeypatch):
+    """Writes a file into a repository, which is the current folder."""
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    (root := tmp_path / "repo").mkdir()
+    git("init", "-b", "main", at=root)
+    monkeypatch.chdir(root)
+    return lambda name, text: write(root / name, text)
+
+
+def verdicts(*impls, problem="add"):
+    return {run.impl: run.verdict for run in kl.check(problem, *impls, **SMALL).runs}
+
+
+def old_text(name):
+    return Path(revisions_in("add", [name])[name].reference.partition(":")[0]).read_text()
+
+
+def late(statement):
+    return f"def op(a, b):\n    {statement}\n    return op(a, b)\n"
+
+
+def test_old_code_gets_its_own_helpers_however_it_finds_them(repo, monkeypatch):
+    root = Path.cwd()
+    ways = {
+        "beside": "from helper import op",
+        "late": late("from helper import op"),
+        "on_the_path": "from pkg.inner import op",
+        "namespace": late("from space.inner import op"),
+        "last_finder": late("from by_last.inner import op"),
+        "first_finder": "from by_first.inner import op",
+        "inserted": f"import sys; sys.path.insert(0, '{root}/far'); from distant import op",
+        "relative_path": late("exec(open('far/distant.py').read(), found := {}); op = found['op']"),
+        "variable": "import os; exec(open(os.environ['FAR'] + '/distant.py').read())",
+        "linked": "from link import op",
+        "relative_folder": "import sys; sys.path.insert(0, 'far'); from distant import op",
+    }
+    helpers = ["bench/helper.py", "far/distant.py", "src/space/inner.py", "src/pkg/inner.py"]
+    helpers += ["editable/last/inner.py", "editable/first/inner.py"]
+    for name in helpers:
+        repo(name, PLUS)
+    for package in ("src/pkg", "editable/last", "editable/first"):
+        repo(f"{package}/__init__.py", "")
+    for name, text in ways.items():
+        repo(f"bench/{name}.py", text)
+    os.symlink(root / "far/distant.py", "bench/link.py")
+    commit()
+    for name in helpers:
+        repo(name, MINUS)
+    # As the editable installs of setuptools and of scikit-build do.
+    finders = f"""
+        import importlib.util, sys
+
+        class Finder:
+            def __init__(self, name): self.name = name
+            def find_spec(self, name, path=None, target=None):
+                if name == f"by_{{self.name}}":
+                    file = f"{root}/editable/{{self.name}}/__init__.py"
+                    return importlib.util.spec_from_file_location(name, file)
+
+        sys.meta_path[:] = [Finder("first"), *sys.meta_path, Finder("last")]
+        problem = __import__("kernellab").Problem(lambda a, b: a + b, "a:f32[n] b:f32[n] -> f32[n]")
+        """
+    repo("problem.py", finders)
+    monkeypatch.syspath_prepend(root / "src")
+    monkeypatch.setenv("FAR", f"{root}/far")
+    index = Path(".git/index").read_bytes()
+
+    names = [f"bench/{name}.py:op" for name in ways]
+    found = verdicts([n + end for n in names for end in ("@HEAD", "")], problem="problem.py")
+    assert found == {n + e: v for n in names for e, v in (("", "wrong"), ("@HEAD", "right"))}
+    assert Path(".git/index").read_bytes() == index
+    assert git("diff", "--name-only").split() == sorted(helpers)
+
+
+def test_neither_version_takes_over_a_variable_that_the_other_sets(repo):
+    text = (
+        "import os\nSIGN = int(os.environ.setdefault('{}', '{}'))\nop = lambda a, b: a + SIGN * b"
+    )
+    for sign in (1, -1):
+        for name in "xy":
+            repo(f"{name}.py", text.format(f"SIGN_OF_{name}", sign))
+        commit()
+    found = verdicts("x.py:op", "x.py:op@HEAD~1", "y.py:op@HEAD~1", "y.py:op")
+    assert list(found.values()) == ["wrong", "right", "right", "wrong"]
+
+
+def test_old_code_that_can_only_reach_todays_files_is_stopped(repo):
+    root = Path.cwd()
+    repo("helper.py", PLUS)
+    repo("sign.txt", "1")
+    repo("same.txt", "1")
+    repo("by_path.py", late(f"op = __import__('runpy').run_path('{root}/helper.py')['op']"))
+    for name in ("sign", "same"):
+        repo(f"{name}.py", f"def op(a, b): return a + b * int(open('{root}/{name}.txt').read())")
+    repo("forgetful.py", "from uncommitted import op")
+    commit()
+    repo("sign.txt", "+1")
+    repo("uncommitted.py", PLUS)
+    for name, file in (("by_path", "helper.py"), ("sign", "sign.txt")):
+        with pytest.raises(kl.UsageError, match=f"opens today's {file}"):
+            verdicts(f"{name}.py:op@HEAD")
+    assert verdicts("same.py:op@HEAD") == {"same.py:op@HEAD": "right"}
+    with pytest.raises(kl.UsageError, match=r"Only the work tree has uncommitted\.py") as raised:
+        verdicts("forgetful.py:op@HEAD")
+    assert raised.value.place == Place("forgetful.py", 1, revision="HEAD")
+
+
+def test_what_has_no_revision_gets_a_warning(repo, write, monkeypatch):
+    monkeypatch.syspath_prepend(write("site-packages/copied/__init__.py", "").parents[1])
+    repo("src/copied/__init__.py", "")
+    repo(".gitignore", "_version.py")
+    repo("pkg/__init__.py", "from . import _version")
+    repo("pkg/_version.py", "")
+    repo("pkg/k.py", f"import copied\n{PLUS}")
+    commit()
+    (run,) = kl.check("add", "pkg/k.py:op@HEAD", **SMALL).runs
+    ignored, installed = run.warnings
+    assert (run.verdict, ignored) == ("right", "git ignores pkg/_version.py, so it is today's.")
+    assert "has copied, but it is imported as a library" in installed
+
+
+def test_it_is_a_baseline_and_its_again_line_outlasts_a_commit(repo, cli, monkeypatch):
+    repo("sub/k.py", MINUS)
+    wrong = commit()
+    repo("sub/k.py", PLUS)
+    commit()
+    monkeypatch.chdir("sub")
+    options = {**SMALL, "rounds": 2, "baseline": "k.py:op@HEAD"}
+    today, old, base = kl.bench("add", "k.py:op", "k.py:op@HEAD~1", **options).runs
+    assert (today.baseline, base.impl, old.verdict) == ("k.py:op@HEAD", "k.py:op@HEAD", "wrong")
+    assert len(today.baseline_samples_us) == 2
+    assert f" k.py:op@{wrong[:12]} " in old.again
+    git("commit", "--allow-empty", "-m", "Another")
+    assert cli(*shlex.split(old.again)[1:]).returncode == 1
+
+
+def test_a_problems_own_implementation_has_revisions_and_may_have_an_at_sign(repo):
+    text = """
+        import kernellab as kl, helper
+        impls = {"fast": helper.op, "tile@64": lambda a, b: a + b}
+        add = kl.Problem(lambda a, b: a + b, "a:f32[n] b:f32[n] -> f32[n]", impls=impls)
+        """
+    repo("p.py", text)
+    repo("config.yaml", "kernels: {add: {problem: p.py:add}}\nsass_analysis: {enabled: false}")
+    repo("helper.py", PLUS)
+    commit()
+    repo("helper.py", MINUS)
+    expected = {"fast": "wrong", "fast@main": "right", "tile@64": "right"}
+    assert verdicts(*expected, problem="p.py:add") == expected
+    assert kl.bench(None, "fast@main", rounds=2, **SMALL).runs[0].verdict == "right"
+    with pytest.raises(kl.UsageError, match=r"has no commit 'mian'\. Did you mean 'main'"):
+        verdicts("fast@mian", problem="p.py:add")
+
+
+def test_in_the_calling_process_its_own_modules_are_hidden(repo, monkeypatch):
+    repo("src/imported_here.py", PLUS)
+    repo("bench/k.py", late("from imported_here import op"))
+    commit()
+    repo("src/imported_here.py", MINUS)
+    monkeypatch.syspath_prepend(Path("src").absolute())
+    todays, lock, here = importlib.import_module("imported_here"), threading.Lock(), Path.cwd()
+    _, old = kl.check("add", lambda a, b: lock and a + b, "bench/k.py:op@HEAD", **SMALL).runs
+    assert "calling process" in old.notes[0]
+    assert (old.verdict, sys.modules.pop("imported_here"), Path.cwd()) == ("right", todays, here)
+
+
+def test_a_cu_file_gets_the_headers_of_its_time(repo, require):
+    require(nvrtc.identity(), "NVRTC")
+    kernel = "(const float* a, const float* b, float* out) { out[0] = OP(a[0], b[0]); }"
+    repo("k.cu", f'#include "inc/op.cuh"\n__global__ void add{kernel}\n')
+    repo("inc/op.cuh", "#define OP(a, b) a + b\n")
+    repo("k.py", 'import kernellab as kl\nadd = kl.Kernel("k.cu", grid="1", block="1")')
+    commit()
+    repo("inc/op.cuh", "#define OP(a, b) a * b\n")
+    launch = {"grid": "1", "block": "1", "cases": "n=1"}
+    built = kl.compile("add", "k.cu", "k.cu:add@HEAD", "k.py:add@HEAD", **launch)
+    assert ["mul.f32" in binary.text("ptx") for binary in built.binaries] == [True, False, False]
+    assert "--grid 1" in built.runs[1].again
+
+
+def test_another_machine_is_sent_the_old_files(repo, monkeypatch, tmp_path):
+    repo("src/gone/__init__.py", PLUS)
+    repo("k.py", late("from gone import op"))
+    repo("unrelated.py", "")
+    commit()
+    shutil.rmtree("src/gone")
+    repo("k.py", MINUS)
+    monkeypatch.syspath_prepend("src")
+    ref = WorkItem("add", ["k.py:op@HEAD"], Options()).ref()
+    sources = source_files_of(ref)
+    assert sorted(path.read_text() for path in sources.files) == [late("from gone import op"), PLUS]
+    assert len(upload_of(sources).unpack(tmp_path / "far").files) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "split"),
+    [
+        ("k.py:op", None),
+        ("v@2/k.py:op", None),
+        ("v@2/k.py:op@HEAD@{1}", ("v@2/k.py:op", "HEAD@{1}")),
+        ("k@2.py:op@@", ("k@2.py:op", "@")),
+        ("k.py:op@fix/k.py", ("k.py:op", "fix/k.py")),
+        ("k.py:A.apply@main@{2024-01-01 10:00}", ("k.py:A.apply", "main@{2024-01-01 10:00}")),
+        ("k.cu:space::add<float>@v1.0", ("k.cu:space::add<float>", "v1.0")),
+        ("fast@origin/main", ("fast", "origin/main")),
+    ],
+)
+def test_a_path_and_a_revision_may_both_hold_an_at_sign(text, split):
+    assert split_revision(text) == split
+
+
+def test_every_way_to_name_a_revision_and_a_file(repo, monkeypatch, tmp_path):
+    repo("old/k.py", "first")
+    os.symlink("old/k.py", "current.py")
+    commit()
+    git("tag", "-a", "v1", "-m", "A tag")
+    git("update-ref", "refs/remotes/origin/main", "HEAD")
+    shutil.rmtree("old")
+    os.remove("current.py")
+    repo("k.py", "second")
+    os.symlink("k.py", "current.py")
+    commit()
+    for revision in ("HEAD~1", "HEAD@{1}", "v1", "origin/main", "@^"):
+        assert old_text(f"old/k.py:op@{revision}") == "first"
+    assert [old_text(f"current.py:op@{r}") for r in ("v1", ":/A mess")] == ["first", "second"]
+    git("worktree", "add", tmp_path / "other", "v1")
+    os.symlink(Path.cwd(), tmp_path / "link")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GIT_DIR", ".git")  # As in a hook.
+    assert (old_text("other/old/k.py:op@HEAD"), old_text("link/k.py:op@HEAD")) == (
+        "first",
+        "second",
+    )
+
+
+def test_a_submodule_is_as_it_was_too(repo, write, tmp_path):
+    write("library/h.cuh", "first")
+    git("init", at=tmp_path / "library")
+    commit(tmp_path / "library")
+    git("submodule", "add", tmp_path / "library", "third")
+    repo("k.cu", "")
+    commit()
+    repo("third/h.cuh", "second")
+    commit("third")
+    [revision] = revisions_in("add", ["k.cu@HEAD"]).values()
+    assert Path(revision.snapshot.folder, "third/h.cuh").read_text() == "first"
+
+
+def test_snapshots_are_kept_share_files_and_are_bounded(repo, monkeypatch):
+    def files(name):
+        folder = Path(revisions_in("add", [name])[name].snapshot.folder)
+        return {str(p.relative_to(folder)): p.stat().st_ino for p in folder.rglob("*.*")}
+
+    for name in ("a/k.py", "a/same.py", "b/other.py"):
+        repo(name, name)
+    repo("a/weights.pt", "0" * 101)
+    monkeypatch.setattr(git_snapshots, "MOST_FILE_BYTES", 100)
+    for text in ("1", "2", "3"):
+        repo("a/k.py", text)
+        commit()
+    first, second = files("a/k.py:op@HEAD~2"), files("a/k.py:op@HEAD~1")
+    assert {name for name in first if first[name] == second[name]} == {"a/same.py", "b/other.py"}
+    assert files("a/k.py:op@HEAD~2") == first
+    monkeypatch.setattr(git_snapshots, "MOST_FILES", 3)
+    assert files("a/k.py:op@HEAD").keys() == {"a/k.py", "a/same.py"}
+    monkeypatch.setattr(git_snapshots, "_KEPT", 1)
+    monkeypatch.setattr(git_snapshots, "_IN_USE_SECONDS", -1)
+    assert files("b/other.py:op@HEAD").keys() == {"b/other.py"}
+    assert len(list(Path(os.environ["KERNELLAB_CACHE"]).glob("revisions/*/*"))) == 1
+
+
+def test_a_slip_says_what_to_write(repo, write):
+    repo("old.py", PLUS)
+    commit()
+    git("mv", "old.py", "k.py")
+    repo("new.py", "")
+    write("outside.py", PLUS)
+    slips = {
+        "k.py:op@HEAD": r"It was old\.py then\. Name old\.py:op@HEAD",
+        "new.py:op@HEAD": "Commit it",
+        "odl.py:op@HEAD": r"Did you mean 'old\.py'",
+        "../outside.py:op@HEAD": "is in no git repository",
+        "old.py:op@--output=x": "'--output=x' is no revision",
+        "old.py:op@": "'' is no revision",
+        "old.py:op@HEAD~1": "has no commit 'HEAD~1'",
+        "old.py:op@HEAD..HEAD": "has no commit",
+        "old.py:op@HEAD^{tree}": "has no commit",
+        "old.py@HEAD:op": r"Write old\.py:op@HEAD",
+    }
+    for name, words in slips.items():
+        with pytest.raises(kl.UsageError, match=words):
+            kl.check("add", name)
+    with pytest.raises(kl.UsageError, match="is the problem"):
+        kl.check("old.py:problem@HEAD")
