@@ -44,7 +44,8 @@ def test_help_explains_every_argument_and_has_an_example_that_parses(name, capsy
 )
 def test_a_slip_gives_one_message_and_2(cli, write, arguments, words):
     done = cli(*shlex.split(arguments))
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert json.loads(done.stdout)["error"] if "--json -" in arguments else not done.stdout
     assert words in done.stderr
     assert os.listdir() == []
 

@@ -148,7 +148,10 @@ def journal_for(json: StrPath | None, resume: bool) -> Iterator[Journal | None]:
         path = None
     if path is None or (path.exists() and not path.is_file()):
         if resume:
-            raise UsageError("--resume goes on from a file. Add the --json FILE of the first call.")
+            raise UsageError(
+                "--resume goes on from a file. Add the --json FILE of the first call.",
+                cause="arguments",
+            )
         yield None
         return
     with contextlib.closing(Journal(path, resume)) as journal:

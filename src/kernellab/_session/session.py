@@ -183,8 +183,11 @@ def _require_sense(command: Command, ref: ProblemRef, options: Options) -> None:
     names = [without_revision(name) for name in (*ref.impls, ref.baseline)]
     if options.launch and not any(map(names_a_kernel, names)):
         flag = next(iter(options.launch)).replace("_", "-")
-        raise UsageError(f"--{flag} is for a kernel in a file. Name one, such as add.cu.")
+        why = f"--{flag} is for a kernel in a file. Name one, such as add.cu."
+        raise UsageError(why, cause="arguments")
     if options.on and options.compile_only and command != "compile":
-        raise UsageError("Only compiling is asked for, and that is done here. Leave out --on.")
+        why = "Only compiling is asked for, and that is done here. Leave out --on."
+        raise UsageError(why, cause="arguments")
     if options.on and options.save_failed:
-        raise UsageError("--save-failed would leave its bundles on that machine. Run it there.")
+        why = "--save-failed would leave its bundles on that machine. Run it there."
+        raise UsageError(why, cause="arguments")
