@@ -124,6 +124,16 @@ def test_neither_version_takes_over_a_variable_that_the_other_sets(repo):
     assert list(found.values()) == ["wrong", "right", "right", "wrong"]
 
 
+def test_a_file_that_old_code_generates_is_its_own(repo):
+    repo("generated.txt", "committed")
+    for sign in "+-":
+        read = late("op = eval(open('generated.txt').read())")
+        repo("k.py", f"open('generated.txt', 'w').write('lambda a, b: a {sign} b')\n{read}")
+        commit()
+    assert list(verdicts("k.py:op@HEAD~1", "k.py:op@HEAD").values()) == ["right", "wrong"]
+    assert Path("generated.txt").read_text() == "committed"
+
+
 def test_old_code_that_can_only_reach_todays_files_is_stopped(repo):
     root = Path.cwd()
     repo("helper.py", PLUS)
@@ -169,6 +179,9 @@ def test_it_is_a_baseline_and_its_again_line_outlasts_a_commit(repo, cli, monkey
     today, old, base = kl.bench("add", "k.py:op", "k.py:op@HEAD~1", **options).runs
     assert (today.baseline, base.impl, old.verdict) == ("k.py:op@HEAD", "k.py:op@HEAD", "wrong")
     assert len(today.baseline_samples_us) == 2
+    expecting = kl.Impl(lambda a, b: a + b, expect=kl.faster_than("k.py:op@main"))
+    runs = kl.bench("add", expecting, rounds=2, **SMALL).runs
+    assert [run.verdict for run in runs if run.impl == "k.py:op@main"] == ["right"]
     assert f" k.py:op@{wrong[:12]} " in old.again
     git("commit", "--allow-empty", "-m", "Another")
     assert cli(*shlex.split(old.again)[1:]).returncode == 1

@@ -147,6 +147,15 @@ def test_a_file_that_a_compiler_rewrites_at_each_run_starts_no_endless_series(ru
     assert [run(work) for _ in range(4)][-2:] == [[], []]
 
 
+def test_a_save_that_the_run_saw_counts_even_if_it_was_undone(run):
+    def work():
+        subprocess.run("cp k.py kept; echo x > k.py", shell=True, check=True)
+        Path("k.py").read_text()
+        subprocess.run("mv kept k.py", shell=True, check=True)
+
+    assert run(work) == ["k.py"]
+
+
 def test_it_sees_a_module_appear_that_was_imported_before_it_was_written(run, write):
     run(failure=UsageError("Cannot import k.py."))
     later = write("later.py", "x = 1")

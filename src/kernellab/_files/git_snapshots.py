@@ -1,9 +1,10 @@
-"""A tree of a repository as a folder in the cache. It is written once, and never changed."""
+"""A tree of a repository as a folder in the cache. Each is written once."""
 
 import contextlib
 import hashlib
 import os
 import shutil
+import stat
 import tempfile
 import time
 from collections import Counter, defaultdict
@@ -61,6 +62,16 @@ def snapshot_folder(root: Path, tree: str, near: PurePosixPath) -> Path:
     return copy_in(found)
 
 
+def unshare(file: Path) -> None:
+    """Before old code writes to it, as a generator of kernels may. Root could write regardless."""
+    with contextlib.suppress(OSError):
+        if file.is_file() and not (mode := file.stat().st_mode) & stat.S_IWUSR:
+            own = file.with_name(f".{file.name}.{os.getpid()}")
+            shutil.copyfile(file, own)
+            own.chmod(mode | stat.S_IWUSR)
+            own.replace(file)
+
+
 def _digest(thing: object) -> str:
     return hashlib.sha256(ascii(thing).encode()).hexdigest()[:12]
 
@@ -106,7 +117,7 @@ def _write(root: Path, entries: Entries, target: Path, inside: Path) -> None:
             if entry.is_link:
                 links[path] = os.fsdecode(content)
                 continue
-            # Snapshots share files, so none may be written to.
+            # Snapshots share the files that are read-only.
             mode = 0o555 if entry.mode == "100755" else 0o444
             with open(os.open(copy / path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
                 file.write(content)
@@ -132,8 +143,9 @@ def _link_unchanged(entries: Entries, earlier: Path, inside: Path, copy: Path) -
     for path, (_, entry) in entries.items():
         if listing.get(os.fsencode(path)) == entry and not entry.is_link:
             with contextlib.suppress(OSError):
-                os.link(f"{source}/{path}", f"{copy}/{path}")
-                linked.add(path)
+                if not os.stat(f"{source}/{path}").st_mode & stat.S_IWUSR:
+                    os.link(f"{source}/{path}", f"{copy}/{path}")
+                    linked.add(path)
     return linked
 
 

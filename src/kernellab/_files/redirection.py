@@ -19,6 +19,7 @@ from typing import Any
 
 from kernellab._files import git
 from kernellab._files.dependency_scan import CODE
+from kernellab._files.git_snapshots import unshare
 from kernellab._files.snapshot_paths import (
     in_copy_of_current_folder,
     in_snapshot,
@@ -256,6 +257,10 @@ def _is_only_looking() -> bool:
 def _install_guard() -> None:
     def guard(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and _active and not isinstance(path := arguments[0], int):
-            _active.refuse_todays(os.fsdecode(path))
+            _active.refuse_todays(name := os.fsdecode(path))
+            if arguments[2] & (os.O_WRONLY | os.O_RDWR) and snapshot_holding(
+                os.path.realpath(name)
+            ):
+                unshare(Path(name).resolve())
 
     sys.addaudithook(guard)

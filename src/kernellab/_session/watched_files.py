@@ -62,7 +62,8 @@ class WatchedFiles:
 
         def was_saved(path: Path, now: Stamp) -> bool:
             if path in before:
-                return now != before[path] and _sum(path) != self._sums[path][1]
+                was_undone = accesses.read.get(path, now) not in (before[path], now)
+                return was_undone or (now != before[path] and _sum(path) != self._sums[path][1])
             if path in accesses.read:  # What came and went within the run is temporary.
                 first = accesses.read[path]
                 return now != first and bool(now or (first and first[2] < self._start_ns))
