@@ -17,10 +17,9 @@ def test_the_interpreter_checks_and_never_times():
     assert "right (interpreted)" in str(result)
 
 
-def test_bf16_is_neither_right_nor_wrong_in_the_interpreter():
+def test_a_bf16_matmul_is_checked_in_the_interpreter():
     result = kl.check("gemm", MATMUL, "triton", cases=SMALL, dtype="bf16", device="cpu")
-    assert ([run.verdict for run in result.runs], result.status) == (["unsupported"] * 2, 3)
-    assert "bf16" in result.runs[0].reason
+    assert [(run.verdict, run.interpreted) for run in result.runs] == [("right", True)] * 2
 
 
 def test_an_f32_dot_is_tf32_with_or_without_a_gpu(device):

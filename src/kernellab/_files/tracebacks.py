@@ -11,11 +11,15 @@ from typing import NamedTuple
 
 from kernellab._libraries.triton import nvidia_driver, set_driver
 
+KERNEL_MARK = "__kernellab__"
+"""A free variable of each function that the interpreter runs as a kernel."""
+
 _PACKAGE = Path(__file__).parents[1]
 _LONGEST_MESSAGE = 1500
 _GPU_LIBRARIES = (
     *("torch.cuda", "torch.accelerator", set_driver.module, nvidia_driver.module),
     *("cuda", "cupy", "cupy_backends", "numba.cuda", "numba_cuda", "nvmath", "pycuda", "pynvml"),
+    *("cutlass", "tilelang", "helion"),
 )
 
 
@@ -41,8 +45,15 @@ def _installed(folder: Path) -> set[str]:
 
 
 def users_frame(error: BaseException) -> traceback.FrameSummary | None:
-    frames = traceback.extract_tb(error.__traceback__)
-    return next((f for f in reversed(frames) if is_users_file(f.filename)), None)
+    """The innermost. An interpreted kernel counts even in an installed library, unless Triton's."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    pairs = list(zip(frames, traceback.extract_tb(error.__traceback__), strict=False))
+    for frame, summary in reversed(pairs):
+        is_tritons = Origin(str(frame.f_globals.get("__name__"))).is_in("triton")
+        is_kernel = KERNEL_MARK in frame.f_code.co_freevars and not is_tritons
+        if is_kernel or is_users_file(summary.filename):
+            return summary
+    return None
 
 
 class Origin(NamedTuple):

@@ -19,6 +19,7 @@ hash_compiler = _name("triton.runtime.cache:triton_key", since=(3, 5))
 
 jit_function = _name("triton:JITFunction")
 jit_run = _name("triton:JITFunction.run")
+jit_parameters = _name("triton:JITFunction.params")
 jit_binaries = _name("triton:JITFunction.device_caches")
 jit_compile = _name("triton:JITFunction._do_compile", since=(3, 5))
 jit_source_lines = _name("triton.runtime.jit:JITCallable.raw_src", since=(3, 5))
@@ -31,13 +32,66 @@ autotuner_run = _name("triton:runtime.Autotuner.run")
 autotuner_bench = _name("triton:runtime.Autotuner._bench")
 autotuner_winners = _name("triton:runtime.Autotuner.cache")
 
-interpreted_launch = _name("triton.runtime.interpreter:GridExecutor.__call__")
-new_tensor = _name("triton.runtime.interpreter:TensorHandle.__init__")
-patch_tensor = _name("triton.runtime.interpreter:_patch_lang_tensor")
-create_dot = _name("triton.runtime.interpreter:InterpreterBuilder.create_dot")
-create_extern = _name("triton.runtime.interpreter:InterpreterBuilder.create_extern_elementwise")
-create_assembly = _name("triton.runtime.interpreter:InterpreterBuilder.create_inline_asm")
-validate_descriptor = _name("triton.runtime.interpreter:TensorDescHandle.validate")
+base_value = _name("triton.language.core:base_value")
+aggregate = _name("triton.language.core:_aggregate")
+is_builtin = _name("triton.language.core:is_builtin")
+combine_sum = _name("triton.language.standard:_sum_combine")
+combine_product = _name("triton.language.standard:_prod_combine")
+combine_max = _name("triton.language.standard:_elementwise_max")
+combine_min = _name("triton.language.standard:_elementwise_min")
+
+
+def _in_interpreter(path: str) -> Name:
+    return _name(f"triton.runtime.interpreter:{path}")
+
+
+interpreted_function = _in_interpreter("InterpretedFunction")
+interpreted_call = _in_interpreter("InterpretedFunction.__call__")
+interpreted_rewrite = _in_interpreter("InterpretedFunction.rewrite")
+interpreted_rewriter = _in_interpreter("InterpretedFunction.rewriter")
+rewriter_options = _in_interpreter("FunctionRewriter.kwargs")
+interpreted_launch = _in_interpreter("GridExecutor.__call__")
+interpreter_semantic = _in_interpreter("interpreter_semantic")
+interpreter_builder = _in_interpreter("interpreter_builder")
+to_tensor = _in_interpreter("interpreter_semantic.to_tensor")
+cast = _in_interpreter("interpreter_semantic.cast")
+logical_and = _in_interpreter("interpreter_semantic.logical_and")
+logical_or = _in_interpreter("interpreter_semantic.logical_or")
+logical_not = _in_interpreter("interpreter_semantic.not_")
+promote_integers = _in_interpreter("interpreter_semantic.integer_promote_impl")
+patch_language = _in_interpreter("_patch_lang")
+tensor_handle = _in_interpreter("TensorHandle")
+numpy_type = _in_interpreter("_get_np_dtype")
+validate_descriptor = _in_interpreter("TensorDescHandle.validate")
+create_cast = _in_interpreter("InterpreterBuilder.cast_impl")
+create_conversion = _in_interpreter("InterpreterBuilder.create_fp_to_fp")
+create_binary = _in_interpreter("InterpreterBuilder.binary_op")
+create_minimum = _in_interpreter("InterpreterBuilder.create_minnumf")
+create_maximum = _in_interpreter("InterpreterBuilder.create_maxnumf")
+create_clamp = _in_interpreter("InterpreterBuilder.create_clampf")
+create_fma = _in_interpreter("InterpreterBuilder.create_fma")
+create_dot = _in_interpreter("InterpreterBuilder.create_dot")
+create_atomic = _in_interpreter("InterpreterBuilder.create_atomic_rmw")
+create_block_load = _in_interpreter("InterpreterBuilder.create_tensor_pointer_load")
+create_descriptor_load = _in_interpreter("InterpreterBuilder.create_descriptor_load")
+create_extern = _in_interpreter("InterpreterBuilder.create_extern_elementwise")
+create_assembly = _in_interpreter("InterpreterBuilder.create_inline_asm")
+MEMBERS_OF_GIVEN_OBJECTS = [
+    *map(_in_interpreter, ("GridExecutor.fn", "GridExecutor.grid", "TensorHandle.data")),
+    *map(_in_interpreter, ("InterpreterBuilder.create_load", "InterpreterBuilder.create_store")),
+    _in_interpreter("BlockPointerHandle.materialize_pointers"),
+    _in_interpreter("TensorDescHandle.materialize_pointers"),
+    _in_interpreter("interpreter_builder.options.sanitize_overflow"),
+    _name("triton.language:tensor.handle"),
+    *(
+        _name(f"triton.runtime.jit:KernelParam.{member}")
+        for member in ("is_constexpr", "annotation_type", "do_not_specialize")
+    ),
+]
+INTERPRETERS_OWN_CHECKS = [
+    _in_interpreter("_patch_lang_core._new_to_ir"),
+    _name("triton.runtime.interpreter:TensorHandle.__post_init__", since=(3, 6)),
+]
 
 out_of_resources = _name("triton:OutOfResources")
 ptxas_error = _name("triton.runtime.errors:PTXASError")
@@ -55,7 +109,6 @@ SIZE_CHECKS = [
 
 _kernel = _name("triton:KernelInterface")
 _autotuner = _name("triton:runtime.Autotuner")
-_interpreted = _name("triton.runtime.interpreter:InterpretedFunction")
 _JIT_OPTIONS = [
     _name(f"{jit_function.path}.{option}")
     for option in ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
@@ -87,7 +140,7 @@ def reduce_kernel(obj: Any) -> tuple[Callable[..., Any], tuple[Any, ...]] | None
             "post_hook": obj.post_hook if obj.user_defined_post_hook else None,
         }
         return _autotune, (obj.fn, obj.configs, obj.keys, options)
-    return (_jit, (obj.fn, obj.kwargs)) if type(obj) is _interpreted.get() else None
+    return (_jit, (obj.fn, obj.kwargs)) if type(obj) is interpreted_function.get() else None
 
 
 def _jit(fn: Callable[..., Any], options: dict[str, Any]) -> Any:

@@ -1,7 +1,8 @@
 """Triton's interpreter, made safe to take a verdict from.
 
-It computes bf16 and fp8 wrongly without a word, and ignores TF32. The first two are refused
-here and the last is imitated, so that a verdict on the CPU is the one a GPU would give.
+Left to itself it computes bf16 and fp8 wrongly without a word, ignores TF32, and fails on much
+that the compiler takes. `emulation` mends that, so that a verdict on the CPU is the one that a GPU
+would give. What is still missing is refused by name.
 """
 
 import functools
@@ -15,26 +16,21 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
+from kernellab._binaries.launch_log import NeedsGpu
+from kernellab._files.tracebacks import describe_error
+from kernellab._frontends.triton.errors import kernel_error
 from kernellab._frontends.triton.fake_driver import FakeDriver
-from kernellab._libraries import Name
+from kernellab._frontends.triton.gaps import NoBinary, NotInterpretable, is_gap
 from kernellab._libraries import triton as internals
-from kernellab._model.binary import Target
 from kernellab._model.errors import NotInstalled, Unsupported, UsageError
+from kernellab._model.gpu_properties import INTERPRETERS_GPU, gpu_queries
 
 LARGEST_NUMEL = 2**19 + 2**16
 """The largest tensor worth interpreting: a program takes about a millisecond."""
 
-_SMALL_AMPERE = Target("interpreter", sm=80, sms=4, shared_bytes=163 << 10)
-_MISCOMPUTED = {"bf16": "bf16", "fp8e4nv": "fp8", "fp8e5": "fp8", "fp8e4b8": "fp8"}
-_MISCOMPUTED |= {"fp8e4b15": "fp8", "fp8e5b16": "fp8"}
-
 
 class TooLargeToInterpret(Unsupported):
     cause = "too-large"
-
-
-class NotInterpretable(Unsupported):
-    cause = "interpreter"
 
 
 @dataclass
@@ -68,24 +64,43 @@ def switch_on() -> None:
         from triton import knobs
     except ImportError:
         return
-    patches: dict[Name, Callable[..., Any]] = {
-        internals.interpreted_launch: _launch,
-        internals.new_tensor: _new_value,
-        internals.create_dot: _dot,
-        internals.patch_tensor: _patch_tensor,
-        internals.create_extern: _refuse("libdevice"),
-        internals.create_assembly: _refuse("inline assembly"),
-        internals.validate_descriptor: _validate_descriptor,
-        # Nothing can be timed, so an autotuner takes its first configuration unless it is forced.
-        internals.autotuner_bench: lambda *_, **__: [1.0, 1.0, 1.0],
-    }
-    internals.set_driver(FakeDriver(_SMALL_AMPERE, "cpu"))
+    internals.set_driver(FakeDriver(INTERPRETERS_GPU, "cpu"))
+    # Libraries ask Triton which GPU there is, and then torch, as they are imported.
+    for name, answer in gpu_queries(INTERPRETERS_GPU).items():
+        setattr(torch.cuda, name, _without_a_gpu(getattr(torch.cuda, name), answer))
     try:
-        for name, around in patches.items():
-            name.wrapped(around).__enter__()
+        from kernellab._frontends.triton.emulation import patches
+
+        patches.install()
+        internals.interpreted_launch.wrapped(_launch).__enter__()
+        internals.jit_run.patched(_refuse_compiled).__enter__()
+        # Nothing can be timed, so an autotuner takes its first configuration unless it is forced.
+        internals.autotuner_bench.patched(lambda *_, **__: [1.0, 1.0, 1.0]).__enter__()
     except UsageError as error:  # Kernels in other languages can still be checked.
         knobs.runtime.interpret = False
         internals.set_driver(_RefusingDriver(str(error)))
+
+
+def host_keeps_failing(error: BaseException, call: Callable[[], object]) -> bool:
+    """Whether a call that failed after a launch may only want a GPU, as in its backward pass.
+
+    An error that does not recur is no such failure, and a pass on a fake GPU would hide it.
+    """
+    if kernel_error(error) or isinstance(error, Unsupported):
+        return False
+    try:
+        call()
+    except Exception:
+        return True
+    return False
+
+
+def _without_a_gpu(real: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(real)
+    def query(*args: Any, **kwargs: Any) -> Any:
+        return (real if torch.cuda.is_available() else fake)(*args, **kwargs)
+
+    return query
 
 
 @dataclass
@@ -96,62 +111,36 @@ class _RefusingDriver:
         raise NotInstalled(self.why)
 
 
-def _refuse(what: str) -> Callable[..., Any]:
-    def refuse(*_: object, **__: object) -> None:
-        raise NotInterpretable(f"Triton's interpreter cannot run {what}. Check it on a GPU.")
-
-    return refuse
+def _refuse_compiled(kernel: Any, /, *_: object, **__: object) -> NoReturn:
+    """`triton.jit` makes no such kernel here, but Gluon and Inductor do."""
+    raise NeedsGpu(f"Triton's interpreter cannot run a {type(kernel).__name__}. It needs a GPU.")
 
 
-def _launch(inner: Callable[..., Any], executor: Any, *args: Any, **kwargs: Any) -> Any:
+def _launch(inner: Callable[..., Any], executor: Any, /, *args: Any, **kwargs: Any) -> NoBinary:
+    from kernellab._frontends.triton.emulation import launching
+
     if torch.compiler.is_dynamo_compiling():  # It would trace the interpreter itself.
-        return torch.compiler.disable(_launch)(inner, executor, *args, **kwargs)
+        return torch.compiler.disable(_launch)(inner, executor, *args, **kwargs)  # type: ignore[no-any-return]
+    if kwargs.get("warmup"):
+        return NoBinary()
     launches.count += 1
     if not launches.allowed:
         raise TooLargeToInterpret("Too large for Triton's interpreter. It needs a GPU.")
-    if not callable(executor.grid):
-        executor.grid = tuple(executor.grid)
+    arguments, grid = launching.arguments_of(executor.fn, *args, **kwargs), executor.grid
+    executor.grid = tuple(grid(arguments) if callable(grid) else grid)
     try:
         with np.errstate(all="ignore"):
-            return inner(executor, *args, **kwargs)
+            inner(executor, **launching.typed(executor.fn, arguments))
     except Exception as error:
         cause: BaseException = error
         while type(cause) is internals.interpreter_error.get() and cause.__cause__:
             cause = cause.__cause__
-        if {"libdevice", "extra"} & set(executor.fn.__code__.co_names):
-            _refuse("libdevice")()  # Its functions return None here, and fail later.
-        raise cause from None
-
-
-def _new_value(inner: Callable[..., Any], handle: Any, *args: Any, **kwargs: Any) -> None:
-    inner(handle, *args, **kwargs)
-    if kind := _MISCOMPUTED.get(getattr(handle.dtype, "name", "")):
-        raise NotInterpretable(
-            f"Triton's interpreter computes {kind} wrongly. Check it on a GPU, or in f16 or f32."
-        )
-
-
-def _dot(inner: Callable[..., Any], builder: Any, a: Any, b: Any, *rest: Any) -> Any:
-    if a.data.dtype == np.float32 and rest[1].name == "TF32":
-        keep = np.uint32(0xFFFFE000)
-        a, b = (type(x)((x.data.view(np.uint32) & keep).view(np.float32), x.dtype) for x in (a, b))
-    return inner(builder, a, b, *rest)
-
-
-def _validate_descriptor(validate: Callable[[Any], None], descriptor: Any) -> None:
-    """Triton 3.4 and 3.5 take strides for bytes, though they count elements."""
-    if internals.TRITON.release < (3, 6):
-        itemsize = descriptor.base.dtype.element_ty.primitive_bitwidth // 8
-        strides = [stride.data.item() for stride in descriptor.strides[:-1]]
-        if any(s % 16 for s in strides) and not any(s * itemsize % 16 for s in strides):
+        if not isinstance(cause, Unsupported) and is_gap(cause):
             raise NotInterpretable(
-                "Interpreting a descriptor whose strides are no multiples of 16 elements needs "
-                "Triton 3.6 or later. Check it on a GPU, or at another size."
-            )
-    validate(descriptor)
-
-
-def _patch_tensor(inner: Callable[..., Any], tensor: Any, *rest: Any) -> None:
-    inner(tensor, *rest)
-    # Triton 3.6 calls int() on a one-element array, which numpy 2.4 refuses.
-    tensor.__index__ = lambda self: int(self.handle.data.item())
+                f"Triton's interpreter failed in its own code, in {executor.fn.__name__}. "
+                f"Check it on a GPU. {describe_error(cause)}"
+            ) from None
+        raise cause from None
+    finally:
+        executor.grid = grid
+    return NoBinary()
