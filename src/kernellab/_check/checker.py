@@ -175,7 +175,10 @@ class Checker:
             try:
                 return listing()
             except (Crashed, Refused) as failure:
-                if interpreter.launches.count > launches or not failure.__cause__:
+                if not (error := failure.__cause__) or (
+                    interpreter.launches.count > launches
+                    and not interpreter.host_keeps_failing(error, listing)
+                ):
                     raise
                 needs_gpu = Refused(f"It needs a CUDA GPU. {failure}", "needs-gpu")
             bound.needs_fake_cuda = True

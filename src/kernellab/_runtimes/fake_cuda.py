@@ -1,11 +1,11 @@
 """A fake `torch.cuda`. Its tensors are on the CPU, or on the meta device, which has no values."""
 
 import re
+import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -14,9 +14,10 @@ from torch.overrides import TorchFunctionMode
 
 from kernellab._binaries import launch_log
 from kernellab._binaries.launch_log import NeedsGpu
-from kernellab._files.tracebacks import is_users_file, short_path
+from kernellab._files.tracebacks import Origin, is_users_file, short_path
 from kernellab._libraries import torch as internals
 from kernellab._model.binary import Target
+from kernellab._model.gpu_properties import INTERPRETERS_GPU, gpu_queries
 
 _CUDA = torch.device("cuda", 0)
 _FIRST_ADDRESS, _STORAGE_SPACING = 1 << 60, 1 << 42  # Beyond all that a process can map.
@@ -158,13 +159,17 @@ def _closed_library(*_: object) -> None:
     raise NeedsGpu("It calls cuBLAS, which chooses its code only on a GPU. Compile it there.")
 
 
-def _queries(gpu: SimpleNamespace) -> dict[str, Callable[..., object]]:
-    """The functions of `torch.cuda` that are faked with either storage."""
+def _members(target: Target) -> dict[str, object]:
+    """What is faked of `torch.cuda` with either storage."""
+    # torch keeps tables of its own functions and classes, so no two may be one object.
     return {
-        "synchronize": lambda *_, **__: None,
+        **gpu_queries(target),
+        **{name: partial(_nothing) for name in ("init", "set_device", "synchronize")},
+        **{name: partial(_Idle) for name in ("current_stream", "default_stream", "stream")},
+        **{name: type(name, (_Idle,), {}) for name in ("Stream", "Event", "device", "device_of")},
         "current_device": lambda: 0,
-        "get_device_capability": lambda *_, **__: (gpu.major, gpu.minor),
-        "get_device_properties": lambda *_, **__: gpu,
+        "is_current_stream_capturing": lambda: False,
+        "is_bf16_supported": lambda *_, **__: not 0 < target.sm < 80,
     }
 
 
@@ -174,14 +179,22 @@ def _faking(mode: TorchFunctionMode, members: Mapping[str, object]) -> Iterator[
         stack.enter_context(internals.cuda_lazy_init.patched(lambda: None))
         for name, member in members.items():
             stack.enter_context(mock.patch.object(torch.cuda, name, member))
+        # A mode is off within the function that it handles, so also in the whole backward pass.
+        stack.enter_context(internals.autograd_has_torch_function.patched(partial(_nothing)))
         stack.enter_context(mode)
         yield
 
 
 def cpu_as_cuda() -> AbstractContextManager[None]:
     """Inside, a host function that insists on CUDA can reach Triton's interpreter."""
-    gpu = SimpleNamespace(name="interpreter", major=8, minor=0, multi_processor_count=4)
-    return _faking(_CpuAsCuda(), {**_queries(gpu), "device": lambda *_: nullcontext()})
+    really = torch.cuda.is_available
+
+    def is_available() -> bool:
+        """torch itself would go on to use the GPU."""
+        caller = Origin(sys._getframe(1).f_globals.get("__name__", ""))
+        return really() if caller.is_in("torch", "kernellab") else True
+
+    return _faking(_CpuAsCuda(), {**_members(INTERPRETERS_GPU), "is_available": is_available})
 
 
 def meta_tensors(*kinds: str) -> AbstractContextManager[None]:
@@ -189,39 +202,12 @@ def meta_tensors(*kinds: str) -> AbstractContextManager[None]:
     return _faking(_MetaAsCuda(kinds), {})
 
 
-@contextmanager
-def fake_cuda(target: Target) -> Iterator[None]:
+def fake_cuda(target: Target) -> AbstractContextManager[None]:
     """Inside, torch takes the target for the GPU, and its tensors are meta tensors."""
-    major, minor = divmod(target.sm or 94, 10)
-    gpu = SimpleNamespace(
-        name=target.name,
-        gcnArchName=target.name,
-        major=major,
-        minor=minor,
-        multi_processor_count=target.sms,
-        warp_size=target.warp_size,
-        max_threads_per_multi_processor=target.warps * target.warp_size,
-        regs_per_multiprocessor=65_536,
-        shared_memory_per_block=48 << 10,
-        shared_memory_per_block_optin=target.shared_bytes,
-        shared_memory_per_multiprocessor=target.shared_bytes + 1024,
-    )
-    # torch keeps tables of its own functions and classes, so no two may be one object.
     members = {
-        **_queries(gpu),
-        **{name: partial(_nothing) for name in ("init", "set_device")},
-        **{name: partial(_Idle) for name in ("current_stream", "default_stream", "stream")},
-        **{name: type(name, (_Idle,), {}) for name in ("Stream", "Event", "device", "device_of")},
+        **_members(target),
         "is_available": lambda: True,
-        "is_current_stream_capturing": lambda: False,
-        "is_bf16_supported": lambda *_, **__: major >= 8,
         "device_count": lambda: 1,
         "current_blas_handle": _closed_library,
-        "get_device_name": lambda *_, **__: target.name,
     }
-    # A mode is off within the function that it handles, so also in the whole backward pass.
-    with (
-        internals.autograd_has_torch_function.patched(partial(_nothing)),
-        _faking(_MetaAsCuda(("cuda",)), members),
-    ):
-        yield
+    return _faking(_MetaAsCuda(("cuda",)), members)
