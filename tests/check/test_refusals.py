@@ -179,8 +179,8 @@ def test_the_source_searches_no_reason_and_no_error_for_words():
                     searched = [node.func.value]
             if any(map(_is_message, searched)):
                 found.add(path.name)
-    # Two choose a hint by the text of Ray and of PyYAML. One reads NVRTC's log, to call nvcc.
-    assert found == {"ray_cluster.py", "document.py", "building.py"}
+    # Two choose a hint by the text of Ray and of PyYAML. Two read a compiler's log for a header.
+    assert found == {"ray_cluster.py", "document.py", "building.py", "embedded.py"}
 
 
 def test_a_misspelt_import_in_a_backend_is_a_crash(write):

@@ -17,6 +17,10 @@ class NeedsGpu(Unsupported):
         super().__init__(message)
 
 
+class CannotFollow(BaseException):
+    """Ends a call at host code that only runs on a GPU. What was recorded until then stands."""
+
+
 class CompileError(Exception):
     """A compiler refused the source. The message is whole: it has the file and the line."""
 
@@ -27,6 +31,7 @@ class LaunchLog:
     Attributes:
         variables: The implementation's own environment, which no other shares a binary with.
         unseen: The operations of libraries that were called. Only a GPU shows their code.
+        notes: Where a launch on a GPU would show more, or other code.
         is_read: Whether anyone will read the code. Disassembling takes as long as compiling.
     """
 
@@ -35,6 +40,7 @@ class LaunchLog:
     is_read: bool = True
     binaries: list[Binary] = field(default_factory=list)
     unseen: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def add(self, binary: Binary) -> None:
         """A kernel that is launched again is kept once, with its first launch."""

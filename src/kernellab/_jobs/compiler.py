@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import torch
 from msgspec.structs import replace
 
-from kernellab._binaries.launch_log import LaunchLog, recording
+from kernellab._binaries.launch_log import CannotFollow, LaunchLog, recording
 from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.buffers import Shape
 from kernellab._check.failures import Crashed, Failure, Refused, failure_of
 from kernellab._check.refusals import Progress, lack_of_a_gpu, observing, refusal_of
+from kernellab._frontends.other_languages import TORCH_COMPILE, language_of, why_not_compiled
 from kernellab._frontends.triton.autotune import covering, list_configs
 from kernellab._jobs.expectations import with_code_judged
 from kernellab._jobs.problems import LoadedProblem
@@ -61,6 +62,8 @@ class Compiler:
                 self.announce(Step("compiling", 0))
                 recorded = self._record(first)
             unseen = ", ".join(list(dict.fromkeys(recorded.unseen))[:5])
+            if not recorded.binaries and TORCH_COMPILE in recorded.unseen:
+                raise Refused(why_not_compiled(TORCH_COMPILE), "needs-gpu")
             if not recorded.binaries:
                 raise Refused(
                     f"It only calls torch ({unseen}), which chooses its code on a GPU. "
@@ -75,11 +78,12 @@ class Compiler:
             state = replace(state, run=run, has_unseen=run.cause != "does-not-compile")
         else:
             note = f"It also calls torch ({unseen}), whose code only a GPU shows."
+            notes = [*([note] if unseen else []), *dict.fromkeys(recorded.notes)]
             state = replace(
                 state,
-                run=replace(run, verdict="compiled", notes=[note] if unseen else []),
+                run=replace(run, verdict="compiled", notes=notes),
                 binaries=[replace(b, config=b.config or run.config) for b in recorded.binaries],
-                has_unseen=bool(unseen),
+                has_unseen=bool(notes),
             )
         if state.binaries and self.job.target and self.job.action != "call":
             impl, case = self.loaded.entries[state.impl].impl, self.job.case
@@ -98,16 +102,23 @@ class Compiler:
         tensors = {type_.name: _meta(Shape.in_task(task, type_)) for type_ in types}
         is_read = job.action != "call"
         progress = Progress()
+
+        def call() -> None:
+            with suppress(CannotFollow):
+                bound.stage(tensors)()
+
         try:
             with bound.active(), recording(job.target, variables, is_read) as recorded:
                 if config or entry.impl.tune:
-                    bound.stage(tensors)()
+                    call()
                 else:
-                    self._configs = list_configs(lambda: bound.stage(tensors)())
+                    self._configs = list_configs(call)
         except (KeyboardInterrupt, UsageError):
             raise
         except BaseException as error:
             failure = failure_of(error)
+            if failure.cause != "does-not-compile" and (language := language_of(error)):
+                raise Refused(why_not_compiled(language), "needs-gpu") from None
             if isinstance(failure, Crashed) and not failure.cause:
                 with (
                     suppress(Exception),
@@ -115,7 +126,7 @@ class Compiler:
                     recording(job.target, variables),
                     observing() as progress,
                 ):
-                    bound.stage(tensors)()
+                    call()
                 refusal = lack_of_a_gpu(error) or refusal_of(error, job.case, progress, False)
                 failure = refusal or failure
             raise failure from None

@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from kernellab._frontends.cutile import fake_driver as cutile
+from kernellab._frontends.other_languages import noting_torch_compile
 from kernellab._frontends.triton import fake_driver as triton
+from kernellab._launch.raw_kernel import RawKernel, RawModule
+from kernellab._launch.torch_extension import fake_extensions
 from kernellab._model.binary import Target
 from kernellab._runtimes.fake_cuda import fake_cuda
 from kernellab._runtimes.fake_cupy import fake_cupy
@@ -24,6 +27,8 @@ def fake_gpu(target: Target, ahead_of_a_launch: bool = False) -> Iterator[None]:
                 stack.enter_context(triton.in_the_labs_cache())
         if not ahead_of_a_launch:
             stack.enter_context(cutile.fake_gpu(target))
-            stack.enter_context(fake_cupy())
+            stack.enter_context(fake_cupy(RawKernel, RawModule))
+            stack.enter_context(fake_extensions())
+            stack.enter_context(noting_torch_compile())
         stack.enter_context(fake_cuda(target))
         yield

@@ -32,6 +32,7 @@ check_with = _name("torch:_check_with")
 dynamo_reset = _name("torch._dynamo:reset")
 dynamo_counters = _name("torch._dynamo.utils:counters")
 dynamo_import = _name("torch._dynamo.symbolic_convert:_import_module")
+extension_nvcc_flags = _name("torch.utils.cpp_extension:COMMON_NVCC_FLAGS")
 built_extensions = _name("torch.utils.cpp_extension:JIT_EXTENSION_VERSIONER.entries")
 
 cudnn_rnn = _name("torch:ops.aten._cudnn_rnn")

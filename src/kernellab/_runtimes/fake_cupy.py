@@ -47,6 +47,10 @@ def _new(shape: Any, dtype: Any = float, *_: object, **__: object) -> _Array:
     return _Array(torch.empty(shape, dtype=getattr(torch, np.dtype(dtype).name), device="meta"))
 
 
+def _viewed(given: object) -> object:
+    return _Array(given) if isinstance(given, torch.Tensor) else given
+
+
 def _like(other: _Array, dtype: Any = None) -> _Array:
     return _new(other.shape, dtype or other.dtype)
 
@@ -83,15 +87,16 @@ def _module(name: str, **members: object) -> ModuleType:
 
 
 @contextmanager
-def fake_cupy() -> Iterator[None]:
-    """Inside, `import cupy` gives this, whether CuPy is installed or not."""
+def fake_cupy(*classes: type) -> Iterator[None]:
+    """Inside, `import cupy` gives this with the `classes`, whether CuPy is installed or not."""
     stream = type("Stream", (_Stream,), {"null": _Stream()})
     streams = {"Stream": stream, "ExternalStream": stream, "get_current_stream": stream}
     members: dict[str, object] = {
         **dict.fromkeys(("empty", "zeros", "ones"), _new),
         **dict.fromkeys(("empty_like", "zeros_like", "ones_like"), _like),
+        **{class_.__name__: class_ for class_ in classes},
         "ndarray": _Array,
-        "asarray": lambda given: _Array(given) if torch.is_tensor(given) else given,
+        **dict.fromkeys(("asarray", "from_dlpack"), _viewed),
         "random": _module("cupy.random", rand=_drawn, randn=_drawn),
         "cuda": _module(
             "cupy.cuda", **streams, runtime=SimpleNamespace(deviceSynchronize=lambda: None)

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from kernellab._binaries.launch_log import CompileError
@@ -37,7 +38,9 @@ def include_folders() -> list[Path]:
     return [Path(part).absolute() for text in named for part in re.split("[,:]", text) if part]
 
 
-def compile_source(text: str, path: Path, architecture: str, library: bool) -> Built:
+def compile_source(
+    text: str, path: Path, architecture: str, library: bool, extra: Sequence[str] = ()
+) -> Built:
     """With `library`, the host code is built too, and the cubin is the one inside it."""
     nvcc = programs.find_cuda_program("nvcc")
     if nvcc is None or not shutil.which("g++"):
@@ -53,7 +56,7 @@ def compile_source(text: str, path: Path, architecture: str, library: bool) -> B
         output = folder / ("kernel.so" if library else "kernel.cubin")
         flags = [code, "-std=c++20", "-O3", "-lineinfo", f"-I{path.parent}", "--keep"]
         flags += [f"--keep-dir={folder}", *(linking if library else ["-cubin"])]
-        flags += ["-MD", "-MF", f"{folder}/kernel.d"]
+        flags += ["-MD", "-MF", f"{folder}/kernel.d", *extra]
         done = programs.call([nvcc, *flags, folder / "kernel.cu", "-o", output])
         if done.returncode:
             raise CompileError((done.stderr + done.stdout).replace(f"{folder}/", ""))

@@ -1,6 +1,7 @@
 """NVRTC, the compiler in a library: device code only, with no driver and no host compiler."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 
 from kernellab._binaries.launch_log import CompileError
@@ -40,12 +41,15 @@ def _include_folders() -> list[Path]:
     return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
 
 
-def compile_source(text: str, path: Path, architecture: str) -> Built:
+def compile_source(text: str, path: Path, architecture: str, extra: Sequence[str] = ()) -> Built:
     """It cannot say what it read. Beside the headers that the text names, it finds CUDA's."""
     from cuda.bindings import nvrtc
 
     flags = [f"--gpu-architecture={architecture}", "--std=c++20", "--generate-line-info"]
     flags += [f"--include-path={folder}" for folder in (path.parent, *_include_folders())]
+    if any(flag.lstrip("-").startswith("std") for flag in extra):  # It refuses a second one.
+        flags.remove("--std=c++20")
+    flags += extra
     program = nvrtc.nvrtcCreateProgram(text.encode(), bytes(path), 0, [], [])[1]
 
     def fetch(what: str) -> bytes:

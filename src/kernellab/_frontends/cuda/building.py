@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from platform import machine
@@ -106,7 +107,7 @@ def _compiled(source: Source, text: str, architecture: str, as_kernel: bool) -> 
 
 
 def _explained(log: str, source: Source, name: str) -> Exception:
-    errors = [(file, int(a or b), message) for file, a, b, message in _MESSAGE.findall(log)]
+    errors = _errors(log)
     own = [error for error in errors if error[0] != "kernellab"]
     if errors and not own:
         return UsageError(
@@ -118,9 +119,18 @@ def _explained(log: str, source: Source, name: str) -> Exception:
         said = log.strip().splitlines()[0].rpartition(": ")[2]
         is_unknown = ".target" not in log
         return Unsupported(said + ". This target needs a later NVRTC or nvcc." * is_unknown)
+    return compiler_errors(log, source.contents)
+
+
+def _errors(log: str) -> list[tuple[str, int, str]]:
+    return [(file, int(a or b), message) for file, a, b, message in _MESSAGE.findall(log)]
+
+
+def compiler_errors(log: str, contents: Mapping[str, str]) -> CompileError:
+    """The first few, each with its line from the `contents` of the files."""
     told = []
-    for file, line, message in own[:_SHOWN_ERRORS]:
-        lines = source.contents.get(str(Path(file).resolve()), "").splitlines()
+    for file, line, message in [e for e in _errors(log) if e[0] != "kernellab"][:_SHOWN_ERRORS]:
+        lines = contents.get(str(Path(file).resolve()), "").splitlines()
         quoted = "".join(f": {text.strip()}" for text in lines[line - 1 : line])
         told.append(f"{message}\nat {short_path(file)}:{line}{quoted}")
     return CompileError("\n".join(told) or log.strip()[-1500:])
