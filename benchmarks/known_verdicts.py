@@ -138,8 +138,9 @@ def groups():
         "relu": Group(
             P(torch.relu, "x:f16[n] -> f16[n]"),
             {"n": 1000},
-            right={"by a mask": lambda x: x * (x > 0)},
+            right={"by a mask": lambda x: x.where(x > 0, 0)},
             wrong={
+                "times a mask, NaN at minus infinity": lambda x: x * (x > 0),
                 "identity": lambda x: x,
                 "leaks": lambda x: F.leaky_relu(x, 0.01),
                 "capped at 6": F.relu6,
@@ -401,7 +402,11 @@ def groups():
         "integers": Group(
             P(lambda a, b: a // b, "a:i64[n] b:i64[n] in 1..50 -> i64[n]"),
             {"n": 1000},
-            right={"by the remainder": lambda a, b: (a - a % b).div(b, rounding_mode="trunc")},
+            right={
+                "by the remainder": lambda a, b: (
+                    a.div(b, rounding_mode="trunc") - (a.fmod(b) < 0).long()
+                )
+            },
             wrong={
                 "towards zero": lambda a, b: a.div(b, rounding_mode="trunc"),
                 "in 32 bits": lambda a, b: (a.int() // b.int()).long(),

@@ -15,12 +15,15 @@ from kernellab._session.journal import Journal
 from kernellab._workers.executor import LocalExecutor
 
 KERNELS = """
-    import importlib, os, pathlib, signal, time
+    import importlib, os, pathlib, signal, time, traceback
     import helper
 
     late = importlib.import_module("la" + "te")
 
     def add(a, b):
+        callers = {frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(None)}
+        if callers & {"kernellab._check.sequences", "kernellab._check.properties"}:
+            return a + b  # These call it at other sizes than the case's.
         with open(os.environ["CALLS"], "a") as calls:
             print(len(a), file=calls)
         if len(a) == 3 and os.path.exists("stall"):
@@ -153,7 +156,7 @@ def test_python_objects_are_resumed_until_what_they_close_over_changes(called):
     def tuned(scale):
         def negate(x, block):
             with open(log[:-1] + "s", "a") as calls:
-                print(len(x), file=calls)
+                print(len(x) if len(x) > 1 else "", file=calls)  # A batch of one is no case.
             if len(x) == 3:
                 with contextlib.suppress(FileNotFoundError):  # Of two workers, only one may stall.
                     os.remove(stall[:-1] + "l")

@@ -65,7 +65,7 @@ def test_bench_with_no_case_checks_awkward_sizes(device):
     assert {run.verdict for run in dropping} == {"wrong"}
     (sound,) = [run for run in result.runs if run.impl == "lambda"]
     assert sound.time_us
-    assert "It is also right at 7 awkward sizes." in sound.notes
+    assert "It is also right at 8 awkward sizes." in sound.notes
 
 
 @triton.autotune([triton.Config({"BLOCK": n}) for n in (32, 64, 128)], key=["n"])

@@ -10,7 +10,7 @@ from kernellab._check.buffers import POISONS
 from kernellab._check.comparisons import same_choice
 from kernellab._check.diagnosis import NEVER_WRITTEN, element
 from kernellab._check.failures import Failure, Mismatch, Wrong
-from kernellab._check.inputs import LARGE
+from kernellab._check.inputs import LARGE, Distribution
 from kernellab._check.tensors import Tensors, bits, same_bits
 from kernellab._check.vectors import InputSource, TestVector
 from kernellab._model.dtypes import TF32
@@ -27,13 +27,13 @@ class FollowUp:
     """
     Attributes:
         run: The implementation's results for a test vector, among memory with this poison.
-        passes: Whether it passes as an implementation of another task.
+        failing: The first inputs on which it fails as an implementation of another task, if any.
         allocates: Whether it returns its outputs, and is not given them.
     """
 
     source: InputSource
     run: Callable[[TestVector, int], list[torch.Tensor]]
-    passes: Callable[[Task], bool]
+    failing: Callable[[Task], Distribution | None]
     allocates: bool
 
     @property
@@ -71,7 +71,7 @@ class FollowUp:
                     typed = tuple(w.to(g.dtype) for g, w in zip(got, want, strict=True))
                     same_choice(name, dim)(got, typed, **vector.inputs)
                     problem = replace(self.task.problem, compare=same_choice(name, dim))
-                    if self.passes(replace(self.task, problem=problem)):
+                    if not self.failing(replace(self.task, problem=problem)):
                         arguments = repr(name) + f", dim={dim}" * (dim != -1)
                         return (
                             f"They pick equal values from '{name}'. If ties may be broken in any "
@@ -93,10 +93,13 @@ class FollowUp:
             cause = f"computed in {'TF32' if precision == TF32 else precision}"
         else:
             cause = None
-        problem = replace(task.problem, precision=precision) if cause else None
-        if not problem or not self.passes(replace(task, problem=problem)):
+        if not cause:
             return ""
-        return f'The errors are as if it {cause}. If that is meant, state precision="{precision}".'
+        said = f"The errors are as if it {cause}."
+        problem = replace(task.problem, precision=precision)
+        if inputs := self.failing(replace(task, problem=problem)):
+            return said if inputs.edit else ""  # Edge cases come last.
+        return f'{said} If that is meant, state precision="{precision}".'
 
     def _is_narrow(self, index: int, vector: TestVector, narrow: torch.dtype) -> bool:
         """Whether it drops the low bits of an input or of its result, at two scales.

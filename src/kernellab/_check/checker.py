@@ -14,6 +14,7 @@ from kernellab._check.buffers import POISONS, Buffer, GuardedAllocations
 from kernellab._check.comparators import comparator_for
 from kernellab._check.failures import Crashed, Failure, Overrun, Refused, Wrong
 from kernellab._check.guarded_buffers import Call, GuardedBuffers
+from kernellab._check.inputs import Distribution
 from kernellab._check.oracle import Oracle
 from kernellab._check.refusals import lack_of_a_gpu, may_be_refusal, observing, refusal_of
 from kernellab._check.row_patterns import row_pattern
@@ -127,21 +128,21 @@ class Checker:
             with self._runtime.poisoned_allocator(poison):
                 return self.buffers.run(call)
 
-        def passes(task: Task) -> bool:
+        def failing(task: Task) -> Distribution | None:
             oracle = Oracle(task, self._runtime, self._seed, self.buffers.announce)
-            try:
-                for other in filter(None, map(oracle.vector, range(oracle.count))):
+            for other in filter(None, map(oracle.vector, range(oracle.count))):
+                try:
                     comparator_for(task)(other, run(other, poison))
-            except Wrong:
-                return False
-            return True
+                except Wrong:
+                    return other.distribution
+            return None
 
         try:
             yield
         except Wrong as wrong:
             mismatch, wrong.vector_index = wrong.mismatch, index
             if mismatch and (self.source.gives_advice or mismatch.if_computed is not None):
-                FollowUp(self.source, run, passes, not bound.fills).explain(wrong, vector, poison)
+                FollowUp(self.source, run, failing, not bound.fills).explain(wrong, vector, poison)
             is_normal = vector.distribution.is_ordinary and vector.distribution.kind == "normal"
             if self.source.gives_advice and not isinstance(wrong, Overrun):
                 with suppress(torch.OutOfMemoryError):

@@ -95,11 +95,11 @@ class Perturber:
             working = min(expected.type.dtype.rounding, DTYPES["f32"].rounding)
             expected.add_floor(_SATURATION_ROUNDINGS * working * self._bound(vector, index))
             weight = 2 * _CANCELLATION_ROUNDINGS * working / expected.relative
-            # A few values near 1 among small ones may each err as they would among their like.
+            # Values near 1 among small ones or zeros may each err as they would among their like.
             is_sparse = vector.distribution.kind in ("spiky", "edges")
             if is_sparse and expected.type.numel >= self.task.largest_numel:
                 weight = max(weight, 0.5 * (self.task.contracted_length == 1))
-            weights = [(NORMAL, weight)]
+            weights = [(NORMAL, max(weight, bool(vector.distribution.edit)))]
             for distribution, weight in [*weights, *([(vector.distribution, 1.0)] if few else [])]:
                 movements = []
                 for turn in range(_POOLED_DRAWS if few else 1):
@@ -114,16 +114,16 @@ class Perturber:
                     typical = sorted(movements)[3 * len(movements) // 4]
                     expected.add_floor(NEIGHBOURS * weight * typical)
 
-    def _bound(self, vector: TestVector, index: int) -> float:
+    def _bound(self, vector: TestVector, index: int) -> torch.Tensor | float:
         """Where a function such as c * tanh(x / c) levels off. A formula may pass through it."""
         free = [t.name for t in self.task.inputs if t.dtype.is_float and not t.domain]
 
-        def size_at(scale: float) -> float:
+        def sizes_at(scale: float) -> torch.Tensor:
             inputs = vector.inputs | {name: vector.inputs[name].double() * scale for name in free}
             results = self._perturbed(inputs, vector.seed, 0, 0.0)
-            return results[index].double().abs().max().item() if results else torch.inf
+            return results[index].double().abs() if results else torch.tensor(torch.inf)
 
         if not free or not self.is_pointwise():
             return 0.0
-        near, far = (max(size_at(scale), size_at(-scale)) for scale in _SATURATING_SCALES)
-        return far if far <= 1.1 * near < torch.inf else 0.0
+        near, far = (torch.maximum(sizes_at(s), sizes_at(-s)) for s in _SATURATING_SCALES)
+        return far.where((far <= 1.1 * near) & near.isfinite(), 0.0)

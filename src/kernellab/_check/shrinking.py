@@ -13,7 +13,9 @@ from kernellab._model.cases import Case
 from kernellab._model.errors import UsageError
 from kernellab._model.task import Task
 
-_SECONDS = 3.0
+_CPU_SECONDS, _WALL_SECONDS = 3.0, 10.0
+"""A busy machine finds the same as an idle one."""
+
 _TILES = [2**power for power in range(1, 11)]
 _MOST_ELEMENTS = 2**20
 _DRAWS = 4
@@ -30,7 +32,8 @@ class Shrinker:
     def __init__(self, buffers: GuardedBuffers, bound: BoundImpl, wrong: Wrong, seed: int) -> None:
         self._buffers, self._bound, self._wrong, self._seed = buffers, bound, wrong, seed
         self._known: dict[tuple[str, int], bool | None] = {(str(bound.task.case), seed): True}
-        self._deadline, self.has_harmed = time.monotonic() + _SECONDS, False
+        self._cpu_deadline, self.has_harmed = time.thread_time() + _CPU_SECONDS, False
+        self._deadline = time.monotonic() + _WALL_SECONDS
         self.case = bound.task.case
 
     def shrink(self, called_before: Sequence[Case]) -> str:
@@ -87,7 +90,8 @@ class Shrinker:
         if not (case := self._sizes().changed(axis, size)):
             return None
         key = str(case), self._seed + draw
-        if key not in self._known and time.monotonic() < self._deadline:
+        has_time = time.thread_time() < self._cpu_deadline and time.monotonic() < self._deadline
+        if key not in self._known and has_time:
             self._known[key] = self._attempt(case, self._seed + draw)
         return self._known.get(key)
 

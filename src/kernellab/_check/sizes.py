@@ -59,7 +59,8 @@ class Sizes:
             case = self._nearest(values)
             if case and case not in cases:
                 cases.append(case)
-        return [*cases, *(few for case in cases[1:2] for few in self._degenerate(case))]
+        degenerate = [few for case in cases[1:2] for few in self._degenerate(case)]
+        return [*cases[:-1], *degenerate, *cases[-1:]]  # What cannot run is compiled at the last.
 
     def _degenerate(self, case: Case) -> Iterator[Case]:
         """Each axis alone at 1. Then at 0, those that count the rows of an input."""

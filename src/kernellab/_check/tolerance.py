@@ -67,7 +67,7 @@ class ExpectedFloats:
         self._moved: torch.Tensor | None = None
         self._moved_nearby: torch.Tensor | float = 0.0
         self._perturbations = 0
-        self._floor = 0.0
+        self._floor = self.truth.new_zeros(())
         self.own_factor, self.moved_bias = 1.0, 0.0
         self.judges_only_finite = self.tracks_bias = False
 
@@ -96,8 +96,8 @@ class ExpectedFloats:
             self.moved_bias = max(self.moved_bias, abs(self.bias(perturbed)[0]))
         self.__dict__.pop("tolerance", None)
 
-    def add_floor(self, least: float) -> None:
-        self._floor = max(self._floor, least)
+    def add_floor(self, least: torch.Tensor | float) -> None:
+        self._floor = self._floor.maximum(torch.as_tensor(least).to(self._floor))
         self.__dict__.pop("tolerance", None)
 
     @cached_property

@@ -154,7 +154,7 @@ def test_cut_weights_pass_where_few_results_are_not_zero(pose, monkeypatch, in_p
     ref = claimed(WorkItem("p.py", solutions, options)).ref()
     runner.execute(PlanJob("check", ref, options), events.append)
     runner.execute(replace(events[0].jobs[0], ref=ref), events.append)
-    runs = [event.state.run for event in events if isinstance(event, Update)]
+    runs = list({e.index: e.state.run for e in events if isinstance(e, Update)}.values())
     assert [run.verdict for run in runs] == ["right", "wrong"]
     assert ("in pieces" in runs[0].checked_against) == in_pieces
 
