@@ -15,7 +15,7 @@ from kernellab._api.running import run
 from kernellab._files.writing import StrPath, require_writable
 from kernellab._formats.replay import kind_of
 from kernellab._formats.replay.bundles import bundle_in
-from kernellab._model.dtypes import TF32, dtype_name
+from kernellab._model.dtypes import dtype_name, plain_dtype
 from kernellab._model.errors import UsageError
 from kernellab._model.options import Request
 from kernellab._model.replay import Replay, Tolerance
@@ -64,7 +64,7 @@ def replay(
         expected=listed(verify or []),
         tolerance=Tolerance(float(rtol or 0), float(atol or 0)) if is_fixed else None,
         out=None if out is None else os.path.expanduser(out),
-        dtype=None if dtype is None else dtype_name(dtype).replace(TF32, "f32"),
+        dtype=None if dtype is None else plain_dtype(dtype_name(dtype), "replay").name,
     )
     if asked.outputs == []:
         raise UsageError("With no outputs there is nothing to judge. Name one, or leave -o out.")

@@ -9,11 +9,13 @@ import torch
 from kernellab._check.buffers import POISONS
 from kernellab._check.comparisons import same_choice
 from kernellab._check.diagnosis import NEVER_WRITTEN, element
-from kernellab._check.failures import Failure, Mismatch, Wrong
+from kernellab._check.failures import Failure, Mismatch, Overrun, Wrong
 from kernellab._check.inputs import LARGE
+from kernellab._check.statements import missing_statement
 from kernellab._check.tensors import Tensors, bits, same_bits
 from kernellab._check.vectors import InputSource, TestVector
 from kernellab._model.dtypes import TF32
+from kernellab._model.errors import UsageError
 from kernellab._model.task import Task
 
 _NARROW = {TF32: torch.float16, "f16": torch.float16, "bf16": torch.bfloat16}
@@ -52,6 +54,22 @@ class FollowUp:
                 wrong.advice = self._on_ties(vector, poison)
             elif mismatch.precision:
                 wrong.advice = self._on_precision(mismatch)
+
+    def name_statement(self, failure: Failure, vector: TestVector, is_on_normal: bool) -> None:
+        """Unless there is other advice already."""
+
+        def passes(task: Task) -> bool:
+            try:
+                return self.passes(task)
+            except (Overrun, UsageError):
+                raise
+            except Failure:
+                return False
+
+        is_cpu = all(tensor.is_cpu for tensor in vector.inputs.values())
+        if self.source.gives_advice and not failure.advice and not vector.is_random:
+            with suppress(Failure, UsageError, torch.OutOfMemoryError):
+                failure.advice = missing_statement(self.task, passes, is_on_normal, is_cpu)
 
     def _on_poison(self, mismatch: Mismatch, vector: TestVector) -> str | None:
         """A NaN in bf16 or an integer -1 has the bits of the first poison by itself."""

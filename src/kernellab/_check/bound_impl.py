@@ -12,7 +12,7 @@ from unittest import mock
 import torch
 
 from kernellab._check.buffers import Shape
-from kernellab._check.convention import as_outputs, convention_of, stage_backward
+from kernellab._check.convention import as_outputs, convention_of, stage_backward, values_of
 from kernellab._check.failures import Refused, Wrong, failure_of
 from kernellab._check.inputs import NORMAL, draw, mismatch_of
 from kernellab._check.settings import TorchSettings
@@ -145,7 +145,7 @@ class BoundImpl:
         return [value.detach() for value in values]
 
     def _bound(self, tensors: Tensors) -> Callable[[], object]:
-        args, kwargs = self._convention.arguments({**self.task.case.values, **tensors})
+        args, kwargs = self._convention.arguments(values_of(self.task, tensors))
         if isinstance(self._fn, Deferred):
             self._fn = self._fn.load(self.task, next(iter(tensors.values())).device)
         return partial(self._fn, *args, **kwargs, **self._keywords)
@@ -188,7 +188,7 @@ def call_once(
         )
     try:
         with bound.active(), interpreting(task.largest_numel):
-            through(bound.stage(tensors))
+            through(bound.stage(tensors | values))
         runtime.synchronize()
     except (KeyboardInterrupt, UsageError):
         raise

@@ -1,6 +1,6 @@
 """Tensors with poison all round them, to show stray reads and writes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -34,6 +34,10 @@ class Shape:
         if type_ in task.outputs and layout != "misaligned":
             layout = "contiguous"
         dtype = torch_dtype(type_.dtype)
+        if type_.kind == "complex":  # Its pairs stay together.
+            real = replace(type_, shape=type_.stated_shape, encoding=None)
+            each = cls.in_task(replace(task, outputs=(real,) * (type_ in task.outputs)), real)
+            return cls(dtype, type_.shape, (*(2 * s for s in each.strides), 1), 2 * each.shift)
         order = list(reversed(range(len(type_.shape))))
         if type_.transposed:
             order[:2] = order[1], order[0]

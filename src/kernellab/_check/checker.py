@@ -129,21 +129,29 @@ class Checker:
 
         def passes(task: Task) -> bool:
             oracle = Oracle(task, self._runtime, self._seed, self.buffers.announce)
+            other = None
             try:
                 for other in filter(None, map(oracle.vector, range(oracle.count))):
                     comparator_for(task)(other, run(other, poison))
             except Wrong:
                 return False
-            return True
+            return other is not None
 
+        follow_up = FollowUp(self.source, run, passes, not bound.fills)
         try:
             yield
+        except Crashed as crashed:
+            if not crashed.cause and self._runtime.device.type == "cpu":
+                follow_up.name_statement(crashed, vector, is_on_normal=False)
+            raise
         except Wrong as wrong:
             mismatch, wrong.vector_index = wrong.mismatch, index
             if mismatch and (self.source.gives_advice or mismatch.if_computed is not None):
-                FollowUp(self.source, run, passes, not bound.fills).explain(wrong, vector, poison)
+                follow_up.explain(wrong, vector, poison)
             is_normal = vector.distribution.is_ordinary and vector.distribution.kind == "normal"
             if self.source.gives_advice and not isinstance(wrong, Overrun):
+                if mismatch or self._task.problem.compare:
+                    follow_up.name_statement(wrong, vector, is_normal)
                 with suppress(torch.OutOfMemoryError):
                     if mismatch and (pattern := row_pattern(vector, mismatch.rows)):
                         wrong.reason += f"\n{pattern}"

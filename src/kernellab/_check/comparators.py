@@ -50,8 +50,7 @@ def _require_update(vector: TestVector, name: str, expected: Expected, got: torc
 
 COMPARATORS: list[tuple[Callable[[Task], object], Comparator]] = [
     (lambda task: task.problem.compare, custom.compare),
-    (lambda task: task.is_random, statistical.unless_right_by(within_rounding)),
-    (lambda task: True, within_rounding),
+    (lambda task: True, statistical.unless_right_by(within_rounding)),
 ]
 """The first that applies to a task is taken."""
 

@@ -7,6 +7,9 @@ from typing import Any
 
 import torch
 
+from kernellab._check.encodings import as_held, as_stated, is_real
+from kernellab._check.failures import Wrong
+from kernellab._check.inputs import mismatch_of
 from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._launch.kernel import Kernel
 from kernellab._model.errors import Unsupported, UsageError
@@ -30,6 +33,20 @@ class Convention:
 
     def arguments(self, values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         return [values[n] for n in self.positional], {n: values[n] for n in self.keywords}
+
+
+def values_of(task: Task, tensors: Tensors) -> dict[str, Any]:
+    """All that users' code may get by name, given the tensors as the lab holds them."""
+    values = task.arguments | tensors
+    for type_ in (*task.inputs, *task.outputs):
+        if type_.encoding and type_.name in tensors:
+            values[type_.name] = as_stated(tensors[type_.name], type_.encoding)
+    for name in task.problem._parsed.scalars:
+        if name not in values:
+            raise UsageError(f"'{name}' has no value here. Add {name}=... to the case.")
+        if name in tensors:
+            values[name] = tensors[name].item()
+    return values
 
 
 def convention_of(impl: Impl, signature: Signature) -> Convention:
@@ -95,15 +112,25 @@ def as_outputs(returned: object, task: Task) -> list[Any]:
     if not names:
         return []
     if isinstance(returned, dict) and set(returned) == set(names):
-        return [returned[name] for name in names]
+        returned = [returned[name] for name in names]
     values = list(returned) if isinstance(returned, list | tuple) else [returned]
-    if task.problem._takes_any_float and len(values) == len(names):
-        return list(map(_in_type, values, task.outputs))
-    return values
+    if len(values) != len(names):
+        return values
+    values = list(map(_held, values, task.outputs))
+    return list(map(_in_type, values, task.outputs)) if task.problem._takes_any_float else values
+
+
+def _held(value: Any, type_: TensorType) -> Any:
+    if not type_.encoding or not isinstance(value, torch.Tensor):
+        return value
+    is_widened = type_.kind == "complex" and value.is_complex()
+    if not is_widened and (mismatch := mismatch_of(value, type_, is_held=False)):
+        raise Wrong(mismatch)
+    return as_held(value)
 
 
 def _in_type(value: Any, type_: TensorType) -> Any:
-    is_float = type(value) is torch.Tensor and value.is_floating_point()
+    is_float = type(value) is torch.Tensor and is_real(value.dtype)
     return value.to(torch_dtype(type_.dtype)) if is_float and type_.dtype.is_float else value
 
 

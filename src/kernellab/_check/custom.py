@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from kernellab._check.convention import values_of
+from kernellab._check.encodings import as_stated
 from kernellab._check.tensors import bits
 from kernellab._check.vectors import Results, TestVector
 from kernellab._files.tracebacks import describe_error
+from kernellab._model.dtypes import Encoding
 from kernellab._model.errors import UsageError
 
 _FEWEST_CORRUPTED = 16
@@ -29,12 +32,14 @@ class Custom:
     compare: Callable[..., Any]
     wanted: list[torch.Tensor]
     values: dict[str, Any]
+    encodings: list[Encoding | None]
 
     @classmethod
     def of(cls, vector: TestVector) -> "Custom":
         task, wanted = vector.task, [expected.truth for expected in vector.expected]
         assert task.problem.compare
-        return cls(task.problem.compare, wanted, {**task.case.values, **vector.inputs})
+        encodings = [type_.encoding for type_ in task.judged]
+        return cls(task.problem.compare, wanted, values_of(task, vector.inputs), encodings)
 
     def objection(self, results: list[torch.Tensor]) -> str | None:
         """None if it accepts them. No error is `> 1e-3` than a NaN, so a stray one is corrupted."""
@@ -65,7 +70,8 @@ class Custom:
             )
 
     def _ask(self, results: list[torch.Tensor]) -> str | None:
-        got, want = (side[0] if len(side) == 1 else tuple(side) for side in (results, self.wanted))
+        sides = (tuple(map(as_stated, side, self.encodings)) for side in (results, self.wanted))
+        got, want = (side[0] if len(side) == 1 else side for side in sides)
         try:
             answer = self.compare(got, want, **self._further())
         except AssertionError as error:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from kernellab._check.buffers import POISONS
+from kernellab._check.encodings import as_stated
 from kernellab._check.failures import Mismatch, Wrong
 from kernellab._check.roundings import narrow_error, relative_error
 from kernellab._check.tensors import bits, pattern, pieces
@@ -49,12 +50,16 @@ def diagnose(
     type_, hits = task.judged[index], _Hits.of(off.reshape(-1))
     values, wanted = (_take(tensor, hits.some) for tensor in (got, expected.truth))
     of_which = f" of '{type_.name}'" if len(task.judged) > 1 else ""
-    verb = "is" if hits.count == 1 else "are"
-    first = ", ".join(str(int(i)) for i in _unravel(hits.some[0], got.shape))
+    place = [int(i) for i in _unravel(hits.some[0], got.shape)]
+    part, whole, count = "", off, hits
+    if type_.kind == "complex":
+        part, whole = (".real", ".imag")[place.pop()], off.any(-1)
+        count = _Hits.of(whole.reshape(-1))
+    verb = "is" if count.count == 1 else "are"
     summary = (
-        f"{preface}{hits.count:,} of {got.numel():,} elements{of_which} {verb} off"
-        f"{_where(off, hits)}.\n"
-        f"At [{first}] it gives {_number(values[0])} for {_number(wanted[0])}."
+        f"{preface}{count.count:,} of {whole.numel():,} elements{of_which} {verb} off"
+        f"{_where(whole, count)}.\n"
+        f"At {place}{part} it gives {_number(values[0], type_)} for {_number(wanted[0], type_)}."
     )
     rows = off.flatten(1).any(1) if off.ndim > 1 else off.reshape(-1)
     kind, mismatch = _kind(values, wanted), Mismatch(index, int(hits.some[0]), summary, rows)
@@ -82,7 +87,10 @@ def _take(tensor: torch.Tensor, flat_indices: torch.Tensor) -> torch.Tensor:
     return bits(tensor)[_unravel(flat_indices, tensor.shape)].cpu().view(tensor.dtype)
 
 
-def _number(value: torch.Tensor) -> str:
+def _number(value: torch.Tensor, type_: TensorType) -> str:
+    if type_.kind == "packed":
+        return f"{value.item() % 256**value.itemsize:#0{2 + 2 * value.itemsize}x}"
+    value = value if type_.kind == "complex" else as_stated(value, type_.encoding)
     return f"{value.double().item():.8g}" if value.is_floating_point() else str(value.item())
 
 

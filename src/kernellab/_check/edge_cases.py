@@ -1,6 +1,7 @@
 """Inputs that real programs produce and random draws do not: padding, masks, ties and extremes.
 
 Each is an edit of normal inputs. It applies only where the reference gives it one right answer.
+`draw` then restores what the signature promises of their order.
 """
 
 import math
@@ -9,8 +10,10 @@ from functools import partial
 
 import torch
 
+from kernellab._check.encodings import as_integers, integer_limits
 from kernellab._check.inputs import LARGE, Distribution
-from kernellab._check.tensors import Tensors, bits, torch_dtype
+from kernellab._check.orders import Parts, draw_splits
+from kernellab._check.tensors import Tensors, bits
 from kernellab._check.traits import Traits
 from kernellab._model.task import Task, TensorType
 
@@ -37,7 +40,11 @@ def _case(
 ) -> Iterator[Distribution]:
     def edit(tensors: Tensors, scale: float, generator: torch.Generator) -> None:
         for type_, change in edits.items():
-            change(tensors[type_.name], type_, scale, generator)
+            held = tensors[type_.name]
+            values = as_integers(held, type_) if type_.kind == "unsigned" else held
+            change(values, type_, scale, generator)
+            if values is not held:
+                held.copy_(values)
 
     if edits and all(type_.numel for type_ in edits):
         yield Distribution(name, scale=scale, edit=edit, applies=applies)
@@ -47,7 +54,7 @@ def _of_floats(task: Task) -> Iterator[Distribution]:
     floats = [t for t in task.inputs if t.dtype.is_float and t.name not in task.exact]
     most_axes, is_fixed = max((len(t.shape) for t in floats), default=0), task.problem.compare
     main = [t for t in floats if len(t.shape) >= min(most_axes, 2)]  # Not a vector of weights.
-    free = [t for t in main if not t.domain and t.dtype.name in _MEANS]
+    free = [t for t in main if not t.domain and t.type_name in _MEANS]
     may_be_zero = [t for t in main if not t.domain or t.domain[0] <= 0 < t.domain[1]]
 
     def is_unique(traits: Traits) -> bool:
@@ -90,20 +97,25 @@ def _far_from_zero(task: Task, free: list[TensorType]) -> Iterator[Distribution]
 
 
 def _of_integers(task: Task) -> Iterator[Distribution]:
-    whole = [t for t in task.inputs if not t.dtype.is_float]
+    whole = [t for t in task.inputs if not t.dtype.is_float and t.kind in (None, "unsigned")]
+    splits = [t for t in whole if t.order.splits]
     masks = [t for t in whole if t.dtype.name == "bool" and not t.domain]
-    indices = [t for t in whole if t.domain]
-    free = [t for t in whole if t not in (*masks, *indices)]
+    indices = [t for t in whole if t.domain and t not in splits]
+    free = [t for t in whole if t not in (*masks, *indices, *splits)]
 
     def may_crowd(traits: Traits) -> bool:
         """Long sums need more than a fixed tolerance."""
         return not (task.problem.compare and traits.sums_by_index)
 
     yield from _case("the ends of the integer types", dict.fromkeys(free, _ends))
-    yield from _case("repeated indices", dict.fromkeys(indices, _repeated))
-    yield from _case("equal indices", dict.fromkeys(indices, _equal), may_crowd)
+    repeatable = [t for t in indices if not t.order.unique]
+    yield from _case("repeated indices", dict.fromkeys(repeatable, _repeated))
+    crowded = "equal indices" if repeatable else "consecutive indices"
+    yield from _case(crowded, dict.fromkeys(indices, _equal), may_crowd)
     yield from _case("skewed indices", dict.fromkeys(indices, _skewed), may_crowd)
     yield from _case("indices at both ends", dict.fromkeys(indices, _ends), may_crowd)
+    yield from _case("one long part", dict.fromkeys(splits, partial(_split, "skewed")))
+    yield from _case("empty parts", dict.fromkeys(splits, partial(_split, "empty")))
     yield from _case("masks that are nearly all false", dict.fromkeys(masks, _nearly_false))
     yield from _case("masks that are nearly all true", dict.fromkeys(masks, _nearly_true))
     marked = [t for t in task.inputs if t.sentinel is not None]
@@ -173,8 +185,13 @@ def _range(type_: TensorType) -> tuple[int, int]:
     """Both ends belong to it."""
     if type_.domain:
         return math.ceil(type_.domain[0]), math.ceil(type_.domain[1]) - 1
-    info = torch.iinfo(torch_dtype(type_.dtype))
-    return info.min, info.max
+    return (0, -1) if type_.type_name == "u64" else integer_limits(type_)
+
+
+def _split(
+    parts: Parts, tensor: torch.Tensor, type_: TensorType, _: float, generator: torch.Generator
+) -> None:
+    tensor.copy_(draw_splits(type_, parts, generator))
 
 
 def _ends(tensor: torch.Tensor, type_: TensorType, _: float, generator: torch.Generator) -> None:

@@ -28,7 +28,8 @@ class Call:
     poison: int
 
     def stage(self, again: bool = False) -> Callable[[], object]:
-        return self.bound.stage(self.tensors, again)
+        scalars = {n: t for n, t in self.vector.inputs.items() if n not in self.tensors}
+        return self.bound.stage(self.tensors | scalars, again)
 
 
 class GuardedBuffers:
@@ -49,7 +50,7 @@ class GuardedBuffers:
             for name in outputs:
                 self.by_name.pop(name, None)
         tensors = {}
-        for name in [*vector.inputs, *(outputs if bound.fills else ())]:
+        for name in [*(t.name for t in self.task.drawn), *(outputs if bound.fills else ())]:
             if is_new := name not in self.by_name:
                 self.by_name[name] = Buffer.with_margins(self.shapes[name], self.runtime.device)
             if margins or is_new or name in outputs:
@@ -103,8 +104,8 @@ class GuardedBuffers:
         """Needs the call to have been loaded with `margins`."""
         for name in call.tensors:
             self.by_name[name].require_margins(call.poison, f"'{name}'")
-        for name, before in call.vector.inputs.items():
-            after = self.by_name[name].tensor
+        for name in (type_.name for type_ in self.task.drawn):
+            before, after = call.vector.inputs[name], self.by_name[name].tensor
             may_write = name in self.task.writable or name in call.bound.scratch
             if not may_write and not same_bits(after, before):
                 is_gradient = any(type_.name == name for type_ in self.task.output_gradients)

@@ -9,10 +9,13 @@ from typing import Any
 
 import torch
 
+from kernellab._check.encodings import as_held, integer_limits, stated_dtype
+from kernellab._check.orders import Parts, draw_splits, keep_order
 from kernellab._check.tensors import Tensors, bits, pieces, torch_dtype
 from kernellab._check.traits import Traits
 from kernellab._files.tracebacks import describe_error
 from kernellab._model.errors import UsageError, suggest
+from kernellab._model.problem import taken_by_name
 from kernellab._model.task import Task, TensorType
 
 LARGE = 32.0
@@ -21,6 +24,9 @@ _MOST_LOPSIDED = 4
 _INTERIOR = 8.0
 _SPIKE, _SPIKE_SHARE, _BETWEEN_SPIKES = 4.0, 1 / 32, 2.0**-5
 _LARGE_INTEGERS = {1: 2**8, 2: 2**15, 4: 2**26, 8: 2**40}
+_PARTS: dict[str, Parts] = {"exact": "even", "spiky": "skewed"}
+_EXPONENT_BIAS, _OCTAVES = 127, 2
+_SCALAR_DTYPES = {"bool": torch.bool, "int": torch.int64, "float": torch.float64}
 
 
 @dataclass(frozen=True)
@@ -110,6 +116,7 @@ def default_generators(device: torch.device) -> list[torch.Generator]:
 
 
 def draw(task: Task, distribution: Distribution, seed: int, device: torch.device) -> Tensors:
+    """A scalar that the problem's `inputs` gives comes last, as a tensor on the CPU."""
     given = _users_inputs(task, seed, device) if task.problem.inputs else {}
     # Zeros tie with one another and sit on kinks, where several answers are right.
     zeros = not task.backward and all(
@@ -123,7 +130,10 @@ def draw(task: Task, distribution: Distribution, seed: int, device: torch.device
         _lean(task, tensors, given)
     if distribution.edit:
         distribution.edit(tensors, distribution.scale, generator)
-    return tensors
+    for type_ in task.inputs:
+        if type_.name not in given:
+            keep_order(tensors[type_.name], type_)
+    return tensors | given
 
 
 def _lean(task: Task, tensors: Tensors, given: Tensors) -> None:
@@ -144,11 +154,21 @@ def _lean(task: Task, tensors: Tensors, given: Tensors) -> None:
 def _draw(
     type_: TensorType, distribution: Distribution, generator: torch.Generator, zeros: bool
 ) -> torch.Tensor:
+    if type_.domain and not type_.dtype.is_float and type_.kind != "exponent":
+        least, most = integer_limits(type_)
+        if not least <= type_.whole_domain.start < type_.whole_domain.stop <= min(most + 1, 2**63):
+            raise UsageError(f"The domain of '{type_.name}' does not fit in {type_.type_name}.")
     dtype = torch_dtype(type_.dtype)
+    if type_.order.splits:
+        return draw_splits(type_, _PARTS.get(distribution.kind, "ragged"), generator).to(dtype)
     flat = torch.empty(type_.numel, dtype=dtype, device=generator.device)
     for piece in pieces(type_.numel):
         count = len(flat[piece])
-        if not type_.dtype.is_float:
+        if type_.kind == "packed":
+            flat[piece] = _packed(type_, distribution, count, generator)
+        elif type_.kind == "exponent":
+            flat[piece] = _exponents(type_, distribution, count, generator)
+        elif not type_.dtype.is_float:
             flat[piece] = _integers(type_, distribution, count, generator)
         elif type_.domain:
             flat[piece] = _within(type_, distribution, count, generator)
@@ -174,7 +194,7 @@ def _sprinkle(
     values: torch.Tensor, type_: TensorType, distribution: Distribution, generator: torch.Generator
 ) -> None:
     assert type_.sentinel is not None
-    stored = torch.tensor(type_.sentinel, dtype=torch.float64).to(values.dtype)
+    stored = torch.tensor(type_.sentinel, dtype=torch.float64).to(stated_dtype(type_))
     if not type_.dtype.is_float and stored.item() != type_.sentinel:
         raise UsageError(f"'{type_.name}' is {type_}, which cannot hold {type_.sentinel}.")
     share = {"positive": 0.0, "negative": 0.5}.get(distribution.kind, 0.125)
@@ -234,11 +254,9 @@ def _integers(
         low, high = {"positive": (1, reach), "negative": (-reach, 0)}.get(
             distribution.kind, (-reach, reach)
         )
-    least, most = (
-        (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-    )
-    if type_.domain and not least <= low < high <= most + 1:
-        raise UsageError(f"The domain of '{type_.name}' does not fit in {type_.dtype.name}.")
+    least, most = integer_limits(type_)
+    if type_.kind == "unsigned" and not type_.domain and distribution.scale > 1:
+        return _any_bits(dtype, count, generator)  # As a hash or a mask has.
     low, high = max(low, least), min(max(high, least + 2), most + 1, 2**63 - 1)
     values = torch.randint(low, high, (count,), generator=generator, device=generator.device)
     if distribution.kind == "edges":
@@ -246,28 +264,49 @@ def _integers(
     return values
 
 
+def _any_bits(dtype: torch.dtype, count: int, generator: torch.Generator) -> torch.Tensor:
+    data = torch.empty(count * dtype.itemsize, dtype=torch.uint8, device=generator.device)
+    return data.random_(0, 256, generator=generator).view(dtype)
+
+
+def _packed(
+    type_: TensorType, distribution: Distribution, count: int, generator: torch.Generator
+) -> torch.Tensor:
+    """Every pattern of four bits is a number."""
+    values = _any_bits(torch_dtype(type_.dtype), count, generator)
+    if type_.type_name == "f4x2" and distribution.kind in ("positive", "negative"):
+        return values & 0x77 if distribution.kind == "positive" else values | 0x88
+    return values
+
+
+def _exponents(
+    type_: TensorType, distribution: Distribution, count: int, generator: torch.Generator
+) -> torch.Tensor:
+    """Powers of two near the distribution's scale."""
+    middle = round(math.log2(distribution.scale))
+    low, high = middle - _OCTAVES * (4 if distribution.kind == "spiky" else 1), middle + _OCTAVES
+    if type_.domain:
+        every = range(-_EXPONENT_BIAS, _EXPONENT_BIAS + 1)
+        inside = [n for n in every if type_.domain[0] <= 2.0**n < type_.domain[1]]
+        if not inside:
+            raise UsageError(f"The domain of '{type_.name}' holds no power of two. Widen it.")
+        low, high = inside[0], inside[-1]
+    exponents = torch.randint(low, high + 1, (count,), generator=generator, device=generator.device)
+    return exponents + _EXPONENT_BIAS
+
+
 def _users_inputs(task: Task, seed: int, device: torch.device) -> Tensors:
     make = task.problem.inputs
     assert make is not None
     generic = "f32" if task.case.dtype in (None, "tf32") else task.case.dtype
-    typed = next((t for t in task.inputs if t.dtype.name == generic), task.inputs[0])
-    offered: dict[str, Any] = {
-        "case": dict(task.case.values),
-        "device": device,
-        "dtype": torch_dtype(typed.dtype),
-        "seed": seed,
-        **task.case.values,
-    }
-    arguments = {}
-    for name, parameter in inspect.signature(make).parameters.items():
-        if parameter.kind == parameter.VAR_KEYWORD:
-            arguments.update(task.case.values)
-        elif name in offered:
-            arguments[name] = offered[name]
-        elif parameter.default is parameter.empty:
-            raise UsageError(
-                f"`inputs` takes '{name}', which has no value. {suggest(name, offered)}"
-            )
+    typed = next(
+        (t for t in task.inputs if t.type_name == generic), [*task.inputs, *task.judged][0]
+    )
+    values = task.values | task.scalars
+    further = {"case": dict(values), "device": device, "dtype": stated_dtype(typed), "seed": seed}
+    named = inspect.signature(make).parameters
+    offered = {n: v for n, v in further.items() if n in named or not _takes_any(named)} | values
+    arguments = taken_by_name(make, "inputs", offered)
     seed_torch(seed, device)
     try:
         made = make(**arguments)
@@ -275,33 +314,81 @@ def _users_inputs(task: Task, seed: int, device: torch.device) -> Tensors:
         raise
     except Exception as error:
         raise NoInputs(f"`inputs` failed at {task.case}. {describe_error(error)}") from None
-    return {name: tensor.detach().to(device) for name, tensor in _by_name(task, made).items()}
+    made = _by_name(task, made)
+    tensors = {t.name: _given(task, t, made[t.name]) for t in task.inputs if t.name in made}
+    return {name: tensor.to(device) for name, tensor in tensors.items()} | _scalars(task, made)
 
 
-def _by_name(task: Task, made: Any) -> Tensors:
-    types = {t.name: t for t in task.inputs}
-    if not isinstance(made, Mapping):
-        values = list(made) if isinstance(made, list | tuple) else [made]
-        tensors = [value for value in values if isinstance(value, torch.Tensor)]
-        if len(tensors) != len(types):
+def _takes_any(parameters: Mapping[str, inspect.Parameter]) -> bool:
+    return any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
+
+
+def _by_name(task: Task, made: Any) -> dict[str, Any]:
+    signature = task.problem._parsed
+    every, given = [p.name for p in signature.inputs], [t.name for t in task.inputs]
+    if isinstance(made, Mapping):
+        for name in made:
+            if name not in every:
+                hint = suggest(str(name), every)
+                raise UsageError(f"`inputs` gave '{name}', which is no input. {hint}")
+        return dict(made)
+    values = list(made) if isinstance(made, list | tuple) else [made]
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    names = [name for name in every if name not in signature.scalars]
+    names = names if len(tensors) == len(names) else given
+    if len(tensors) != len(names):
+        raise UsageError(
+            f"`inputs` gave {len(tensors)} tensors for {', '.join(given)}. "
+            "Return them all in order, or some of them in a dict."
+        )
+    scalars = zip(every, values, strict=False) if len(values) == len(every) else ()
+    named = {name: value for name, value in scalars if name in signature.scalars}
+    return dict(zip(names, tensors, strict=True)) | {
+        name: value for name, value in named.items() if not isinstance(value, torch.Tensor)
+    }
+
+
+def _given(task: Task, type_: TensorType, value: Any) -> torch.Tensor:
+    if mismatch := mismatch_of(value, type_, is_held=False):
+        raise NoInputs(f"`inputs` and the signature disagree at {task.case}: {mismatch}")
+    return as_held(value.detach())
+
+
+def _scalars(task: Task, made: Mapping[str, Any]) -> Tensors:
+    """Those that the case leaves to `inputs`. The table must not show others than were passed."""
+    drawn = {}
+    for name, scalar in task.problem._parsed.scalars.items():
+        if name not in made and name not in task.values:
             raise UsageError(
-                f"`inputs` gave {len(tensors)} tensors for {', '.join(types)}. "
-                "Return them all in order, or some of them in a dict."
+                f"In the case \"{task.case}\": '{name}' has no value. Add {name}=... to it, or "
+                "return it from `inputs`."
             )
-        made = dict(zip(types, tensors, strict=True))
-    for name, tensor in made.items():
-        if name not in types:
-            raise UsageError(f"`inputs` gave '{name}', which is no input. {suggest(name, types)}")
-        if mismatch := mismatch_of(tensor, types[name]):
-            raise NoInputs(f"`inputs` and the signature disagree at {task.case}: {mismatch}")
-    return dict(made)
+        if name not in made:
+            continue
+        given = made[name].item() if getattr(made[name], "ndim", None) == 0 else made[name]
+        if (value := scalar.read(str(given) if given is None else given)) is None:
+            raise UsageError(f"`inputs` gave {name}={given!r}, which is no {scalar.type}.")
+        if name not in task.values:
+            drawn[name] = torch.tensor(value, dtype=_SCALAR_DTYPES[scalar.type], device="cpu")
+        elif value != task.values[name]:
+            raise NoInputs(
+                f"`inputs` gave {name}={value}, and the case has {name}={task.values[name]}. Let "
+                f"`inputs` take '{name}' as a parameter, or give it no default and no value."
+            )
+    return drawn
 
 
-def mismatch_of(value: object, type_: TensorType) -> str | None:
-    """Says how a value is not a tensor of the type."""
+def mismatch_of(value: object, type_: TensorType, is_held: bool = True) -> str | None:
+    """Says how a value is not a tensor of the type, as the lab holds it or else as it is stated."""
     if not isinstance(value, torch.Tensor):
         return f"'{type_.name}' is {type(value).__name__}, not a tensor."
-    if value.dtype == torch_dtype(type_.dtype) and value.shape == type_.shape:
+    held, stated = (
+        (torch_dtype(type_.dtype), type_.shape),
+        (stated_dtype(type_), type_.stated_shape),
+    )
+    if (value.dtype, value.shape) == (held if is_held else stated):
         return None
+    if is_held and type_.kind == "complex" and value.dtype in (torch.float32, torch.float64):
+        value = torch.view_as_complex(value.contiguous()) if value.shape[-1:] == (2,) else value
     found = f"{str(value.dtype).removeprefix('torch.')}[{','.join(map(str, value.shape))}]"
     return f"'{type_.name}' is {found}, and the signature says {type_}."

@@ -28,6 +28,8 @@ from kernellab._check.inputs import (
 from kernellab._check.perturbation import Perturber
 from kernellab._check.reference import IN_PIECES, Perturbation, Reference, Truth, disagree, ways_for
 from kernellab._check.roundings import relative_error, slack
+from kernellab._check.statements import missing_statement
+from kernellab._check.statistical import note_on
 from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._check.tolerance import Expected, ExpectedFloats, ExpectedInPieces, ExpectedIntegers
 from kernellab._check.traits import Traits, Undefined, traits_of
@@ -75,6 +77,7 @@ class Oracle(InputSource):
     """
 
     perturbs_in_pieces = False
+    is_random = False
 
     def __init__(
         self,
@@ -114,7 +117,9 @@ class Oracle(InputSource):
         yield
         if self.truth.wide and (ratio := self._accuracy.ratio) is not None:
             report.error_ratio, report.findings["accuracy"] = ratio, self._accuracy.fault()
-        if self._why:
+        if self.is_random and not self.task.problem.compare:
+            report.notes.append(note_on(self.task))
+        elif self._why:
             report.notes.append(f"Checked against {self.truth.name}. In float64, {self._why}.")
         case, axes = self.task.case, self.task.problem._parsed.axes
         is_degenerate = case.chosen_by_lab and any(case.values[axis] in (0, 1) for axis in axes)
@@ -145,7 +150,7 @@ class Oracle(InputSource):
     def _why_none(self) -> Exception:
         case = self.task.case
         if self._failure and not case.chosen_by_lab:
-            return UsageError(self._failure)
+            return UsageError(f"{self._failure}\n{self._missing_statement()}".rstrip())
         if self._failure:
             return Refused(self._failure, "no-inputs")
         if not any(type_.numel for type_ in self.task.judged):
@@ -161,6 +166,13 @@ class Oracle(InputSource):
             ),
             "no-inputs",
         )
+
+    def _missing_statement(self) -> str:
+        def runs(task: Task) -> bool:
+            return bool(Oracle(task, self._runtime, self._seed, self._announce).vector(0))
+
+        is_cpu = self._runtime.device.type == "cpu"
+        return missing_statement(self.task, runs, True, is_cpu) if self.gives_advice else ""
 
     def _is_constant(self) -> bool:
         """Whether the results were the same, within their tolerance, on all inputs so far."""
@@ -248,7 +260,7 @@ class Oracle(InputSource):
         vector.aliases = frozenset(
             at for at, value in enumerate(own) if value.untyped_storage().data_ptr() in addresses
         )
-        vector.rerun = partial(self._rerun, inputs, seed)
+        vector.rerun, vector.is_random = partial(self._rerun, inputs, seed), self.is_random
         has_floats = any(type_.dtype.is_float for type_ in self.task.drawn)
         if has_floats and self.truth.in_pieces:
             vector.refinements = [self._perturb_in_pieces] if self.perturbs_in_pieces else []
@@ -314,10 +326,11 @@ class Oracle(InputSource):
         for type_, value in zip(self.task.judged, own, strict=True):
             if mismatch := mismatch_of(value, type_):
                 raise _ReferenceFailed(f"Its result {mismatch}")
-        if self.truth.wide and not all(
+        self.is_random |= not all(
             torch.equal(state, generator.get_state())
             for state, generator in zip(states, generators, strict=True)
-        ):
+        )
+        if self.truth.wide and self.is_random:
             raise _Unusable("it would draw other random numbers")
         return [value.to(self._runtime.device) for value in own]
 
@@ -345,7 +358,7 @@ class Oracle(InputSource):
                 expected.append(floats := ExpectedFloats(type_, relative, truth, value))
                 floats.judges_only_finite = bool(distribution.edit)
             else:
-                expected.append(ExpectedIntegers(relative, truth, value, task.longest_axis))
+                expected.append(ExpectedIntegers(relative, truth, value, task.longest_axis, type_))
             if wide and not self._extents and disagree(truth, value):
                 raise _Unusable("it computes something else")
         return expected

@@ -37,7 +37,9 @@ def _nan(checker: Checker, source: Oracle, bound: BoundImpl) -> None:
         if t.dtype.is_float and t.numel and not t.domain and t.name not in task.exact + task.scratch
     ]
     has_floats, tried = any(t.dtype.is_float for t in task.judged), False
-    takes_nan = has_floats and source.traits and not source.traits.asserts_a_range
+    takes_nan = (
+        has_floats and not first.is_random and source.traits and not source.traits.asserts_a_range
+    )
     for name in names[:_MOST_WITH_NAN] if takes_nan else ():
         flat = bits(tensor := first.inputs[name].clone(memory_format=torch.contiguous_format))
         flat = flat.view(-1)
@@ -64,7 +66,8 @@ def _strides(checker: Checker, source: Oracle, bound: BoundImpl) -> None:
     gaps, permuted = (GuardedBuffers(task, own.runtime, own.announce) for _ in range(2))
     for name, shape in own.shapes.items():
         reverse = torch.empty(shape.sizes[::-1], device="meta").stride()[::-1]
-        permuted.shapes[name] = replace(shape, strides=reverse) if name in first.inputs else shape
+        may_turn = any(t.name == name and t.kind != "complex" for t in task.drawn)
+        permuted.shapes[name] = replace(shape, strides=reverse) if may_turn else shape
     layouts = {"with gaps between their elements": gaps, "whose axes lie in reverse": permuted}
     refusal = None
     for what, buffers in layouts.items():
@@ -108,7 +111,9 @@ def _batch_invariant(checker: Checker, source: Oracle, bound: BoundImpl) -> None
         case = msgspec.structs.replace(
             task.case, values={**task.case.values, axis: count}, chosen_by_lab=True
         )
-        if not is_allowed(bound.impl.requires, case, runtime.info):
+        if not is_allowed(bound.impl.requires, case, runtime.info) or not task.problem._allows(
+            case
+        ):
             continue
         smaller, start = Task.of(task.problem, case), rows - count
         inputs = {

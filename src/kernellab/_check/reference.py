@@ -9,7 +9,8 @@ import torch
 from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 
-from kernellab._check.convention import as_outputs, convention_of, stage_backward
+from kernellab._check.convention import as_outputs, convention_of, stage_backward, values_of
+from kernellab._check.encodings import is_real
 from kernellab._check.inputs import derived_seed, seed_torch
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
 from kernellab._check.tensors import Tensors, pieces, same_bits, torch_dtype
@@ -103,9 +104,11 @@ class _Widened(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         dtypes = [v for v in (*args, *kwargs.values()) if isinstance(v, torch.dtype)]
-        if func is torch.Tensor.view and dtypes and args[0].is_floating_point():
-            raise NotImplementedError("it reads the bits of floating-point values")
-        if func in _CASTS or (func is torch.Tensor.to and dtypes and dtypes[0].is_floating_point):
+        if func is torch.Tensor.view and dtypes:
+            if is_real(args[0].dtype) or args[0].is_complex():
+                raise NotImplementedError("it reads the bits of floating-point values")
+            return self._widen(func(*args, **kwargs))
+        if func in _CASTS or (func is torch.Tensor.to and dtypes and is_real(dtypes[0])):
             narrow = _CASTS.get(func) or dtypes[0]
             if narrow not in self._working:
                 return func(*args, **kwargs).to(self._wide)
@@ -120,10 +123,10 @@ class _Widened(TorchFunctionMode):
         return func(*kept, *rest, **kwargs)
 
     def _widen(self, value: object) -> object:
-        if isinstance(value, torch.dtype) and value.is_floating_point:
-            return self._wide
-        if isinstance(value, torch.Tensor) and value.is_floating_point():
-            return value.to(self._wide)
+        if isinstance(value, torch.dtype) and (is_real(value) or value.is_complex):
+            return self._wide.to_complex() if value.is_complex else self._wide
+        if isinstance(value, torch.Tensor) and (is_real(value.dtype) or value.is_complex()):
+            return value.to(self._wide.to_complex() if value.is_complex() else self._wide)
         return value
 
 
@@ -206,7 +209,7 @@ class Reference:
         self, tensors: Tensors, wide: torch.dtype | None, perturbation: Perturbation | None
     ) -> tuple[list[Any], object]:
         """The outputs, and what the reference returned."""
-        args, kwargs = self._convention.arguments({**self._task.scalars, **tensors})
+        args, kwargs = self._convention.arguments(values_of(self._task, tensors))
         with _Widened(wide, self._working, perturbation) if wide else nullcontext():
             returned = self._task.problem.reference(*args, **kwargs)
             outputs = as_outputs(returned, self._task)

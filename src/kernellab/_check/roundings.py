@@ -52,6 +52,7 @@ def relative_error(task: Task, result: TensorType, precision: str | None) -> flo
 
     # Tensor cores cut off their accumulator's last bits, so there errors grow with the length.
     narrowest = min((dtype.itemsize for dtype in floats), default=4)
+    narrowest = 1 if any(t.type_name == "f4x2" for t in task.inputs) else narrowest
     if task.contracted_length > 1 and narrowest == 1:
         error += min((2 + task.contracted_length / 64) * _FP8_ACCUMULATOR, _MOST_CUT_OFF_FP8)
     elif task.possible_contracted_length > 1 and (narrowest == 2 or precision):

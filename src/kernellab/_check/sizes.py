@@ -1,5 +1,6 @@
 """The sizes that the lab chooses: awkward ones, huge ones, and small ones for slow devices."""
 
+import bisect
 import itertools
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +12,7 @@ from kernellab._model.device import DeviceInfo
 from kernellab._model.errors import UsageError
 from kernellab._model.formula import Formula, Value
 from kernellab._model.problem import Problem
-from kernellab._model.task import Task
+from kernellab._model.task import Task, TensorType, tensor_types
 
 # Each row gives the last axis, the one before it, and so on.
 _AWKWARD = (
@@ -27,6 +28,8 @@ _AWKWARD_ALONE = (1, 31, 129, 1023, 4096, 4097, 100_003)
 _AWKWARD_ELEMENTS = 2**19
 _HUGE_ELEMENTS = 2**31 + 4096
 _SEARCH_STEPS = 20_000
+_SPARE_VALUES = 3
+"""A pool has a few more places than are taken, so that some must stay as they were."""
 
 
 def is_allowed(requires: str | None, case: Case, info: DeviceInfo) -> bool:
@@ -34,7 +37,7 @@ def is_allowed(requires: str | None, case: Case, info: DeviceInfo) -> bool:
 
 
 class Sizes:
-    """Chooses cases like `model` that an implementation's `requires` and the signature allow."""
+    """Chooses cases like `model` that the problem and an implementation's `requires` allow."""
 
     def __init__(
         self, problem: Problem, model: Case, requires: str | None, info: DeviceInfo
@@ -48,14 +51,21 @@ class Sizes:
         cases = []
         rows = [(n,) for n in _AWKWARD_ALONE] if len(self.axes) == 1 else _AWKWARD
         flags = [name for name, value in self.model.values.items() if isinstance(value, bool)]
+        scalars = self.problem._parsed.scalars.items()
+        words = {name: scalar.choices for name, scalar in scalars if scalar.choices}
         for index, row in enumerate(rows):
             values = dict(self.model.values)
             values.update(zip(reversed(self.axes), itertools.cycle(row)))
             values.update({flag: bool(index >> i % 3 & 1) for i, flag in enumerate(flags)})
+            values.update({name: each[index % len(each)] for name, each in words.items()})
             for axis in self.axes[:-1]:
                 if self._elements(values) > _AWKWARD_ELEMENTS:
                     values[axis] = 2 + index % 2
-            case = self._nearest(values)
+            # `requires` may rule out these flags and words at every size.
+            sizes = {axis: values[axis] for axis in self.axes}
+            case = self._nearest(values, _AWKWARD_ELEMENTS)
+            if not case and self.problem.requires and (flags or words):
+                case = self._nearest(self.model.values | sizes, _AWKWARD_ELEMENTS)
             if case and case not in cases:
                 cases.append(case)
         return [*cases, *self._with_few_rows(cases[1:2])]
@@ -117,33 +127,96 @@ class Sizes:
     def _case(self, values: dict[str, Value]) -> Case:
         return replace(self.model, values=values, chosen_by_lab=True, named=False)
 
-    def _elements(self, values: dict[str, Value]) -> int:
+    def _types(self, values: dict[str, Value]) -> list[TensorType]:
+        """Empty if the signature has no meaning there."""
+        case = self._case(values)
         try:
-            return Task.of(self.problem, self._case(values)).largest_numel
+            inputs, outputs = tensor_types(self.problem._at(case), case)
         except UsageError:
-            return 0
+            return []
+        return [*inputs, *outputs]
 
-    def _fits(self, values: dict[str, Value]) -> bool:
-        formulas = [axis for p in self.problem._parsed.tensors for axis in p.axes]
+    def _elements(self, values: dict[str, Value]) -> int:
+        return max((type_.numel for type_ in self._types(values)), default=0)
+
+    def _is_required(self, values: dict[str, Value]) -> bool:
+        """Whether all holds, but for the room that `unique` needs."""
+        signature, case = self.problem._parsed, self._case(values)
+        formulas = [axis for p in signature.tensors for axis in p.axes]
         try:
+            values = signature.with_defaults(values)
             return (
-                bool(self.requires(self.info.variables(self._case(values))))
+                bool(self.requires(self.info.variables(case)))
+                and self.problem._allows(case)
                 and all(axis.divides_exactly(values) and axis(values) >= 1 for axis in formulas)
-                and self._elements(values) > 0
             )
         except UsageError:
             return False
 
-    def _nearest(self, values: dict[str, Value]) -> Case | None:
+    def _fits(self, values: dict[str, Value]) -> bool:
+        try:
+            return self._is_required(values) and bool(Task.of(self.problem, self._case(values)))
+        except UsageError:
+            return False
+
+    def _nearest(self, values: dict[str, Value], elements: int = 0) -> Case | None:
         """The allowed case that differs from `values` in the fewest axes."""
-        nearby = itertools.islice(self._nearby(values), _SEARCH_STEPS)
-        return next((self._case(other) for other in nearby if self._fits(other)), None)
+        is_unique = any(p.order.unique for p in self.problem._parsed.tensors)
+        for other in itertools.islice(self._nearby(values), _SEARCH_STEPS):
+            if self._fits(other):
+                return self._case(other)
+            if is_unique and self._is_required(other) and (roomy := self._roomy(other, elements)):
+                return self._case(roomy)
+        return None
+
+    def _roomy(self, values: dict[str, Value], elements: int) -> dict[str, Value] | None:
+        """Gives unique tensors enough values: a larger domain if no tensor then outgrows
+        `elements` or the largest so far, and else fewer elements."""
+        most = max(elements, self._elements(values))
+        parameters = {p.name: p for p in self.problem._parsed.tensors}
+        while lacking := self._lacking(values):
+            name = next(iter(lacking))
+            parameter = parameters[name]
+            counted = parameter.axes if parameter.order.unique == "overall" else parameter.axes[-1:]
+            counts = [axis for axis in self.axes if any(axis in f.names for f in counted)]
+            pools = [a for a in self.axes if any(a in f.names for f in parameter.domain or ())]
+            grown = (self._grown(values, name, a, most) for a in pools if a not in counts)
+            halved = (
+                {**values, axis: size}
+                for axis in sorted(counts, key=lambda axis: -int(values[axis]))
+                for size in range(int(values[axis]) // 2, 0, -1)[:256]
+            )
+            changes = itertools.chain(filter(None, grown), halved)
+            if not (changed := next(filter(self._is_required, changes), None)):
+                return None
+            values = changed
+        return values if self._fits(values) else None
+
+    def _lacking(self, values: dict[str, Value]) -> dict[str, int]:
+        return {t.name: t.lacking_values for t in self._types(values) if t.lacking_values}
+
+    def _grown(
+        self, values: dict[str, Value], name: str, axis: str, elements: int
+    ) -> dict[str, Value] | None:
+        def at(size: int) -> dict[str, Value]:
+            return {**values, axis: size}
+
+        sizes = range(int(values[axis]), 64 * elements)
+        enough = bisect.bisect(sizes, False, key=lambda n: name not in self._lacking(at(n)))
+        larger = map(at, sizes[enough + _SPARE_VALUES :][:256])
+        found = next(filter(self._is_required, larger), None)
+        is_small = found and 0 < self._elements(found) <= elements
+        return found if found and is_small and name not in self._lacking(found) else None
 
     def _nearby(self, values: dict[str, Value]) -> Iterator[dict[str, Value]]:
-        derived = [a for p in self.problem._parsed.tensors for a in p.axes if not a.text.isalnum()]
-        formulas = [self.requires, *derived]
+        signature, related = self.problem._parsed, Formula(self.problem.requires or "True")
+        derived = [a for p in signature.tensors for a in p.axes if not a.text.isalnum()]
+        derived += [scalar.formula for scalar in signature.scalars.values() if scalar.formula]
+        formulas = [self.requires, related, *derived]
         bound = [axis for axis in self.axes if any(axis in f.names for f in formulas)]
         constants = {n for formula in formulas for n in formula.integers if n > 0}
+        named = {name for formula in formulas for name in formula.names} - {*self.axes}
+        constants |= {n for name in named if type(n := values.get(name)) is int and n > 0}
 
         def options(axis: str) -> list[int]:
             size = int(values[axis])
@@ -152,7 +225,11 @@ class Sizes:
             sizes |= {n + d for n in constants for d in (-1, 1)} | {1 << (size - 1).bit_length()}
             if model := int(self.model.values[axis]):
                 sizes.add(model)
-            return sorted(sizes - {0, size}, key=lambda n: (n < size, abs(n - size)))
+            # With "h % hk == 0", a kernel that mixes up the groups is right where h equals hk.
+            others = [other for other in bound if other in related.names and other != axis]
+            alike = {int(values[other]) for other in others if axis in related.names}
+            sizes |= {2 * n for n in alike}
+            return sorted(sizes - {0, size}, key=lambda n: (n < size, n in alike, abs(n - size)))
 
         for count in range(len(bound) + 1):
             for changed in itertools.combinations(bound, count):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
-from kernellab._model.dtypes import DType
+from kernellab._model.dtypes import DType, Encoding
 
 Tensors = dict[str, torch.Tensor]
 
@@ -12,7 +12,7 @@ CHUNK = 1 << 26
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def torch_dtype(dtype: DType) -> torch.dtype:
+def torch_dtype(dtype: DType | Encoding) -> torch.dtype:
     found: torch.dtype = getattr(torch, dtype.torch_name)
     return found
 

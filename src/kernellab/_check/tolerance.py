@@ -3,11 +3,12 @@
 docs/checking.md states the rule and the reason for each term.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 import torch
 
+from kernellab._check.encodings import as_integers
 from kernellab._check.tensors import pieces, same_bits, torch_dtype
 from kernellab._model.task import TensorType
 
@@ -160,24 +161,30 @@ class ExpectedIntegers:
     """
 
     def __init__(
-        self, relative: float, truth: torch.Tensor, own: torch.Tensor, longest_axis: int
+        self,
+        relative: float,
+        truth: torch.Tensor,
+        own: torch.Tensor,
+        longest_axis: int,
+        type_: TensorType | None = None,
     ) -> None:
         self.relative, self.truth = relative, truth
         self._own, self._longest_axis = own, longest_axis
+        self._integers = partial(as_integers, type_=type_)
         self._moved: torch.Tensor | None = None
 
     def add_perturbed(self, perturbed: torch.Tensor) -> None:
-        moved = (perturbed.long() - self.truth.long()).abs_()
+        moved = (self._integers(perturbed) - self._integers(self.truth)).abs_()
         self._moved = moved if self._moved is None else self._moved.maximum(moved)
 
     def off(self, got: torch.Tensor) -> torch.Tensor | None:
         if same_bits(got, self._own):
             return None
         # An unwritten boolean holds a byte that is neither 0 nor 1.
-        values = (got.view(torch.uint8) if got.dtype == torch.bool else got).long()
-        allowed = (values == self.truth) | (values == self._own)
+        values, truth = self._integers(got), self._integers(self.truth)
+        allowed = (values == truth) | (values == self._integers(self._own))
         if self._moved is not None:
-            near = (values - self.truth.long()).abs_() <= _JUMP * self._moved
+            near = (values - truth).abs_() <= _JUMP * self._moved
             allowed |= near & (self._moved > 0)
             if got.itemsize >= 4 and self._could_index(self.truth).all():
                 allowed |= (self._moved > 1) & self._could_index(values)

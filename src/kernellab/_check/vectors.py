@@ -32,6 +32,7 @@ class TestVector:
         seed: Starts torch's own generators before every call, for code that draws from them.
         refinements: Each makes the tolerance more exact at a cost, so they wait for a failure.
         rerun: The reference's results on these inputs under the nth other seed.
+        is_random: Whether the reference draws from torch's generators.
         aliases: The outputs that the reference itself returns as views of its inputs.
         prepare: Finishes the buffers of a call, once the inputs are in them.
     """
@@ -44,6 +45,7 @@ class TestVector:
     refinements: list[Callable[[TestVector], None]] = field(default_factory=list)
     drifts: list[Drift] = field(default_factory=list)
     rerun: Callable[[int], Results] | None = None
+    is_random: bool = False
     aliases: frozenset[int] = frozenset()
     prepare: Callable[[Tensors], None] | None = None
 

@@ -25,8 +25,8 @@ def blank_run(
     """`where` is the device's name, or the target that it is compiled for."""
     case, problem = task.case, loaded.argument
     target = where if isinstance(where, Target) else None
-    fields: dict[str, Any] = {"flops": task.flops, "bytes": task.nbytes}
-    fields["dtype"] = case.dtype or (*task.inputs, *task.outputs)[0].dtype.name
+    fields: dict[str, Any] = {"flops": task.flops, "bytes": task.traffic_bytes}
+    fields["dtype"] = case.dtype or (*task.inputs, *task.outputs)[0].type_name
     fields |= loaded.fields(task) if loaded.fields else {}
     asked: dict[Asked, object] = {
         "problem": True,

@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import get_args
+from functools import cached_property, partial
+from typing import Any, get_args
 
 import torch
 from msgspec.structs import replace
@@ -14,8 +14,10 @@ from kernellab._bench.sampling import Dropped
 from kernellab._check.bound_impl import BoundImpl, call_once
 from kernellab._check.checker import Checker
 from kernellab._check.failures import Failure, Refused, Wrong
+from kernellab._check.oracle import Oracle
 from kernellab._check.properties import PROPERTIES
 from kernellab._check.vectors import CheckReport
+from kernellab._check.work import work_on
 from kernellab._jobs.case_selection import small_case
 from kernellab._jobs.expectations import with_speed_judged
 from kernellab._jobs.extras import Extras
@@ -211,7 +213,14 @@ class CaseRunner:
             checked_against=checker.source.checked_against,
             notes=_once(*run.notes, *report.notes),
             warnings=_once(*run.warnings, *report.warnings),
+            **self._work,
         )
+
+    @cached_property
+    def _work(self) -> dict[str, Any]:
+        """A format with inputs of its own counts for itself."""
+        source = self._checking().source
+        return work_on(source, self.runtime.device) if type(source) is Oracle else {}
 
     def _time(self) -> None:
         self.announce(Step("preparing to time"))

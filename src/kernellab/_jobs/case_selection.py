@@ -26,9 +26,9 @@ def stated_cases(
         raise UsageError("--dtype sets T, and the signature has no T. Write a type as T[m,n].")
     own = own_cases(problem)
     if options.cases:
-        cases = [complete_case(point, problem._parsed, _defaults(own)) for point in options.cases]
+        cases = [c for point in options.cases for c in problem._cases_at(point, _defaults(own))]
     elif not own and not problem._parsed.axes:
-        cases = [complete_case({}, problem._parsed, {})]
+        cases = problem._cases_at({}, {})
     else:
         cases = own
     cases = _varied(cases, options)
@@ -103,7 +103,9 @@ def _defaults(own: list[Case]) -> Point:
     if not own:
         return {}
     values = own[0].values.items()
-    agreed = {name: value for name, value in values if all(c.values[name] == value for c in own)}
+    agreed = {
+        name: value for name, value in values if all(c.values.get(name) == value for c in own)
+    }
     return {**agreed, **({"dtype": own[0].dtype} if own[0].dtype else {})}
 
 

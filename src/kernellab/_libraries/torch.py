@@ -35,6 +35,7 @@ dynamo_import = _name("torch._dynamo.symbolic_convert:_import_module")
 built_extensions = _name("torch.utils.cpp_extension:JIT_EXTENSION_VERSIONER.entries")
 
 cudnn_rnn = _name("torch:ops.aten._cudnn_rnn")
+scaled_mm = _name("torch:_scaled_mm")
 COPIES = [_name(f"torch:ops.aten.{name}") for name in ("_to_copy", "_unsafe_view")]
 MODULE_TABLES = [_name(f"torch.nn:Module._{name}") for name in ("parameters", "buffers", "modules")]
 VENDOR_PRODUCTS = [

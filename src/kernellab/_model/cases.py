@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from kernellab._model.dtypes import dtype_name
 from kernellab._model.errors import UsageError, suggest
-from kernellab._model.formula import Formula, Value
-from kernellab._model.signature import TYPE_VARIABLE, Signature, scalar_value
+from kernellab._model.formula import Formula, Value, tuple_in
+from kernellab._model.signature import TYPE_VARIABLE, ScalarParameter, Signature, scalar_value
 
 MAX_CASES = 10_000
 
@@ -62,6 +62,13 @@ def expand_cases(cases: Cases | None) -> list[Point]:
     return points
 
 
+def complete_cases(point: Point, signature: Signature, defaults: Point) -> list[Case]:
+    """Where it leaves optional tensors open, one case has them and another does not."""
+    left_open = [name for name in signature.optional if name not in {**defaults, **point}]
+    switches = [dict.fromkeys(left_open, is_given) for is_given in (True, False)]
+    return [complete_case(point, signature, defaults | s) for s in switches[: 1 + bool(left_open)]]
+
+
 def complete_case(point: Point, signature: Signature, defaults: Point) -> Case:
     """Checks a point against the signature, and fills in what it leaves out."""
     known = [*signature.variables, *(["dtype"] if signature.is_generic else [])]
@@ -70,18 +77,28 @@ def complete_case(point: Point, signature: Signature, defaults: Point) -> Case:
         if name not in known:
             raise UsageError(f"{where}: the problem has no '{name}'. {suggest(name, known)}")
     values: dict[str, Value] = {}
+    switches = {name: ScalarParameter(name, "bool", True) for name in signature.optional}
     for name in signature.variables:
-        scalar = signature.scalars.get(name)
+        scalar = signature.scalars.get(name, switches.get(name))
         given = point.get(name, defaults.get(name, scalar.default if scalar else None))
+        if given is None and scalar and (scalar.formula or scalar.may_be_drawn):
+            continue
         if given is None:
             raise UsageError(f"{where}: '{name}' has no value. Add {name}=... to it.")
-        value = scalar_value(given, scalar.type if scalar else "int")
+        value = scalar.read(given) if scalar else scalar_value(given, "int")
         if value is None or (not scalar and int(value) < 0):
-            kind = f"of type {scalar.type}" if scalar else "a whole number, 0 or more"
-            raise UsageError(f"{where}: '{name}' must be {kind}, not {given!r}.")
+            raise UsageError(f"{where}: '{name}' must be {_kind(scalar)}, not {given!r}.")
         values[name] = _in_range(value)
     dtype = point.get("dtype", defaults.get("dtype", "f32"))
     return Case(values, dtype_name(dtype) if signature.is_generic else None)
+
+
+def _kind(scalar: ScalarParameter | None) -> str:
+    if not scalar:
+        return "a whole number, 0 or more"
+    if scalar.type == "tuple":
+        return "a tuple, written (2,2) or in a list as [(2, 2)]"
+    return f"one of {', '.join(scalar.choices)}" if scalar.choices else f"of type {scalar.type}"
 
 
 def _limit(count: int) -> None:
@@ -130,7 +147,7 @@ def _parse(text: str) -> dict[str, list[Value]]:
 
 def _values(text: str, case: str) -> list[Value]:
     values: list[Value] = []
-    for item in text.split(","):
+    for item in re.split(r",(?![^()]*\))", text):  # Not at a comma of a tuple.
         parts = [_value(part.strip(), case) for part in item.split(":")]
         if len(parts) == 1:
             values += parts
@@ -148,7 +165,8 @@ def _values(text: str, case: str) -> list[Value]:
 
 
 def _value(text: str, case: str) -> Value:
-    if text.replace(".", "_").isidentifier() and not text.startswith("."):
+    is_word = re.sub(r"(?<=.)[.-]", "_", text).isidentifier()
+    if is_word or (tuple_in(text) is not None and "," in text) or text == "()":
         return text
     try:
         value = Formula(text)({})

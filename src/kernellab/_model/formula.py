@@ -3,6 +3,7 @@
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,17 @@ Value = bool | int | float | str
 MAX_CHARACTERS = 1000
 MAX_DEPTH = 50
 _MAX_BITS = 256
+
+
+def tuple_in(text: object) -> tuple[int | float, ...] | None:
+    """A case holds a tuple of numbers as its text, such as "(2,2)". None for anything else."""
+    if not isinstance(text, str) or not re.fullmatch(r"\(.*\)|\[.*\]", text):
+        return None
+    items = text[1:-1].strip().removesuffix(",").split(",") if text[1:-1].strip() else []
+    try:
+        return tuple(int(i) if re.fullmatch(r" *[-+]?\d+ *", i) else float(i) for i in items)
+    except ValueError:
+        return None
 
 
 def _power(base: float, exponent: float) -> Any:
@@ -61,7 +73,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 _STRUCTURE = (
     *(ast.Name, ast.Load, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.And, ast.Or),
-    *(ast.Compare, ast.IfExp, ast.Tuple, ast.List),
+    *(ast.Compare, ast.IfExp, ast.Tuple, ast.List, ast.Subscript),
     *_ARITHMETIC,
     *_UNARY,
     *_COMPARISONS,
@@ -137,7 +149,9 @@ class Formula:
                 raise self._error(f"there is no function '{name}'. {suggest(name, _FUNCTIONS)}")
         elif isinstance(node, ast.Constant) and isinstance(node.value, int | float | str):
             return
-        elif not isinstance(node, _STRUCTURE):
+        elif not isinstance(node, _STRUCTURE) or (
+            isinstance(node, ast.Subscript) and not isinstance(node.value, ast.Name)
+        ):
             raise self._error(
                 "only numbers, names, + - * / // % ** << &, comparisons, and, or, not, "
                 f"if-else and {', '.join(_FUNCTIONS)} may be used."
@@ -151,7 +165,7 @@ class Formula:
         except KeyError as error:
             name = error.args[0]
             raise self._error(f"'{name}' has no value. {suggest(name, values)}") from None
-        except (ArithmeticError, TypeError, ValueError) as error:
+        except (ArithmeticError, IndexError, TypeError, ValueError) as error:
             where = " ".join(f"{name}={values[name]}" for name in self.names if name in values)
             raise self._error(f"{error}{' at ' + where if where else ''}.") from None
 
@@ -164,7 +178,11 @@ def _evaluate(node: ast.expr, values: Mapping[str, Value]) -> Any:
         case ast.Constant(value):
             return value
         case ast.Name(name):
-            return values[name]
+            return values[name] if (items := tuple_in(values[name])) is None else items
+        case ast.Subscript(whole, index):
+            if not isinstance(of(whole), tuple):
+                raise TypeError("only a tuple has items")
+            return of(whole)[of(index)]
         case ast.Tuple(items) | ast.List(items):
             return tuple(map(of, items))
         case ast.UnaryOp(op, operand):

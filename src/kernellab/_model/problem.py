@@ -1,17 +1,18 @@
 """Problems and their implementations, as users state them."""
 
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
-from kernellab._model.cases import Case, Cases, Point, complete_case, expand_cases
+from kernellab._model.cases import Case, Cases, Point, complete_cases, expand_cases
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.expectation import Expectation, as_expectations
 from kernellab._model.formula import Formula
 from kernellab._model.run import properties_named
-from kernellab._model.signature import Signature, TensorParameter, parse_signature
+from kernellab._model.signature import ScalarParameter, Signature, TensorParameter, parse_signature
 
 PRECISIONS = ("tf32", "f16", "bf16")
 MAX_CONFIGS = 2000
@@ -109,7 +110,8 @@ class Problem:
     Args:
         reference: Plain torch code that gives the right answer.
         signature: The inputs and outputs, such as "a:T[m,k] b:T[k,n] -> T[m,n]".
-        flops: A formula for the operations of one call, such as "2*m*n*k".
+        flops: The operations of one call: a formula such as "2*m*n*k", or a function that takes
+            inputs and axes by name.
         cases: The sizes to time when none are given.
         impls: Its implementations: a list, or a map from names.
         baseline: What speed-ups are measured against: a name in `impls`, or an implementation.
@@ -119,12 +121,14 @@ class Problem:
         mutates: The inputs that are updated in place.
         name: Its name in tables and files; by default the reference's.
         require: The properties that every implementation must have, such as "nan, graph".
+        requires: A condition that holds for every case, such as "h % hk == 0".
+        bytes: The traffic of one call, stated as `flops` is.
     """
 
     reference: Callable[..., Any]
     signature: str
     _: KW_ONLY
-    flops: str | float | None = None
+    flops: str | float | Callable[..., Any] | None = None
     cases: Cases | None = None
     impls: Mapping[str, Implementation] | Iterable[Implementation] = ()
     baseline: str | Implementation | None = None
@@ -134,6 +138,8 @@ class Problem:
     mutates: str | Sequence[str] = ()
     name: str | None = None
     require: str | Sequence[str] = ()
+    requires: str | None = None
+    bytes: str | float | Callable[..., Any] | None = None
 
     _parsed: Signature = field(init=False, repr=False)
     _points: list[Point] = field(init=False, repr=False)
@@ -145,6 +151,8 @@ class Problem:
             if not callable(value) and (value is not None or role == "reference"):
                 raise UsageError(f"A problem's {role} is a function, not {type(value).__name__}.")
         object.__setattr__(self, "_parsed", parse_signature(self.signature))
+        if self.inputs:
+            object.__setattr__(self, "_parsed", _with_drawn_scalars(self._parsed, self.inputs))
         object.__setattr__(self, "_points", expand_cases(self.cases))
         object.__setattr__(self, "_impls", _by_name(self.impls))
         object.__setattr__(self, "mutates", _names(self.mutates))
@@ -167,19 +175,72 @@ class Problem:
                 raise UsageError(f"mutates: '{name}' is no input tensor. {suggest(name, tensors)}")
         if not self._parsed.outputs and not self.mutates:
             raise UsageError("A problem with no outputs must name in `mutates` what it updates.")
-        if self.flops is not None:
-            Formula(str(self.flops)).require_number().require_names(self._parsed.variables)
+        names = [*(p.name for p in self._parsed.inputs), *self._parsed.axes]
+        for role, work in {"flops": self.flops, "bytes": self.bytes}.items():
+            if callable(work):
+                taken_by_name(work, role, dict.fromkeys(names))
+            elif work is not None:
+                Formula(str(work)).require_number().require_names(self._parsed.variables)
+        if self.requires is not None:
+            if not isinstance(self.requires, str):
+                raise UsageError('A problem\'s requires is a formula, such as "h % hk == 0".')
+            Formula(self.requires).require_names(self._parsed.variables)
         if self.precision not in (None, *PRECISIONS):
             hint = suggest(str(self.precision), PRECISIONS)
             raise UsageError(f"precision={self.precision!r} is not known. {hint}")
         if isinstance(self.baseline, str) and self.baseline not in self._impls:
             hint = suggest(self.baseline, self._impls)
             raise UsageError(f"The baseline '{self.baseline}' is not among `impls`. {hint}")
-        own_cases(self)
+        for case in own_cases(self):
+            self._require_allowed(case)
+
+    def _allows(self, case: Case) -> bool:
+        values = self._parsed.with_defaults(case.values)
+        return not self.requires or bool(Formula(self.requires)(values))
+
+    def _require_allowed(self, case: Case) -> None:
+        if not self._allows(case):
+            raise UsageError(
+                f'In the case "{case}": the problem requires {self.requires}. Choose other values.'
+            )
+
+    def _cases_at(self, point: Point, defaults: Point) -> list[Case]:
+        """`requires` may decide what the point leaves open."""
+        cases = complete_cases(point, self._parsed, defaults)
+        return [case for case in cases if len(cases) == 1 or self._allows(case)] or cases
 
 
 def own_cases(problem: Problem) -> list[Case]:
-    return [complete_case(point, problem._parsed, {}) for point in problem._points]
+    return [case for point in problem._points for case in problem._cases_at(point, {})]
+
+
+def taken_by_name(fn: Callable[..., Any], role: str, offered: Mapping[str, Any]) -> dict[str, Any]:
+    """What the function's parameters ask for."""
+    taken: dict[str, Any] = {}
+    for name, parameter in inspect.signature(fn).parameters.items():
+        if parameter.kind == parameter.VAR_KEYWORD:
+            taken.update(offered)
+        elif name in offered:
+            taken[name] = offered[name]
+        elif parameter.default is parameter.empty:
+            hint = suggest(name, offered)
+            raise UsageError(f"`{role}` takes '{name}', which has no value. {hint}")
+    return taken
+
+
+def _with_drawn_scalars(signature: Signature, inputs: Callable[..., Any]) -> Signature:
+    """`inputs` may return a scalar that has no default, and that it and no formula needs."""
+    formulas = [f for p in signature.tensors for f in (*p.axes, *(p.domain or ()), p.sentinel)]
+    formulas += [scalar.formula for scalar in signature.scalars.values()]
+    needed = {name for formula in formulas if formula for name in formula.names}
+    needed |= set(inspect.signature(inputs).parameters)
+
+    def marked(p: TensorParameter | ScalarParameter) -> TensorParameter | ScalarParameter:
+        if isinstance(p, TensorParameter) or p.type not in ("bool", "int", "float"):
+            return p
+        return replace(p, may_be_drawn=p.default is None and not p.formula and p.name not in needed)
+
+    return replace(signature, inputs=tuple(map(marked, signature.inputs)))
 
 
 def _by_name(impls: Mapping[str, Implementation] | Iterable[Implementation]) -> dict[str, Impl]:

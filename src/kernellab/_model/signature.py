@@ -2,18 +2,47 @@
 
 import keyword
 import re
-from dataclasses import dataclass
-from typing import NoReturn
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, NoReturn
 
-from kernellab._model.dtypes import TF32, dtype_name
-from kernellab._model.errors import UsageError
-from kernellab._model.formula import Formula, Value
+from kernellab._model.dtypes import DTYPES, ENCODINGS, TF32, dtype_name
+from kernellab._model.errors import UsageError, suggest
+from kernellab._model.formula import Formula, Value, tuple_in
 
 TYPE_VARIABLE = "T"
-SCALAR_TYPES = ("bool", "int", "float")
+SCALAR_TYPES = ("bool", "int", "float", "str", "tuple")
+NONE = "None"
+"""How a case holds a scalar that is None."""
+
 RESERVED_NAMES = (TYPE_VARIABLE, "dtype", "sm", "sms", "device")
 MAX_CHARACTERS = 10_000
+_STATEMENTS = ("in", "or", "unique", "sorted", "splits")
 _END = r",|->| \w+ *:"
+_KEYWORDS = ("if", "else", "and", "not")
+_NEXT_WORD = "".join(rf"(?<!\b{word})(?! +{word}\b)" for word in _KEYWORDS) + " +[a-z]"
+_END_OF_STATEMENT = rf"{_END}|\?|(?<=[\w)\].]){_NEXT_WORD}"
+"""A word that follows a value cannot belong to the formula."""
+
+_ITEM = re.compile(r"\w\[-?\d+\]")
+_WORD = r"[A-Za-z_](?:[\w.]|-(?!>))*"
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a tensor's elements promise about one another, along its last axis.
+
+    Attributes:
+        unique: No value repeats within a row, or in the whole tensor.
+        splits: They are sorted, begin at the least of their domain and end at the greatest.
+    """
+
+    unique: Literal["rows", "overall"] | None = None
+    sorted: bool = False
+    splits: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.unique or self.sorted)
 
 
 @dataclass(frozen=True)
@@ -25,13 +54,39 @@ class TensorParameter:
     domain: tuple[Formula, Formula] | None = None
     sentinel: Formula | None = None
     """A value outside the domain that some elements have, such as the index to ignore."""
+    order: Order = Order()
+    optional: bool = False
+    """The case's value of its name says whether it is given, or None."""
 
 
 @dataclass(frozen=True)
 class ScalarParameter:
+    """
+    Attributes:
+        formula: Its value in a case that leaves it out, where that depends on the case.
+        choices: All the values of a string.
+        may_be_drawn: Whether a case may leave it to the problem's `inputs`.
+    """
+
     name: str
     type: str
     default: Value | None = None
+    formula: Formula | None = None
+    choices: tuple[str, ...] = ()
+    may_be_drawn: bool = False
+
+    def read(self, given: object) -> Value | None:
+        """As a case holds it, or None if it is no value of this scalar."""
+        if self.default == NONE == given:
+            return NONE
+        value = scalar_value(given, self.type)
+        return None if self.choices and value not in self.choices else value
+
+    def passed(self, value: Value) -> object:
+        """As functions get it."""
+        if self.default == NONE == value:
+            return None
+        return tuple_in(value) if self.type == "tuple" else value
 
 
 @dataclass(frozen=True)
@@ -54,9 +109,26 @@ class Signature:
         return [name for name in names if name not in self.scalars]
 
     @property
+    def optional(self) -> list[str]:
+        return [p.name for p in self.tensors if p.optional]
+
+    @property
     def variables(self) -> list[str]:
         """All that a case sets."""
-        return [*self.axes, *self.scalars]
+        return [*self.axes, *self.optional, *self.scalars]
+
+    def with_defaults(self, given: Mapping[str, Value]) -> dict[str, Value]:
+        """A case holds no default that is a formula, so that one follows when a size changes."""
+        values = dict(given)
+        for name, scalar in self.scalars.items():
+            if scalar.formula and name not in values:
+                if (value := scalar.read(number := scalar.formula(values))) is None:
+                    raise UsageError(
+                        f"The default of '{name}', {scalar.formula} = {number}, is not of type "
+                        f"{scalar.type}. To divide whole numbers, write //."
+                    )
+                values[name] = value
+        return values
 
     @property
     def is_generic(self) -> bool:
@@ -65,8 +137,11 @@ class Signature:
 
 def scalar_value(value: object, type_: str) -> Value | None:
     """`value` as a scalar of the type, or None if it is not one."""
-    if type_ == "str":  # No written signature has one, but a suite's cases may.
+    if type_ == "str":
         return str(value)
+    if type_ == "tuple":
+        items = tuple_in(str(value))
+        return None if items is None else str(items).replace(" ", "")
     if type_ == "bool":
         return {"true": True, "1": True, "false": False, "0": False}.get(str(value).lower())
     if isinstance(value, bool):
@@ -118,6 +193,8 @@ class _Parser:
             output = self.parameter(named[1] if named else f"output{len(outputs) or ''}")
             if isinstance(output, ScalarParameter) or output.domain:
                 self.fail("an output is a tensor with no domain, such as f32[n] or f32[].", start)
+            if output.order or output.optional:
+                self.fail("only an input can be sorted or optional. Leave that out.", start)
             outputs.append(output)
         return tuple(outputs)
 
@@ -139,40 +216,119 @@ class _Parser:
         transposed = self.take(r"\.T\b") is not None
         if transposed and len(axes) < 2:
             self.fail("'.T' needs two axes or more.", self.at - 2)
-        domain = self.domain()
-        sentinel = self.formula(_END) if domain and self.take(r"or\b") else None
-        return TensorParameter(name, dtype, tuple(axes), transposed, domain, sentinel)
+        optional = self.take(r"\?") is not None
+        tensor = TensorParameter(name, dtype, tuple(axes), transposed, optional=optional)
+        said: dict[str, int] = {}
+        while found := self.take(rf"({'|'.join(_STATEMENTS)})\b(?! *:)"):
+            if found[1] in said:
+                self.fail(f"'{found[1]}' is stated twice. State it once.", found.start())
+            said[found[1]] = found.start()
+            tensor = self.statement(tensor, found[1])
+        self.check_statements(tensor, said)
+        if self.take(r"\?"):
+            self.fail("'?' comes right after the axes, as in bias:f32[n]?.", self.at - 1)
+        if stray := self.take(r"[a-z]+\b(?! *[:\[])"):
+            hint = suggest(stray[0], _STATEMENTS)
+            self.fail(f"'{stray[0]}' says nothing about a tensor. {hint}", stray.start())
+        return tensor
+
+    def statement(self, tensor: TensorParameter, word: str) -> TensorParameter:
+        if word == "in":
+            return replace(tensor, domain=self.domain())
+        if word == "or":
+            return replace(tensor, sentinel=self.formula(_END_OF_STATEMENT))
+        if word == "splits":
+            domain = Formula("0"), Formula(f"({self.formula(_END_OF_STATEMENT)})+1")
+            return replace(tensor, domain=domain, order=Order(sorted=True, splits=True))
+        if word == "sorted":
+            return replace(tensor, order=replace(tensor.order, sorted=True))
+        is_overall = self.take(r"overall\b(?! *:)")
+        order = replace(tensor.order, unique="overall" if is_overall else "rows")
+        return replace(tensor, order=order)
+
+    def check_statements(self, tensor: TensorParameter, said: dict[str, int]) -> None:
+        encoding, plain = ENCODINGS.get(tensor.dtype), DTYPES.get(tensor.dtype)
+        kind = encoding.kind if encoding else None
+        is_whole = kind in (None, "unsigned") and not (plain and plain.is_float)
+        for word, at in said.items():
+            if kind == "packed" or (kind in ("complex", "exponent") and word != "in"):
+                self.fail(f"'{word}' has no meaning for {tensor.dtype}. Leave it out.", at)
+            if "splits" in said and word != "splits":
+                self.fail(f"'splits' says it all: ascending from 0. Leave '{word}' out.", at)
+            if word in ("unique", "splits") and (not is_whole or tensor.dtype == "bool"):
+                self.fail(f"'{word}' is for integers, such as i32.", at)
+            if word in ("unique", "or") and not tensor.domain:
+                self.fail(f"'{word}' needs a domain before it, such as 'in 0..n'.", at)
+            if word in ("unique", "sorted", "splits") and not tensor.axes:
+                self.fail(f"'{word}' needs a tensor with an axis.", at)
 
     def scalar(self, name: str, word: re.Match[str]) -> ScalarParameter:
         if word[0] not in SCALAR_TYPES:
             self.fail(
                 f"a tensor needs its axes, as in {word[0]}[n] or {word[0]}[]; "
-                "a scalar is bool, int or float.",
+                "a scalar is bool, int, float, str or tuple.",
                 word.start(),
             )
-        if not (given := self.take(r"= *((?:(?!->)[^ ,])*)")):
-            return ScalarParameter(name, word[0])
-        default = scalar_value(given[1], word[0])
-        if default is None:
-            self.fail(f"'{given[1]}' is not of type {word[0]}.", given.start(1))
-        return ScalarParameter(name, word[0], default)
+        scalar = ScalarParameter(name, word[0])
+        if self.take(r"\?"):
+            self.fail(f"for a scalar that may be None, write {name}:{word[0]}=None.", self.at - 1)
+        if self.take("="):
+            scalar = self.default(scalar)
+        if found := self.take(r"in\b(?! *:)"):
+            quoted = rf" *[\"']?{_WORD}[\"']? *"
+            listed = self.take(rf"\(({quoted}(?:,{quoted})*),? *\)")
+            if scalar.type != "str" or not listed:
+                self.fail("only a string has choices, as in mode:str in (sum,mean).", found.start())
+            choices = tuple(item.strip(" \"'") for item in listed[1].split(","))
+            if scalar.default not in (None, NONE, *choices):
+                self.fail(f"the default '{scalar.default}' is not among these.", listed.start())
+            scalar = replace(scalar, default=scalar.default or choices[0], choices=choices)
+        return scalar
 
-    def domain(self) -> tuple[Formula, Formula] | None:
-        if not self.take(r"in\b(?! *:)"):
-            return None
+    def default(self, scalar: ScalarParameter) -> ScalarParameter:
+        if self.take(rf"{NONE}\b"):
+            return replace(scalar, default=NONE)
+        start = self.at
+        if scalar.type == "str":
+            word = self.take(rf"([\"']?)({_WORD})\1") or self.fail("a string is one word: mean.")
+            return replace(scalar, default=word[2])
+        text = self.text_until(rf"{_END}| in\b")
+        if (default := scalar.read(text)) is not None:
+            return replace(scalar, default=default)
+        if scalar.type != "tuple":
+            self.at = start
+            formula = self.formula(rf"{_END}| in\b", is_number=scalar.type != "bool")
+            if formula.names:
+                return replace(scalar, formula=formula)
+            try:
+                default = scalar.read(formula({}))
+            except UsageError as error:
+                self.fail(str(error), start)
+        if default is None:
+            self.fail(f"'{text}' is not of type {scalar.type}.", start)
+        return replace(scalar, default=default)
+
+    def domain(self) -> tuple[Formula, Formula]:
         low = self.formula(r"\.\.|->| \w+ *:")
         if not self.take(r"\.\."):
             self.fail("a domain reads 'in LOW..HIGH'.")
-        return low, self.formula(rf"{_END}| or\b")
+        return low, self.formula(_END_OF_STATEMENT)
 
-    def formula(self, until: str) -> Formula:
-        """Reads up to the first match of `until` outside parentheses."""
+    def text_until(self, until: str) -> str:
+        """Reads up to the first match of `until` outside parentheses and a tuple's index."""
+        self.take("")
         start, depth, end = self.at, 0, re.compile(until)
         while self.at < len(self.text) and (depth or not end.match(self.text, self.at)):
             depth += {"(": 1, ")": -1}.get(self.text[self.at], 0)
-            self.at += 1
+            item = _ITEM.match(self.text, self.at)
+            self.at = item.end() if item else self.at + 1
+        return self.text[start : self.at].strip()
+
+    def formula(self, until: str, is_number: bool = True) -> Formula:
+        start = self.at
         try:
-            return Formula(self.text[start : self.at].strip()).require_number()
+            formula = Formula(self.text_until(until))
+            return formula.require_number() if is_number else formula
         except UsageError as error:
             self.fail(str(error), start)
 
@@ -180,11 +336,21 @@ class _Parser:
         names = [p.name for p in (*signature.inputs, *signature.outputs)]
         for name in (*names, *signature.axes):
             places = [found.start() for found in re.finditer(rf"\b{name}\b", self.text)] or [0]
+            if name in signature.optional and name in signature.axes:
+                self.fail(f"'{name}' names an optional tensor and an axis. Rename one.", places[0])
             if names.count(name) > 1:
                 self.fail(f"'{name}' names two parameters. Rename one.", places[-1])
             reserved = name in RESERVED_NAMES and name in signature.variables
             if reserved or keyword.iskeyword(name) or not name.isidentifier():
                 self.fail(f"'{name}' cannot be used as a name. Choose another.", places[0])
+        later = [name for name, scalar in signature.scalars.items() if scalar.formula]
+        for name, scalar in signature.scalars.items():
+            if scalar.formula:
+                try:
+                    scalar.formula.require_names([v for v in signature.variables if v not in later])
+                except UsageError as error:
+                    self.fail(str(error), self.text.rfind(scalar.formula.text))
+                later.remove(name)
 
     def take(self, pattern: str) -> re.Match[str] | None:
         while self.text.startswith(" ", self.at):

@@ -3,14 +3,16 @@
 import functools
 import itertools
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from kernellab._model.cases import Case
-from kernellab._model.dtypes import DTYPES, TF32, DType
+from kernellab._model.dtypes import DTYPES, ENCODINGS, TF32, DType, Encoding
 from kernellab._model.errors import UsageError
 from kernellab._model.formula import Formula, Value
 from kernellab._model.problem import Problem
-from kernellab._model.signature import TYPE_VARIABLE, TensorParameter
+from kernellab._model.signature import TYPE_VARIABLE, Order, TensorParameter
 
 INCOMING_GRADIENTS = "grad"
 """Stands for the gradients of all outputs, among the tensors that a call may overwrite."""
@@ -20,12 +22,41 @@ _MOST_BYTES = 2**50
 
 @dataclass(frozen=True)
 class TensorType:
+    """With an `encoding`, `dtype` and `shape` are those in which the lab holds it."""
+
     name: str
     dtype: DType
     shape: tuple[int, ...]
     transposed: bool = False
     domain: tuple[float, float] | None = None
     sentinel: float | None = None
+    order: Order = field(default_factory=Order)
+    encoding: Encoding | None = None
+
+    @property
+    def kind(self) -> str | None:
+        return self.encoding.kind if self.encoding else None
+
+    @property
+    def type_name(self) -> str:
+        return (self.encoding or self.dtype).name
+
+    @property
+    def stated_shape(self) -> tuple[int, ...]:
+        return self.shape[:-1] if self.kind == "complex" else self.shape
+
+    @property
+    def whole_domain(self) -> range:
+        assert self.domain
+        return range(math.ceil(self.domain[0]), math.ceil(self.domain[1]))
+
+    @property
+    def lacking_values(self) -> int:
+        """How many more its domain needs, if it is to be unique."""
+        if not self.order.unique:
+            return 0
+        needed = self.numel if self.order.unique == "overall" else self.shape[-1]
+        return max(0, needed - (self.whole_domain.stop - self.whole_domain.start))
 
     @property
     def numel(self) -> int:
@@ -36,7 +67,7 @@ class TensorType:
         return self.numel * self.dtype.itemsize
 
     def __str__(self) -> str:
-        return f"{self.dtype.name}[{','.join(map(str, self.shape))}]"
+        return f"{self.type_name}[{','.join(map(str, self.stated_shape))}]"
 
 
 @dataclass(frozen=True)
@@ -46,7 +77,6 @@ class Task:
         tolerance: A relative error that is allowed in floating-point results of any type.
         scratch: The inputs that a call may overwrite, and that are not judged.
         exact: Floating-point inputs that hold masks or indices, which no rounding touches.
-        is_random: Whether the results depend on torch's seed.
     """
 
     problem: Problem
@@ -57,14 +87,14 @@ class Task:
     tolerance: float = 0.0
     scratch: tuple[str, ...] = ()
     exact: tuple[str, ...] = ()
-    is_random: bool = False
 
     @classmethod
     def of(cls, problem: Problem, case: Case, *, backward: bool = False) -> "Task":
         problem = problem._at(case)
-        signature = problem._parsed
-        inputs = [_resolve(p, case) for p in signature.inputs if isinstance(p, TensorParameter)]
-        outputs = [_resolve(p, case) for p in signature.outputs]
+        problem._require_allowed(case)
+        inputs, outputs = tensor_types(problem, case)
+        for type_ in inputs:
+            _require_possible(type_, case)
         task = cls(problem, case, tuple(inputs), tuple(outputs), backward)
         if backward and (problem.mutates or not task.differentiated or not task.output_gradients):
             raise UsageError(
@@ -73,9 +103,22 @@ class Task:
             )
         return task
 
-    @property
-    def scalars(self) -> dict[str, Value]:
-        return {name: self.case.values[name] for name in self.problem._parsed.scalars}
+    @functools.cached_property
+    def values(self) -> dict[str, Value]:
+        """What formulas see."""
+        return self.problem._parsed.with_defaults(self.case.values)
+
+    @functools.cached_property
+    def scalars(self) -> dict[str, Any]:
+        """As functions get them, but for those that the problem's `inputs` gives."""
+        scalars = self.problem._parsed.scalars.items()
+        return {name: p.passed(self.values[name]) for name, p in scalars if name in self.values}
+
+    @functools.cached_property
+    def arguments(self) -> dict[str, Any]:
+        """All that a function may get beside the tensors: axes, scalars, and None for a tensor."""
+        absent = [name for name in self.problem._parsed.optional if not self.values[name]]
+        return {**self.values, **self.scalars, **dict.fromkeys(absent)}
 
     @property
     def mutated(self) -> list[TensorType]:
@@ -109,14 +152,24 @@ class Task:
 
     @property
     def nbytes(self) -> int:
-        """The least traffic: each input read once, and each result written once."""
+        """Of all inputs and results."""
         return sum(t.nbytes for t in (*self.drawn, *self.judged))
 
     @property
     def flops(self) -> float | None:
-        if self.problem.flops is None or self.backward:
+        return self._stated(self.problem.flops)
+
+    @property
+    def traffic_bytes(self) -> int:
+        """Unless a formula states it: each input read once, and each result written once."""
+        stated = self._stated(self.problem.bytes)
+        return self.nbytes if stated is None else round(stated)
+
+    def _stated(self, work: object) -> float | None:
+        """It describes the forward pass. A function needs the inputs."""
+        if work is None or callable(work) or self.backward:
             return None
-        return float(Formula(str(self.problem.flops))(self.case.values))
+        return float(Formula(str(work))(self.values))
 
     @property
     def largest_numel(self) -> int:
@@ -158,13 +211,8 @@ class Task:
         }
         # Two weights of one shape, such as a gate and its partner, are not multiplied together.
         least = [axes for axes in sums if axes and not any(s and s < axes for s in sums)]
-        lengths = [math.prod(int(axis(self.case.values)) for axis in axes) for axes in least]
+        lengths = [math.prod(int(axis(self.values)) for axis in axes) for axes in least]
         return sum(length for length in lengths if length > 1) or 1
-
-    def in_order(self, tensors: dict[str, object]) -> list[object]:
-        """The tensors and the scalars, as the signature lists them."""
-        values = {**self.scalars, **tensors}
-        return [values[p.name] for p in self.problem._parsed.inputs]
 
 
 def _has_gradient(tensor: TensorType) -> bool:
@@ -175,25 +223,66 @@ def _gradient(tensor: TensorType) -> TensorType:
     return TensorType(f"gradient of {tensor.name}", tensor.dtype, tensor.shape)
 
 
-def _resolve(parameter: TensorParameter, case: Case) -> TensorType:
+def tensor_types(problem: Problem, case: Case) -> tuple[list[TensorType], list[TensorType]]:
+    """The inputs and the outputs, whether or not the problem allows the case."""
+    signature = problem._parsed
+    values = signature.with_defaults(case.values)
+    inputs = [p for p in signature.inputs if isinstance(p, TensorParameter)]
+    return (
+        [_resolve(p, case, values) for p in inputs if not p.optional or values[p.name]],
+        [_resolve(p, case, values) for p in signature.outputs],
+    )
+
+
+def _require_possible(type_: TensorType, case: Case) -> None:
+    where = f"In the case \"{case}\", '{type_.name}'"
+    if (type_.order.unique or type_.order.splits) and type_.dtype.is_float:
+        raise UsageError(f"{where} is {type_}. Only integers can be unique or splits.")
+    if type_.lacking_values:
+        domain = type_.whole_domain
+        raise UsageError(
+            f"{where} is {type_} and unique, and its domain {domain.start}..{domain.stop} lacks "
+            f"{type_.lacking_values:,} values for that. Choose other sizes."
+        )
+    if type_.order.splits and type_.shape[-1] < min(2, type_.whole_domain.stop):
+        raise UsageError(f"{where} is {type_}, too short to split anything. Give it a part.")
+
+
+def _resolve(parameter: TensorParameter, case: Case, values: Mapping[str, Value]) -> TensorType:
     where = f"In the case \"{case}\", '{parameter.name}'"
     name = str(case.dtype) if parameter.dtype == TYPE_VARIABLE else parameter.dtype
-    dtype = DTYPES["f32" if name == TF32 else name]
+    encoding = ENCODINGS.get(name)
+    dtype = encoding.held_as if encoding else DTYPES["f32" if name == TF32 else name]
     shape = []
     for axis in parameter.axes:
-        length = axis(case.values)
+        length = axis(values)
         if not isinstance(length, int | float) or not 0 <= length < 2**63 or length % 1:
             raise UsageError(f"{where} has an axis {axis} = {length}. Choose other sizes.")
         shape.append(int(length))
     if parameter.transposed:
         shape[-2:] = shape[-1], shape[-2]
+    kind = encoding and encoding.kind
+    shape += [2] * (kind == "complex")
+    if kind not in (None, "unsigned") and (
+        parameter.order or parameter.sentinel or (parameter.domain and kind == "packed")
+    ):
+        raise UsageError(f"{where} is {name}, which cannot keep its statement. Take another type.")
     domain = None
     if parameter.domain:
-        domain = low, high = parameter.domain[0](case.values), parameter.domain[1](case.values)
+        domain = low, high = parameter.domain[0](values), parameter.domain[1](values)
         numbers = all(isinstance(end, int | float) and math.isfinite(end) for end in domain)
-        if not numbers or not (low if dtype.is_float else math.ceil(low)) < high:
+        is_real = dtype.is_float or kind == "exponent"
+        if not numbers or not (low if is_real else math.ceil(low)) < high:
             raise UsageError(f"{where} has the empty domain {low}..{high}. Its end is left out.")
     if math.prod(filter(None, shape)) * dtype.itemsize >= _MOST_BYTES:
         raise UsageError(f"{where} is larger than any machine's memory. Choose smaller sizes.")
-    sentinel = parameter.sentinel(case.values) if parameter.sentinel else None
-    return TensorType(parameter.name, dtype, tuple(shape), parameter.transposed, domain, sentinel)
+    return TensorType(
+        parameter.name,
+        dtype,
+        tuple(shape),
+        parameter.transposed,
+        domain,
+        parameter.sentinel(values) if parameter.sentinel else None,
+        parameter.order,
+        encoding,
+    )

@@ -11,13 +11,13 @@ from kernellab._formats.suites import definitions
 from kernellab._formats.suites.definitions import Input, Tolerance, Workload
 from kernellab._formats.suites.execbench_inputs import named_input, plain_input, saved_input
 from kernellab._formats.suites.execbench_solutions import Sources
-from kernellab._formats.suites.instance import Instance, as_tolerance, share_close
+from kernellab._formats.suites.instance import Instance, as_numbers, as_tolerance, share_close
 from kernellab._formats.suites.kinds import Kind
 from kernellab._formats.suites.problem import Solution
 from kernellab._formats.suites.sources import SolutionModule, build_folder, members_of, stage
 from kernellab._formats.suites.suite import Suite, case_name
 from kernellab._model.cases import Case, Point
-from kernellab._model.dtypes import DTYPES, dtype_name
+from kernellab._model.dtypes import DTYPES, ENCODINGS, dtype_name
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._model.formula import Formula
 from kernellab._model.options import Options
@@ -108,7 +108,7 @@ class _Instance(Instance):
         return all(map(self._accepts, got, self.wanted(inputs)))
 
     def _accepts(self, got: torch.Tensor, want: torch.Tensor) -> bool:
-        rule, got, want = self._rule, got.float(), want.float()
+        rule, got, want = self._rule, as_numbers(got).float(), as_numbers(want).float()
         if rule.allow_negative_inf:
             kept = ~(got.isneginf() & want.isneginf())
             got, want = got[kept], want[kept]
@@ -127,7 +127,8 @@ class _Instance(Instance):
 
 def _dtype(spelling: str) -> torch.dtype:
     try:
-        return torch_dtype(DTYPES[dtype_name(spelling)])
+        name = dtype_name(spelling)
+        return torch_dtype(ENCODINGS.get(name) or DTYPES[name])
     except (UsageError, KeyError):
         raise Unsupported(f"The lab has no type {spelling}.") from None
 

@@ -8,10 +8,15 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError, safe_open
 
+from kernellab._check.tensors import torch_dtype
 from kernellab._formats.suites.definitions import Input
+from kernellab._model.dtypes import encoding_of
 from kernellab._model.errors import Unsupported
 
 _INTEGER_REACH = 1024
+_CODES = {"f4x2": (0, 256), "e8m0": (125, 130)}
+"""Any two values, and scales from 1/4 to 4."""
+
 _DECAYS = {"A": (-1.0, -0.001), "A_log": (-5.0, -1.0), "g": (-5.0, 0.0), "A_cumsum": (-0.1, 0.0)}
 _MASKS = ("x_mask", "text_mask", "aspect_ratio_mask", "drop_mask", "attention_mask")
 _PROBABILITIES = ("attn_weights", "attention_weights", "routing_weights")
@@ -20,6 +25,11 @@ _PROBABILITIES = ("attn_weights", "attention_weights", "routing_weights")
 def plain_input(shape: list[int], dtype: torch.dtype) -> torch.Tensor:
     if dtype == torch.bool:
         return torch.randint(0, 2, shape, dtype=dtype)
+    if dtype.is_complex:
+        return torch.randn(shape, dtype=dtype)
+    if encoding := encoding_of(dtype):
+        low, high = _CODES.get(encoding.name, (0, _INTEGER_REACH))
+        return torch.randint(low, high, shape, dtype=torch_dtype(encoding.held_as)).view(dtype)
     if not dtype.is_floating_point:
         info = torch.iinfo(dtype)
         low, high = max(-_INTEGER_REACH, info.min), min(_INTEGER_REACH, info.max + 1)

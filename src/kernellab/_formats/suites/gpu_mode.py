@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from kernellab._check.encodings import as_held, is_real
 from kernellab._check.settings import TorchSettings
 from kernellab._check.tensors import Tensors, same_bits
 from kernellab._formats.lab_project.document import Node, read_document
@@ -32,7 +33,7 @@ _TOLERANCES = (2e-2, 1e-2, 1e-3, 1e-4)
 
 
 class _Instance(Instance):
-    takes_any_float = True
+    takes_any_float = passes_output_last = True
 
     def __init__(self, module: ModuleType, values: dict[str, Any], device: torch.device) -> None:
         super().__init__(device)
@@ -51,8 +52,8 @@ class _Instance(Instance):
 
     def accepts(self, inputs: Tensors, got: list[torch.Tensor]) -> bool:
         """The check may write to its data, as the reference does."""
-        [data] = self.arguments([t.clone() if n in self.scratch else t for n, t in inputs.items()])
-        with TorchSettings().applied(), torch.no_grad(), self.faking_cuda():
+        [data] = self.arguments(self.writable(inputs))
+        with TorchSettings().applied(), torch.no_grad(), self.emulating():
             answer = self._module.check_implementation(data, tree_unflatten(got, self._nesting))
         return not answer if isinstance(answer, str | None) else bool(tree_flatten(answer)[0][0])
 
@@ -80,9 +81,9 @@ class _Instance(Instance):
         """It is inside the task's code, so the check is asked about results that are a bit off."""
         inputs = self.draw(0)
         right = self.wanted(inputs)
-        for rtol in _TOLERANCES if any(t.is_floating_point() for t in right) else ():
+        for rtol in _TOLERANCES if any(is_real(t.dtype) or t.is_complex() for t in right) else ():
             off = [_scaled(tensor, 1 + 0.75 * rtol) for tensor in right]
-            if all(map(same_bits, off, right)):
+            if all(map(same_bits, map(as_held, off), map(as_held, right))):
                 break
             try:
                 if self.accepts(inputs, off):
@@ -93,7 +94,7 @@ class _Instance(Instance):
 
 
 def _midpoint(got: torch.Tensor, want: torch.Tensor) -> torch.Tensor:
-    return got.float().lerp(want.float(), 0.5).to(got.dtype) if got.is_floating_point() else got
+    return got.float().lerp(want.float(), 0.5).to(got.dtype) if is_real(got.dtype) else got
 
 
 def _reordered(got: torch.Tensor, want: torch.Tensor) -> torch.Tensor:
@@ -102,7 +103,8 @@ def _reordered(got: torch.Tensor, want: torch.Tensor) -> torch.Tensor:
 
 
 def _scaled(tensor: torch.Tensor, factor: float) -> torch.Tensor:
-    return tensor * factor if tensor.is_floating_point() and tensor.itemsize > 1 else tensor
+    is_wide = tensor.is_complex() or (tensor.is_floating_point() and tensor.itemsize > 1)
+    return tensor * factor if is_wide else tensor
 
 
 class GpuMode(Suite):

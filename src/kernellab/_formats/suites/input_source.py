@@ -11,6 +11,7 @@ from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.buffers import POISONS
 from kernellab._check.checker import Checker
 from kernellab._check.comparators import comparator_for
+from kernellab._check.encodings import as_held, as_stated
 from kernellab._check.failures import Failure, Overrun, Refused, Wrong
 from kernellab._check.guarded_buffers import GuardedBuffers
 from kernellab._check.inputs import Distribution
@@ -32,10 +33,6 @@ _ASSERTS_A_RANGE = {"binary_cross_entropy", "multinomial"}
 """On a GPU, a value outside it would end the process."""
 
 _NO_ROOM = "There was no room to try other inputs than the suite's own."
-_RANDOM = (
-    "The reference is random. A result that differs from the one for the same seed is judged "
-    "only by its statistics, which a few wrong elements do not move."
-)
 
 
 def suite_checker(
@@ -47,7 +44,7 @@ def suite_checker(
     except Unsupported as why:
         raise Refused(str(why), why.cause) from None
     announce(Step("running the reference"))
-    task = replace(task, tolerance=instance.tolerance(), is_random=instance.is_random)
+    task = replace(task, tolerance=instance.tolerance())
     task = replace(task, scratch=instance.scratch, exact=instance.exact)
     source = _SuiteInputs(suite, strict, task, runtime, seed, announce, [OWN] * _OWN_VECTORS)
     return Checker(GuardedBuffers(task, runtime, announce), source, source.compare)
@@ -77,12 +74,12 @@ class _SuiteInputs(Oracle):
     def _generate(self, distribution: Distribution, seed: int) -> Tensors:
         distribution = OWN if self._is_own else distribution
         try:
-            inputs = self._instance.draw(seed, distribution)
+            inputs = self._drawn(seed, distribution)
             # Indices that were worked out from other draws could point anywhere.
             exact = self.task.exact
             kept = [n for n, t in inputs.items() if not t.is_floating_point() or n in exact]
             if distribution is not OWN and kept:
-                own = self._instance.draw(seed)
+                own = self._drawn(seed, OWN)
                 inputs |= {name: own[name] for name in kept}
         except (UsageError, torch.OutOfMemoryError):
             raise
@@ -91,6 +88,16 @@ class _SuiteInputs(Oracle):
                 return self._generate(OWN, seed)
             raise UsageError(f"The suite's generator failed. {describe_error(error)}") from None
         return inputs
+
+    def _drawn(self, seed: int, distribution: Distribution) -> Tensors:
+        return {name: as_held(t) for name, t in self._instance.draw(seed, distribution).items()}
+
+    def _inputs(self, vector: TestVector) -> Tensors:
+        """In the suite's own types."""
+        return {t.name: as_stated(vector.inputs[t.name], t.encoding) for t in self.task.inputs}
+
+    def _results(self, results: Results) -> Results:
+        return [as_stated(r, t.encoding) for r, t in zip(results, self.task.judged, strict=True)]
 
     def _make(self, index: int) -> TestVector | None:
         if (vector := super()._make(index)) and self._zeroes_outputs:
@@ -108,7 +115,9 @@ class _SuiteInputs(Oracle):
             self._announce(Step("running the suite's own check"))
             want = [expected.truth.to(got.dtype) for expected, got in pairs]
             with suppress(Exception):  # Then the lab's own rule decides.
-                if self._instance.is_another_answer(vector.inputs, results, want):
+                if self._instance.is_another_answer(
+                    self._inputs(vector), self._results(results), self._results(want)
+                ):
                     return
             del want
         comparator_for(self.task)(vector, results)
@@ -117,7 +126,7 @@ class _SuiteInputs(Oracle):
         if not self._report.suite_verdict and not isinstance(bound.impl.fn, SuiteReference):
             self._announce(Step("running the suite's own check"))
             with suppress(Exception, SystemExit):  # The lab's verdict does not need the suite's.
-                is_accepted = self._instance.accepts(vector.inputs, results)
+                is_accepted = self._instance.accepts(self._inputs(vector), self._results(results))
                 self._report.suite_verdict = "right" if is_accepted else "wrong"
 
     @contextmanager
@@ -133,17 +142,18 @@ class _SuiteInputs(Oracle):
                 if report.suite_verdict == "right":
                     wrong.reason += f"\n{self._suite}'s own check passes it."
                 raise
-            report.notes += [_RANDOM] * self.task.is_random
             if report.suite_verdict == "wrong":
                 why = "rounding explains how it differs from the reference."
-                why = "it cannot tell: the reference is random." if self.task.is_random else why
+                why = (
+                    "it cannot tell: the reference is random." if self._instance.is_random else why
+                )
                 report.warnings.append(f"{self._suite}'s own check refuses it, though {why}")
 
     def _try_outside(self, bound: BoundImpl, attempt: Attempt) -> None:
         """Other inputs, and other weights. Without `strict`, a failure there is a warning."""
         instance, task, report = self._instance, self.task, self._report
         has_floats = any(t.dtype.is_float and t.name not in task.scratch for t in task.inputs)
-        is_free = not task.is_random and not instance.counter.operations & _ASSERTS_A_RANGE
+        is_free = not instance.is_random and not instance.counter.operations & _ASSERTS_A_RANGE
         where = f"outside {self._suite}'s own range of inputs"
         try:
             self._attempt_each(bound, attempt, OUTSIDE if has_floats and is_free else [])

@@ -1,18 +1,20 @@
 """A suite's problem at one case. Its shapes are found by running it once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from kernellab._check.encodings import as_held, through_held
 from kernellab._check.inputs import Distribution, default_generators, seed_torch
 from kernellab._check.op_counter import OpCounter
 from kernellab._check.settings import TorchSettings
-from kernellab._check.tensors import Tensors, bits, pattern, pieces
+from kernellab._check.tensors import Tensors, bits, pattern, pieces, same_bits
 from kernellab._check.tolerance import OWN_SIZE
+from kernellab._formats.suites.fp4_products import Fp4Products, fp4_values
 from kernellab._formats.suites.generator import OWN, UNWRITTEN, Drawing, with_cuda_as
 from kernellab._formats.suites.objects import with_objects_opened
 from kernellab._libraries.torch import (
@@ -21,7 +23,7 @@ from kernellab._libraries.torch import (
     tree_leaves,
     tree_unflatten,
 )
-from kernellab._model.dtypes import dtype_name, lab_dtype
+from kernellab._model.dtypes import dtype_name, encoding_of, lab_dtype
 from kernellab._model.errors import Unsupported
 from kernellab._runtimes.fake_cuda import cpu_as_cuda
 
@@ -39,8 +41,10 @@ class _Slot:
     shape: torch.Size
     order: tuple[int, ...]
 
-    def held(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.detach().permute(self.order).contiguous()
+    def held(self, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+        return through_held(
+            tensor.detach(), lambda t: t.permute(self.order).contiguous().to(device)
+        )
 
     def passed(self, tensor: torch.Tensor) -> torch.Tensor:
         places = range(len(self.order))
@@ -62,13 +66,16 @@ class Instance(ABC):
     zeroes_outputs = False
     """Whether the suite promises zeros in the outputs that it passes."""
 
+    passes_output_last = False
+    """Whether the last argument may be a buffer for the result, whatever it holds."""
+
     takes_any_float = False
     """Whether the suite compares values only, whatever their floating-point types."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.counter = device, OpCounter()
         self.signature, self.scratch, self.exact = "", tuple[str, ...](), tuple[str, ...]()
-        self.is_random = self.needs_fake_cuda = False
+        self.is_random = self.needs_fake_cuda = self._has_fp4 = False
         self._slots: list[_Slot] = []
 
     @abstractmethod
@@ -120,18 +127,27 @@ class Instance(ABC):
 
         return call
 
-    def faking_cuda(self) -> AbstractContextManager[None]:
-        """For a reference that names CUDA, where there is only the CPU."""
-        return cpu_as_cuda() if self.needs_fake_cuda else nullcontext()
+    @contextmanager
+    def emulating(self) -> Iterator[None]:
+        """For a reference that names CUDA where there is only the CPU, or that multiplies fp4."""
+        with (
+            cpu_as_cuda() if self.needs_fake_cuda else nullcontext(),
+            Fp4Products() if self._has_fp4 else nullcontext(),
+        ):
+            yield
+
+    def writable(self, inputs: Tensors) -> list[torch.Tensor]:
+        """The inputs, with copies of those that the reference writes to."""
+        return [through_held(t, torch.clone) if n in self.scratch else t for n, t in inputs.items()]
 
     def answer(self, *tensors: torch.Tensor) -> Any:
-        with self.faking_cuda():
+        with self.emulating():
             return self.on_tensors(self.reference)(*tensors)
 
     def wanted(self, inputs: Tensors) -> Any:
         """The results as the suite works them out: with torch's defaults, and no new seed."""
         with TorchSettings().applied():
-            return self.answer(*(t.clone() if n in self.scratch else t for n, t in inputs.items()))
+            return self.answer(*self.writable(inputs))
 
     def draw(self, seed: int, distribution: Distribution = OWN) -> Tensors:
         leaves = tree_leaves(self._generated(seed, distribution))
@@ -139,7 +155,7 @@ class Instance(ABC):
             getattr(leaves[slot.place], "shape", None) != slot.shape for slot in self._slots
         ):  # Its shapes are random too, so only the probe's seed fits the signature.
             leaves = tree_leaves(self._generated(0, OWN))
-        return {slot.name: slot.held(leaves[slot.place]).to(self.device) for slot in self._slots}
+        return {slot.name: slot.held(leaves[slot.place], self.device) for slot in self._slots}
 
     def _generated(self, seed: int, distribution: Distribution) -> dict[str, Any]:
         seed_torch(seed, self.device)
@@ -151,6 +167,7 @@ class Instance(ABC):
         with counter:
             inputs = self._find_slots(self._generated(0, OWN))
         declared = _declared(inputs, "argument")
+        self._has_fp4 = any(dtype_name(t.dtype) == "f4x2" for t in inputs.values())
         unwritten = [name for name, tensor in inputs.items() if _is_all(tensor, UNWRITTEN)]
         versions = {name: tensor_version.of(tensor) for name, tensor in inputs.items()}
         counter.flops = 0
@@ -169,6 +186,8 @@ class Instance(ABC):
         self.scratch = tuple(dict.fromkeys([*unwritten, *written, *zeroed]))
         if not results:
             raise Unsupported("The reference returns nothing.")
+        if self.passes_output_last and not written and self._is_last_unread(inputs, results):
+            self.scratch = tuple(dict.fromkeys([*self.scratch, self._slots[-1].name]))
         outputs = {f"output{at or ''}": result for at, result in enumerate(results)}
         if self.takes_any_float and all(t.dtype != torch.float64 for t in inputs.values()):
             # The reference only took care. No kernel on these inputs is meant to be that exact.
@@ -184,6 +203,21 @@ class Instance(ABC):
                     "The reference keeps state from call to call, so no call has one right answer."
                 )
             self.is_random = drew and _differ(first, _samples(self._seeded(inputs, 1)[0]))
+
+    def _is_last_unread(self, inputs: Tensors, results: list[Any]) -> bool:
+        """Whether it is like the one result, which stays the same when it is poisoned."""
+        slot, result = self._slots[-1], results[0]
+        last = inputs[slot.name]
+        is_alike = torch.is_tensor(result) and (result.shape, result.dtype) == (
+            slot.shape,
+            last.dtype,
+        )
+        if len(inputs) < 2 or len(results) > 1 or not is_alike or not last.is_floating_point():
+            return False
+        poisoned = torch.full_like(bits(last), pattern(UNWRITTEN, last.itemsize)).view(last.dtype)
+        with suppress(Exception):
+            return same_bits(self._seeded(inputs | {slot.name: poisoned}, 0)[0][0], result)
+        return False
 
     def _seeded(
         self, inputs: Tensors, seed: int, counter: OpCounter | None = None
@@ -209,7 +243,7 @@ class Instance(ABC):
                 if not leaf.is_contiguous() and all(leaf.stride()):
                     order = tuple(sorted(order, key=leaf.stride, reverse=True))
                 self._slots.append(_Slot(name, place, leaf.shape, order))
-                inputs[name] = self._slots[-1].held(leaf).to(self.device)
+                inputs[name] = self._slots[-1].held(leaf, self.device)
             elif not isinstance(leaf, _PLAIN):
                 raise Unsupported(
                     f"The argument '{name}' is of type {type(leaf).__name__}. The lab can pass "
@@ -222,21 +256,23 @@ class Instance(ABC):
 
 def _declared(tensors: dict[str, Any], role: str) -> str:
     for name, tensor in tensors.items():
-        if not isinstance(tensor, torch.Tensor) or not lab_dtype(tensor.dtype):
+        if not isinstance(tensor, torch.Tensor) or not (
+            lab_dtype(tensor.dtype) or encoding_of(tensor.dtype)
+        ):
             kind = getattr(tensor, "dtype", type(tensor).__name__)
             raise Unsupported(f"The {role} '{name}' is of type {kind}, which the lab cannot check.")
     return " ".join(f"{n}:{dtype_name(t.dtype)}{list(t.shape)}" for n, t in tensors.items())
 
 
 def _is_all(tensor: torch.Tensor, byte: int) -> bool:
-    if not tensor.numel() or not lab_dtype(tensor.dtype):
+    if not (tensor := as_held(tensor)).numel():
         return False
     flat, value = bits(tensor).view(-1), pattern(byte, tensor.itemsize)
     return bool(flat[0] == value and (flat == value).all())
 
 
 def _samples(results: list[torch.Tensor]) -> list[torch.Tensor]:
-    flats = [result.reshape(-1) for result in results]
+    flats = [as_held(result).reshape(-1) for result in results]
     return [flat[:: len(flat) // _SAMPLE | 1].double().nan_to_num(0, 0, 0) for flat in flats]
 
 
@@ -251,9 +287,14 @@ def as_tolerance(rtol: float) -> float:
     return rtol / OWN_SIZE
 
 
+def as_numbers(tensor: torch.Tensor) -> torch.Tensor:
+    """In a type that torch can turn into floats."""
+    return fp4_values(tensor) if dtype_name(tensor.dtype) == "f4x2" else as_held(tensor)
+
+
 def share_close(got: torch.Tensor, want: torch.Tensor, rtol: float, atol: float) -> float:
     """The share of the elements that `torch.isclose` accepts."""
-    got, want = got.reshape(-1), want.reshape(-1)
+    got, want = as_numbers(got).reshape(-1), as_numbers(want).reshape(-1)
     close = sum(
         int(got[piece].float().isclose(want[piece].float(), rtol, atol).count_nonzero())
         for piece in pieces(len(got))

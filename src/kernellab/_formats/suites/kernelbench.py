@@ -20,7 +20,7 @@ from kernellab._formats.suites.suite import Suite
 from kernellab._formats.suites.weights import draw_weight, drawing_weights, is_constant
 from kernellab._libraries.torch import cudnn_rnn, tree_map_only
 from kernellab._model.cases import Case, Point
-from kernellab._model.dtypes import DTYPES, TF32
+from kernellab._model.dtypes import TF32, plain_dtype
 from kernellab._model.errors import UsageError
 from kernellab._model.problem import Impl
 from kernellab._runtimes.fake_cuda import cpu_as_cuda
@@ -36,7 +36,7 @@ class _Instance(Instance):
         if dtype not in _TOLERANCES:
             raise UsageError(f"KernelBench has no {dtype}. Choose from: {', '.join(_TOLERANCES)}.")
         self._module, self._seed, self._closeness = module, seed, _TOLERANCES[dtype]
-        self._dtype = torch_dtype(DTYPES["f32" if dtype == TF32 else dtype])
+        self._dtype = torch_dtype(plain_dtype(dtype, "KernelBench"))
         self._draws_weights = False
         self._cast: tuple[str, ...] | None = None
         self._model = self.built(module.Model, device)

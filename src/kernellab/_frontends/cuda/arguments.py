@@ -22,8 +22,10 @@ def inferred(parameters: Sequence[Parameter], values: Mapping[str, Any]) -> list
     Numbers never do, unless there is only one: (m, n, k) and (m, k, n) look alike.
     """
     tensors = [name for name, value in values.items() if isinstance(value, torch.Tensor)]
-    numbers = [name for name in values if name not in tensors]
     pointers = [p for p in parameters if p.is_pointer]
+    if len(pointers) > len(tensors):  # An optional tensor that is not given is a null pointer.
+        tensors = [name for name, value in values.items() if name in tensors or value is None]
+    numbers = [name for name in values if name not in tensors]
     if len(pointers) != len(tensors):
         raise UsageError(f"there are {len(tensors)} tensors ({', '.join(tensors)}).")
     named = [_match(p, tensors) for p in pointers]
