@@ -50,7 +50,7 @@ class GuardedBuffers:
             for name in outputs:
                 self.by_name.pop(name, None)
         tensors = {}
-        for name in [*(t.name for t in self.task.drawn), *(outputs if bound.fills else ())]:
+        for name in [*self._held(vector), *(outputs if bound.fills else ())]:
             if is_new := name not in self.by_name:
                 self.by_name[name] = Buffer.with_margins(self.shapes[name], self.runtime.device)
             if margins or is_new or name in outputs:
@@ -64,6 +64,10 @@ class GuardedBuffers:
         # It may use a stream of its own without waiting for the lab's.
         self.runtime.synchronize()
         return Call(bound, vector, tensors, poison)
+
+    def _held(self, vector: TestVector) -> Tensors:
+        """The scalars among its inputs need no buffer."""
+        return {name: tensor for name, tensor in vector.inputs.items() if name in self.shapes}
 
     def within(self, task: Task) -> "GuardedBuffers":
         """For a smaller case, at the same addresses. A kernel with fixed sizes stays in bounds."""
@@ -104,8 +108,8 @@ class GuardedBuffers:
         """Needs the call to have been loaded with `margins`."""
         for name in call.tensors:
             self.by_name[name].require_margins(call.poison, f"'{name}'")
-        for name in (type_.name for type_ in self.task.drawn):
-            before, after = call.vector.inputs[name], self.by_name[name].tensor
+        for name, before in self._held(call.vector).items():
+            after = self.by_name[name].tensor
             may_write = name in self.task.writable or name in call.bound.scratch
             if not may_write and not same_bits(after, before):
                 is_gradient = any(type_.name == name for type_ in self.task.output_gradients)

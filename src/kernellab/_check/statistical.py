@@ -20,11 +20,12 @@ from kernellab._check.vectors import Comparator, Results, TestVector
 from kernellab._model.task import Task, TensorType
 
 FEWEST_ELEMENTS = 256
+_FEWEST_NUMBERS = 32
 _FIRST_DRAWS = 32
 _LOOKS = ((8, 3.0), (32, 4.5), (256, 7.0))
 """Further draws, and the standard deviations allowed. Only the last look can find a fault."""
 
-_RARE_ELEMENTS = 15
+_RARE_NUMBERS = 15
 """Bernstein's term for events that are too rare to have a deviation: 2/3 of ln(4e9)."""
 
 _MOST_ELEMENTS, _MOST_EXTREME, _BLOCKS = 2**20, 2**14, 16
@@ -37,7 +38,7 @@ _TILE = 1024
 
 def note_on(task: Task) -> str:
     count = min(max(type_.numel for type_ in task.judged), _MOST_ELEMENTS)
-    share = _LOOKS[-1][1] / 2 / math.sqrt(max(count, 1)) + _RARE_ELEMENTS / max(count, 1)
+    share = _LOOKS[-1][1] / 2 / math.sqrt(max(count, 1)) + _RARE_NUMBERS / max(count, 1)
     return (
         "The reference is random, so a result with other random numbers is judged by its "
         f"distribution. At this size, a fault in under {min(share, 1):.1%} of it can pass."
@@ -52,6 +53,7 @@ class _Statistic:
     value: torch.Tensor
     slack: float
     count: int
+    is_share: bool
 
 
 class _Range:
@@ -59,7 +61,7 @@ class _Range:
 
     def __init__(self, vector: TestVector, type_: TensorType) -> None:
         self.type, self._is_ordinary = type_, vector.distribution.is_ordinary
-        self._is_normal = self._is_ordinary and vector.distribution.kind == "normal"
+        self._is_typical = _is_typical(vector)
         self._relative = relative_error(vector.task, type_, vector.task.precision)
         self._draws: list[torch.Tensor] = []
         self._count, self._sums = 0, torch.zeros(())
@@ -100,7 +102,7 @@ class _Range:
             least = self._step.tiny * (1 if self._step.tiny < 1e-30 else self._step.eps)
             # Stochastic rounding picks one of two neighbours. A margin would hide which.
             is_wider = self.high - self.low > self._step.eps * self._size + least
-            if is_wider.any() or not (self._is_normal and self.varies):
+            if is_wider.any() or not (self._is_typical and self.varies):
                 typical = self._size.nan_to_num(0).mean()
                 self.margin = self._relative * (1.5 * self._size + typical) + least
                 if self._step.bits == 8:
@@ -162,9 +164,9 @@ class _Range:
                 )
 
     def _mean(self, words: str, scores: torch.Tensor, slack: float = 0.0) -> _Statistic:
-        total = scores.count_nonzero() if scores.dtype == torch.bool else scores.sum()
-        count = max(len(scores), 1)
-        return _Statistic(words, total.double() / count, self._slack + slack, count)
+        count, is_share = max(len(scores), 1), scores.dtype == torch.bool
+        total = scores.count_nonzero() if is_share else scores.sum()
+        return _Statistic(words, total.double() / count, self._slack + slack, count, is_share)
 
 
 @dataclass
@@ -228,19 +230,24 @@ def unless_right_by(same_numbers: Comparator) -> Comparator:
             return same_numbers(vector, results)
         draws = known[vector] = known.get(vector) or _Draws.of(vector)
         _require_finite(vector, results, own)
-        fault = _fault(vector, draws, results)
+        fault, numbers = _fault(vector, draws, results)
         if fixed := _fixed(vector, draws, results):
             same_numbers(vector, [(results if at in fixed else own)[at] for at in range(len(own))])
         if fault:
             raise vector.wrong(fault)
-        if (
-            max((r.type.numel for r in draws.ranges if r.varies), default=FEWEST_ELEMENTS)
-            < FEWEST_ELEMENTS
+        sizes = [range_.type.numel for range_ in draws.ranges]
+        varying = [size for size, r in zip(sizes, draws.ranges, strict=True) if r.varies]
+        if max(varying or sizes) < FEWEST_ELEMENTS or (
+            _is_typical(vector) and numbers < _FEWEST_NUMBERS
         ):
             _require_same_numbers(vector, results, same_numbers)
         return None
 
     return compare
+
+
+def _is_typical(vector: TestVector) -> bool:
+    return vector.distribution.is_ordinary and vector.distribution.kind in ("normal", "own")
 
 
 def _is_close(vector: TestVector, results: Results) -> bool:
@@ -259,17 +266,22 @@ def _require_finite(vector: TestVector, results: Results, own: Results) -> None:
             )
 
 
-def _fault(vector: TestVector, draws: _Draws, results: Results) -> str | None:
+def _fault(vector: TestVector, draws: _Draws, results: Results) -> tuple[str, float]:
+    """Beside it, how many independent numbers the best-supplied random result has."""
     statistics = draws.statistics(results, is_judged=True)
     found = _values(statistics)
-    floor = found.new_tensor([s.slack + _RARE_ELEMENTS / s.count for _, s in statistics])
     for count, deviations in _LOOKS:
         usual = draws.usual(vector, count)
+        moved = _moved_by_one_number(statistics, usual)
+        numbers = max(
+            (1 / moved[at] for at, r in enumerate(draws.ranges) if r.varies), default=math.inf
+        )
+        floor = found.new_tensor([s.slack + _RARE_NUMBERS * moved[at] for at, s in statistics])
         allowed = deviations * usual.std(0) + floor
-        # Where one coin decides for all elements, a rare outcome is many deviations away.
         is_off = (found > usual.mean(0) + allowed) & (found > usual.amax(0) + floor)
-        if not is_off.any():
-            return None
+        is_in_doubt = _is_typical(vector) and numbers < _FEWEST_NUMBERS and count < _LOOKS[1][0]
+        if not is_off.any() and not is_in_doubt:
+            return "", numbers
     worst = int(((found - usual.mean(0)) / allowed).where(is_off, 0).argmax())
     index, statistic = statistics[worst]
     sign = -1 if found[worst] + usual[:, worst].mean() < 0 else 1
@@ -278,7 +290,20 @@ def _fault(vector: TestVector, draws: _Draws, results: Results) -> str | None:
         f"the reference is random, and '{vector.task.judged[index].name}' is neither its result "
         f"for the same seed nor like those for {_FIRST_DRAWS + len(usual)} others.\n"
         f"{statistic.says.format(mine)}, where the reference has {theirs} ± {allowed[worst]:.1%}."
-    )
+    ), numbers
+
+
+def _moved_by_one_number(
+    statistics: list[tuple[int, _Statistic]], usual: torch.Tensor
+) -> dict[int, float]:
+    """For each result, the share of its elements that one random number decides, as one does for
+    a whole channel in spatial dropout. A share of m among n such groups has variance m(1-m)/n."""
+    moved: dict[int, float] = {}
+    columns = zip(statistics, usual.mean(0).tolist(), usual.var(0).tolist(), strict=True)
+    for (at, statistic), mean, variance in columns:
+        share = variance / (mean * (1 - mean)) if statistic.is_share and 0 < mean < 1 else 0.0
+        moved[at] = max(moved.get(at, 0.0), share, 1 / statistic.count)
+    return moved
 
 
 def _fixed(vector: TestVector, draws: _Draws, results: Results) -> list[int]:
@@ -304,6 +329,7 @@ def _require_same_numbers(vector: TestVector, results: Results, same_numbers: Co
     except Wrong:
         raise Refused(
             "The reference is random, and it draws other numbers. To judge their distribution, "
-            f"take a case whose result has {FEWEST_ELEMENTS} elements or more.",
+            f"take a case whose result has {FEWEST_ELEMENTS} elements or more, with numbers of "
+            "their own.",
             "no-inputs",
         ) from None
