@@ -297,3 +297,17 @@ def test_a_damaged_definition_is_read_or_refused_by_name(tmp_path, at, length, p
     except kl.UsageError as error:
         outcome = str(error)
     assert isinstance(outcome, definitions.Definition) or "damaged.json" in outcome
+
+
+def test_a_definition_may_have_fp4_and_e8m0_inputs(save, solve, device):
+    body = "(a.view(torch.uint8) & {}).float() * (s.view(torch.uint8).float() - 127).exp2()"
+    source = "import torch\ndef run(a, s):\n    return " + body + "\n"
+    types = {"a": "float4_e2m1fn_x2", "s": "float8_e8m0fnu"}
+    inputs = {name: {"shape": ["T", "width"], "dtype": dtype} for name, dtype in types.items()}
+    save("gate/definition.json", {**DEFINITION, "inputs": inputs, "reference": source.format(15)})
+    save("gate/workload.jsonl", {"axes": {"T": 4}})
+    solutions = [
+        solve(f"{n}.json", source.format(n), destination_passing_style=False) for n in (15, 7)
+    ]
+    runs = kl.check("gate", solutions, device=device).runs
+    assert [(run.verdict, run.suite_verdict) for run in runs] == [("right",) * 2, ("wrong",) * 2]

@@ -230,3 +230,43 @@ def test_an_object_that_holds_tensors_is_passed_afresh_to_each_call(own_task):
     right = "return data[1].rows[: data[1].used].sum(0) + data[0]"
     answers = [right, "return data[1](data[0]).sum(0)", "return data[1].rows.sum(0) + data[0]"]
     assert own_task(reference, *answers) == ["right", "right", "wrong"]
+
+
+FP4_REFERENCE = """
+import torch
+
+def generate_input(shape, sign, seed):
+    a = torch.randint(256, (2, 128, 64), dtype=torch.uint8, device="cuda")
+    scales = torch.randint(1, 4, (2, 128, 8), device="cuda").to(torch.float8_e4m3fn)
+    return a.view(torch.float4_e2m1fn_x2), scales, torch.randn(128, 128, device="cuda").half()
+
+def ref_kernel(data):
+    a, scales, _ = data
+    tiled = scales.view(2, 4, 32, 2, 4).permute(0, 3, 2, 1, 4).flatten(1)
+    return torch._scaled_mm(a[0], a[1].T, tiled[0], tiled[1], out_dtype=torch.float16)
+
+def check_implementation(data, output):
+    return output.allclose(ref_kernel(data), rtol=1e-3, atol=1e-3), ""
+"""
+
+FP4_SOLUTION = """
+import torch
+
+def custom_kernel(data):
+    codes, scales, out = data[0].view(torch.uint8).long(), data[1].float(), data[2]
+    sizes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device=out.device)
+    values = torch.cat([sizes, -sizes])[torch.stack([codes & 15, codes >> 4], -1).flatten(-2)]
+    a, b = values * scales{}.repeat_interleave(16, -1)
+    return out.copy_(a @ b.T)
+"""
+
+
+def test_an_fp4_product_is_checked_on_any_device(task, write, device):
+    task()
+    write("tasks/scan_py/reference.py", FP4_REFERENCE)
+    write("right.py", FP4_SOLUTION.format(""))
+    write("shifted.py", FP4_SOLUTION.format(".roll(1, -1)"))
+    case = "shape=_5x33 sign=plus"
+    runs = kl.check("tasks/scan_py", ["right.py", "shifted.py"], cases=case, device=device).runs
+    assert [(run.verdict, run.suite_verdict) for run in runs] == [("right",) * 2, ("wrong",) * 2]
+    assert runs[0].checked_against == "the reference in float64"
