@@ -78,6 +78,13 @@ def test_the_labs_sizes_allow_what_the_problem_states():
     assert sizes.changed("p", 4096) is sizes.changed("h", 4) is None
 
 
+def test_a_large_pool_leaves_the_number_of_tokens_awkward():
+    signature = "new:f16[t,h,d] cache:f16[p,s,h,d] slots:i64[t] in 0..p*s unique -> ()"
+    problem = kl.Problem(torch.add, signature, mutates="cache")
+    sizes = Sizes(problem, Case(dict.fromkeys("thdps", 64)), None, DeviceInfo("cpu", ""))
+    assert max(case.values["t"] for case in sizes.awkward()) > 256
+
+
 def test_no_call_breaks_what_the_problem_requires():
     def pairs(x):
         if len(x) % 2:

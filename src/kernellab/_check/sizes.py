@@ -26,6 +26,7 @@ _AWKWARD = (
 )
 _AWKWARD_ALONE = (1, 31, 129, 1023, 4096, 4097, 100_003)
 _AWKWARD_ELEMENTS = 2**19
+_FEW_AXES = 4
 _HUGE_ELEMENTS = 2**31 + 4096
 _SEARCH_STEPS = 20_000
 _SPARE_VALUES = 3
@@ -58,9 +59,7 @@ class Sizes:
             values.update(zip(reversed(self.axes), itertools.cycle(row)))
             values.update({flag: bool(index >> i % 3 & 1) for i, flag in enumerate(flags)})
             values.update({name: each[index % len(each)] for name, each in words.items()})
-            for axis in self.axes[:-1]:
-                if self._elements(values) > _AWKWARD_ELEMENTS:
-                    values[axis] = 2 + index % 2
+            values = self._cut(values, 2 + index % 2)
             # `requires` may rule out these flags and words at every size.
             sizes = {axis: values[axis] for axis in self.axes}
             case = self._nearest(values, _AWKWARD_ELEMENTS)
@@ -69,6 +68,18 @@ class Sizes:
             if case and case not in cases:
                 cases.append(case)
         return [*cases, *self._with_few_rows(cases[1:2])]
+
+    def _cut(self, values: dict[str, Value], length: int) -> dict[str, Value]:
+        """Shortens axes from the first on, until the tensors are small."""
+        cut = dict(values)
+        for axis in self.axes[:-1]:
+            if self._elements(cut) > _AWKWARD_ELEMENTS:
+                cut[axis] = length
+        # Among many axes, the first was often cut for the sake of a tensor that lacks it.
+        for axis in self.axes if len(self.axes) > _FEW_AXES else ():
+            if 0 < self._elements({**cut, axis: values[axis]}) <= _AWKWARD_ELEMENTS:
+                cut[axis] = values[axis]
+        return cut
 
     def _with_few_rows(self, cases: list[Case]) -> Iterator[Case]:
         """A batch of one and an empty one, along the axis that the first result begins with."""
