@@ -124,6 +124,16 @@ def test_inference_mode_empty_tensors_and_options(x):
         kl.assert_matches(approximate, F.gelu, x)
 
 
+def test_complex_values_and_random_kernels(x):
+    z = torch.complex(x, x.flip(0)).T
+    kl.assert_matches(lambda z: z * z, torch.square, z)
+    with pytest.raises(AssertionError):
+        kl.assert_matches(lambda z: z * z.conj(), torch.square, z)
+    kl.assert_matches(lambda x: 2 * x * (torch.rand_like(x) < 0.5), lambda x: F.dropout(x), x)
+    with pytest.raises(AssertionError):
+        kl.assert_matches(lambda x: F.dropout(x, 0.4), lambda x: F.dropout(x), x)
+
+
 def test_errors_name_the_culprit(x):
     with pytest.raises(ZeroDivisionError):
         kl.assert_matches(lambda x: 1 // 0, torch.neg, x)

@@ -10,6 +10,8 @@ from kernellab._api.this_process import runtime_here
 from kernellab._check.bound_impl import BoundImpl, Loaded
 from kernellab._check.checker import Checker
 from kernellab._check.comparators import comparator_for
+from kernellab._check.convention import as_outputs
+from kernellab._check.encodings import as_held, through_held
 from kernellab._check.examples.arguments import (
     Arguments,
     arguments_of,
@@ -20,7 +22,6 @@ from kernellab._check.examples.statement import at_these_sizes
 from kernellab._check.failures import Failure, Refused, Wrong
 from kernellab._check.guarded_buffers import GuardedBuffers
 from kernellab._check.inputs import Distribution, seed_torch
-from kernellab._check.nested_calls import flat_results
 from kernellab._check.oracle import Oracle
 from kernellab._check.settings import TorchSettings
 from kernellab._check.tensors import Tensors
@@ -103,7 +104,9 @@ def _wanting_gradients(arguments: Arguments, args: object, kwargs: object) -> li
 def _task(arguments: Arguments, grads: list[str], backward: bool = False, **options: Any) -> Task:
     stated = at_these_sizes(arguments)
     kept = {
-        name: tensor.clone() if tensor.is_inference() or name in stated["mutates"] else tensor
+        name: through_held(tensor, torch.clone)
+        if tensor.is_inference() or name in stated["mutates"]
+        else tensor
         for name, tensor in arguments.tensors.items()
     }
     problem = Problem(arguments.reference, **stated, **options, inputs=lambda: kept, grads=grads)
@@ -141,10 +144,11 @@ def _judge(
     """The call on the caller's tensors. A backward pass would change their `grad`."""
     try:
         with torch.inference_mode(False), torch.no_grad():
+            held = {name: as_held(tensor) for name, tensor in tensors.items()}
             if bound.task.backward:
-                outputs = flat_results(returned)
+                outputs = as_outputs(returned, bound.task)
                 returned = [*outputs, *earlier[len(outputs) :]]
-            checker.compare(vector, bound.results(returned, tensors))
+            checker.compare(vector, bound.results(returned, held))
     except Wrong as wrong:
         raise wrong.after(
             "It is right on copies of the arguments, and wrong on the arguments themselves. Look "

@@ -14,7 +14,7 @@ from kernellab._check.buffers import POISONS, Buffer, GuardedAllocations
 from kernellab._check.comparators import comparator_for
 from kernellab._check.failures import Crashed, Failure, Overrun, Refused, Wrong
 from kernellab._check.guarded_buffers import Call, GuardedBuffers
-from kernellab._check.inputs import Distribution
+from kernellab._check.inputs import NORMAL, Distribution
 from kernellab._check.oracle import Oracle
 from kernellab._check.refusals import lack_of_a_gpu, may_be_refusal, observing, refusal_of
 from kernellab._check.row_patterns import row_pattern
@@ -130,21 +130,29 @@ class Checker:
 
         def failing(task: Task) -> Distribution | None:
             oracle = Oracle(task, self._runtime, self._seed, self.buffers.announce)
+            other = None
             for other in filter(None, map(oracle.vector, range(oracle.count))):
                 try:
                     comparator_for(task)(other, run(other, poison))
                 except Wrong:
                     return other.distribution
-            return None
+            return None if other else NORMAL  # No inputs prove nothing.
 
+        follow_up = FollowUp(self.source, run, failing, not bound.fills)
         try:
             yield
+        except Crashed as crashed:
+            if not crashed.cause and self._runtime.device.type == "cpu":
+                follow_up.name_statement(crashed, vector, is_on_normal=False)
+            raise
         except Wrong as wrong:
             mismatch, wrong.vector_index = wrong.mismatch, index
             if mismatch and (self.source.gives_advice or mismatch.if_computed is not None):
-                FollowUp(self.source, run, failing, not bound.fills).explain(wrong, vector, poison)
+                follow_up.explain(wrong, vector, poison)
             is_normal = vector.distribution.is_ordinary and vector.distribution.kind == "normal"
             if self.source.gives_advice and not isinstance(wrong, Overrun):
+                if mismatch or self._task.problem.compare:
+                    follow_up.name_statement(wrong, vector, is_normal)
                 with suppress(torch.OutOfMemoryError):
                     if mismatch and (pattern := row_pattern(vector, mismatch.rows)):
                         wrong.reason += f"\n{pattern}"

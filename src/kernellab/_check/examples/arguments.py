@@ -9,13 +9,14 @@ from typing import Any
 
 import torch
 
+from kernellab._check.encodings import as_held, through_held
 from kernellab._check.nested_calls import NestedCall, flat_results
 from kernellab._check.op_counter import OpCounter
 from kernellab._check.tensors import Tensors, same_bits
 from kernellab._files.tracebacks import describe_error
 from kernellab._libraries import torch as internals
 from kernellab._model.call_form import CallForm, Slot
-from kernellab._model.dtypes import lab_dtype
+from kernellab._model.dtypes import encoding_of, lab_dtype
 from kernellab._model.errors import UsageError
 from kernellab._model.signature import RESERVED_NAMES
 
@@ -50,14 +51,15 @@ class Arguments:
     def run(self, changed: Mapping[str, Any] | None = None) -> Outcome:
         """On copies, and without moving torch's random numbers on."""
         before = {**self.tensors, **(changed or {})}
-        copies = {name: tensor.clone() for name, tensor in before.items()}
+        copies = {name: through_held(tensor, torch.clone) for name, tensor in before.items()}
         call = NestedCall(self.form)(self.reference, self.values | copies)
         with keeping_random_state(self.device), torch.no_grad(), OpCounter() as counter:
             outputs = flat_results(call())
         mutated = [
             name
             for name, copy in copies.items()
-            if internals.tensor_version.of(copy) or not same_bits(copy, before[name])
+            if internals.tensor_version.of(copy)
+            or not same_bits(as_held(copy), as_held(before[name]))
         ]
         return Outcome(outputs, mutated, counter.flops)
 
@@ -85,7 +87,8 @@ def keeping_random_state(device: torch.device) -> Any:
 
 
 def type_name(what: str, tensor: torch.Tensor) -> str:
-    if not (dtype := lab_dtype(tensor.dtype)) or tensor.layout != torch.strided or tensor.is_meta:
+    dtype = lab_dtype(tensor.dtype) or encoding_of(tensor.dtype)
+    if not dtype or tensor.layout != torch.strided or tensor.is_meta:
         raise UsageError(
             f"{what} is a {tensor.layout} tensor of {tensor.dtype} on {tensor.device}, which the "
             "lab cannot judge. Pass its parts as dense tensors of another type."
@@ -163,7 +166,7 @@ def arguments_of(
     weights, parameters = weights_of(reference, values)
     values |= parameters
     layouts = {
-        name: (tuple(value.shape), value.stride())
+        name: (tuple(as_held(value).shape), as_held(value).stride())
         for name, value in values.items()
         if torch.is_tensor(value) and not value.is_contiguous() and not _overlaps(value)
     }

@@ -8,12 +8,13 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 
+from kernellab._check.encodings import through_held
 from kernellab._check.examples.arguments import Arguments, Outcome, free_name
 from kernellab._check.examples.domains import split_length
-from kernellab._check.tensors import bits
 from kernellab._libraries import torch as internals
 from kernellab._model.call_form import Slot
 from kernellab._model.formula import Formula
@@ -66,12 +67,12 @@ def axes_of(arguments: Arguments, outcome: Outcome) -> Axes:
 
 def _probe(arguments: Arguments, size: int, splits: dict[str, int]) -> Outcome | None:
     def longer(name: str, tensor: torch.Tensor) -> torch.Tensor:
-        stored, places = bits(tensor), torch.arange(size + 1, device=tensor.device) % size
+        stored, places = tensor, torch.arange(size + 1, device=tensor.device) % size
         for axis in (axis for axis, length in enumerate(tensor.shape) if length == size):
-            stored = stored.index_select(axis, places)
+            stored = through_held(stored, partial(torch.index_select, dim=axis, index=places))
         if splits.get(name) == size:
             stored = torch.cat([stored[:-1], stored[-1:] + 1])
-        return stored.view(tensor.dtype)
+        return stored
 
     try:
         probe = arguments.run({name: longer(name, t) for name, t in arguments.tensors.items()})

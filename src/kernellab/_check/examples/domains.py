@@ -67,9 +67,17 @@ def of_integers(tensor: torch.Tensor, axes: Mapping[int, str], is_written_to: bo
     if low < high and (1 - low / reach) ** values.numel() >= _CHANCE:
         low = min(low, 1)
     rows = tensor.long().reshape(-1, tensor.shape[-1] if tensor.ndim else 1)
-    ordered, length = rows.sort().values, rows.shape[1]
-    never_repeats = length > 1 and not ((ordered.diff() == 0) & (ordered[:, 1:] >= 0)).any()
-    would_repeat = len(rows) * length * (length - 1) / (2 * reach) > -math.log(_CHANCE)
-    is_sorted = rows.numel() >= _FEWEST_SORTED and length > 1 and torch.equal(rows, ordered)
-    words = " unique" * (never_repeats and (would_repeat or is_written_to))
-    return f" in {low}..{end}{sentinel}{words}{' sorted' * (is_sorted and low < high)}"
+    is_sorted = rows.numel() >= _FEWEST_SORTED and rows.shape[1] > 1 and (rows.diff() >= 0).all()
+
+    def is_unique(rows: torch.Tensor) -> bool:
+        ordered, length = rows.sort().values, rows.shape[1]
+        would_repeat = len(rows) * length * (length - 1) / (2 * reach) > -math.log(_CHANCE)
+        repeats = ((ordered.diff() == 0) & (ordered[:, 1:] >= 0)).any()
+        return length > 1 and not repeats and (would_repeat or is_written_to)
+
+    words = " unique" * is_unique(rows)
+    if len(rows) > 1 and is_unique(rows.view(1, -1)):
+        words = " unique overall"
+    words += " sorted" * bool(is_sorted and low < high and not sentinel)
+    low = min(low, 0) if "unique" in words and low == 1 else low  # It may need every value.
+    return f" in {low}..{end}{words}{sentinel}"

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from kernellab._check.encodings import is_real
 from kernellab._check.examples import domains
 from kernellab._check.examples.arguments import (
     Arguments,
@@ -19,6 +20,7 @@ from kernellab._check.examples.arguments import (
 from kernellab._check.examples.axes import Axes, axes_of, fixed_axes
 from kernellab._check.traits import traits_of
 from kernellab._model.call_form import CallForm, Slot
+from kernellab._model.dtypes import encoding_of
 from kernellab._model.signature import TYPE_VARIABLE, parse_signature
 
 Statement = dict[str, Any]
@@ -77,10 +79,12 @@ def _general(arguments: Arguments) -> Statement:
             domain = f" splits {axes.names.get(end, end)}"
         elif name in arguments.form.weights.values():
             domain = domains.of_a_weight(value)
+        elif encoding_of(value.dtype):
+            domain = ""
         elif value.is_floating_point():
             domain = domains.of_floats(value)
         else:
-            domain = "" if value.is_complex() else domains.of_integers(value, axes.names, scatters)
+            domain = domains.of_integers(value, axes.names, scatters)
         inputs.append(_tensor(name, value, axes.names, generic) + domain)
     case: dict[str, object] = {name: size for size, name in axes.names.items()}
     case |= {"dtype": str(generic).removeprefix("torch.")} if generic else {}
@@ -131,7 +135,7 @@ def _commonest(tensors: Iterable[torch.Tensor]) -> torch.dtype | None:
     """The floating-point type of 16 bits or more that has the most elements."""
     counts: Counter[torch.dtype] = Counter()
     for tensor in tensors:
-        if tensor.is_floating_point() and tensor.itemsize > 1:
+        if is_real(tensor.dtype) and tensor.itemsize > 1:
             counts[tensor.dtype] += tensor.numel()
     return max(counts, key=counts.__getitem__, default=None)
 
