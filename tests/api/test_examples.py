@@ -53,7 +53,7 @@ SIGNATURES = [
         (randn(20), torch.tensor([0, 3, 12, 20]), 9),
         "x:T[20] starts:i64[4] splits 20 longest:int=20 -> T[3]",
     ),
-    (torch.conj_physical, randn(5, 6, dtype=torch.complex64).T, "x:c64[m,n].T -> c64[n,m]"),
+    (torch.conj_physical, randn(5, 6, dtype=torch.complex64).T, "x:c64[n,m].T -> c64[m,n]"),
     (swiglu, randn(6, 64), "x:T[n,64] -> T[n,32]"),
     (lambda x: torch.cat([x, x]).flatten(), randn(3, 7), "x:T[m,n] -> T[2*m*n]"),
     (lambda p: p.log(), torch.linspace(0.1, 0.9, 50), "p:T[n] in 0.05..1 -> T[n]"),

@@ -39,5 +39,5 @@ def preload(kind: str) -> None:
             with contextlib.suppress(Exception):  # A worker that needs it will say what is wrong.
                 importlib.import_module(module)
     environment()
-    if kind in ("cuda", FAKE_GPU) and "triton" in sys.modules and hash_compiler.exists():
+    if kind in ("cuda", FAKE_GPU) and sys.modules.get("triton") and hash_compiler.exists():
         hash_compiler()  # Triton would, before each worker's first kernel.
