@@ -56,7 +56,7 @@ def test_inputs_may_return_scalars_that_follow_its_tensors(device):
     with pytest.raises(kl.UsageError, match="the case has longest=1"):
         kl.check(problem, kernel, cases="n=50 longest=1", device=device)
     with pytest.raises(kl.UsageError, match="return it from `inputs`"):
-        kl.check(dataclasses.replace(problem, inputs=dict), kernel, cases="n=50")
+        kl.check(dataclasses.replace(problem, inputs=lambda n: {}), kernel, cases="n=50")
 
 
 def test_work_is_a_formula_or_a_function_of_the_inputs(device):

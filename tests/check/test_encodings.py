@@ -98,3 +98,14 @@ def test_every_nibble_of_packed_int4_varies(dtype, count, verdicts):
     problem = kl.Problem(lambda w: total(w), f"w:{dtype}[n] -> i64[n]")
     right, wrong = verdicts(problem, "n=64", total, partial(total, mask=7))
     assert (right, wrong[:23]) == ("right", "wrong: On normal inputs")
+
+
+def test_the_callers_own_tensors_may_have_these_types(device):
+    a, b = torch.randn(2, 3, 20, dtype=torch.complex64, device=device)
+    kl.assert_matches(by_parts, lambda a, b: a * b, a, b, backward=True)
+    with pytest.raises(AssertionError, match="60 of 60"):
+        kl.assert_matches(partial(by_parts, sign=1), lambda a, b: a * b, a, b)
+    x = torch.arange(-9, 9, dtype=torch.int32, device=device).view(torch.uint32)
+    assert "x:u32[" in kl.Problem(lambda x: halved(x), example=(x,)).signature
+    with pytest.raises(AssertionError, match="9 of 18"):
+        kl.assert_matches(partial(halved, is_logical=False), lambda x: halved(x), x)

@@ -10,7 +10,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.machinery import (
     EXTENSION_SUFFIXES,
     ExtensionFileLoader,
@@ -23,11 +23,15 @@ from types import CodeType, ModuleType
 from typing import Any, TypeVar
 
 from kernellab._files.reading import compile_python
+from kernellab._files.redirection import Redirection
+from kernellab._files.snapshot_paths import in_work_tree, snapshot_holding
 from kernellab._files.tracebacks import is_users_file, short_path
 from kernellab._libraries.torch import built_extensions, dynamo_import
 from kernellab._model.errors import UsageError
+from kernellab._model.snapshot import Snapshot
 
 _LIBRARIES = frozenset({"kernellab", "torch", "triton", "numpy", "cuda"})
+_NEVER_OWN = _LIBRARIES | {"__main__", "__mp_main__"}
 _SUFFIXES = (".py", *EXTENSION_SUFFIXES)
 _PYC_MARGIN_SECONDS = 2
 _T = TypeVar("_T")
@@ -38,6 +42,7 @@ _executed: set[str] = set()
 _owners: dict[str, tuple[str, "ImportScope | None"]] = {}
 _shared: dict[str, tuple[ModuleType, dict[str, str]]] = {}
 _builds: dict[str, Any] = {}
+_replaced: dict[str, dict[str, str | None]] = {}
 
 
 class ImportScope:
@@ -46,6 +51,10 @@ class ImportScope:
         first: Folders to search before the rest of `sys.path`.
         files: Modules that are found at these paths, whatever their own names are.
         modules: Those that it starts with.
+        file: The one that it is made for.
+
+    Attributes:
+        redirection: Set where its folders are in a snapshot.
     """
 
     def __init__(
@@ -53,7 +62,9 @@ class ImportScope:
         first: Sequence[Path] = (),
         files: Mapping[str, Path] | None = None,
         modules: Mapping[str, ModuleType] | None = None,
+        file: Path | None = None,
     ) -> None:
+        self._file = file
         self.files, self.modules = dict(files or {}), dict(modules or {})
         self._path: list[str] | None = None
         self._first = list(map(str, first))
@@ -62,6 +73,9 @@ class ImportScope:
         self._extensions: dict[str, Any] = {}
         self._shadowed: list[str] = []
         self._seen = -1
+        snapshot = snapshot_holding(self._first[-1]) if first else None
+        self.redirection = Redirection(snapshot, _LIBRARIES) if snapshot else None
+        self._redirecting = ExitStack()
 
     @staticmethod
     def current() -> "ImportScope":
@@ -81,6 +95,7 @@ class ImportScope:
         """Imports through `run`. The variables that it sets are set again at each activation."""
         modules, path, before = self.modules, self._path, dict(os.environ)
         with self.active():
+            before = dict(os.environ) if self.redirection else before
             try:
                 loaded = run()
             except Exception:
@@ -89,6 +104,8 @@ class ImportScope:
             else:
                 if not self._hides_more():
                     self._variables |= {k: v for k, v in os.environ.items() if before.get(k) != v}
+                    if self._file:
+                        _replaced[str(self._file)] = {k: before.get(k) for k in self._variables}
                     return loaded
             _switch(None)
         self.modules, self._path, self._seen = modules, path, -1
@@ -104,16 +121,24 @@ class ImportScope:
     def _enter(self) -> None:
         self._outer_path = sys.path[:]
         own = self._path or [*self._first, *sys.path]
+        if self.redirection and not self._path:
+            own = self.redirection.with_copies(own)
         sys.path[:] = [*own, *(folder for folder in self._outer_path if folder not in own)]
         if self._seen != len(sys.modules):
             provided = {*self.files, *_provided_by(self._shadowing)}
             self._shadowed = [n for n in list(sys.modules) if n.partition(".")[0] in provided]
+            if self.redirection:  # The calling program may have imported today's.
+                names = (n for n in list(sys.modules) if n.partition(".")[0] not in _NEVER_OWN)
+                self._shadowed += [n for n in names if self.redirection.is_todays(sys.modules[n])]
             self._seen = len(sys.modules)
         self._hidden = {
             n: sys.modules.pop(n) for n in {*self._shadowed, *self.modules} if n in sys.modules
         }
         self._outer_names = set(sys.modules)
         sys.modules.update(self.modules)
+        if self.redirection:
+            self._redirecting.enter_context(self.redirection.active())
+            self._undo_todays_variables(self.redirection.snapshot)
         os.environ.update(self._variables)
         if built := _built_extensions():
             # torch knows an extension by its name and sources, and not by its headers. With no
@@ -121,7 +146,14 @@ class ImportScope:
             built.update({n: e._replace(hash=None) for n, e in _builds.items()} | self._extensions)
         self._outer_extensions = dict(built)
 
+    def _undo_todays_variables(self, snapshot: Snapshot) -> None:
+        """Else an old `os.environ.setdefault` would keep what the same line sets today."""
+        todays = self._file and in_work_tree(snapshot, str(self._file))
+        for name, value in _replaced.get(str(todays), {}).items():
+            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+
     def _leave(self) -> None:
+        self._redirecting.close()
         added = sys.modules.keys() - self._outer_names
         own = [name for name in added if self._is_own(name, sys.modules[name])]
         self.modules = {name: sys.modules.pop(name) for name in own}
@@ -137,7 +169,7 @@ class ImportScope:
 
     def _is_own(self, name: str, module: object) -> bool:
         top = name.partition(".")[0]
-        if top in _LIBRARIES or top in ("__main__", "__mp_main__"):
+        if top in _NEVER_OWN:
             return False
         if name in self.modules or top in self._hidden:
             return True
@@ -191,7 +223,7 @@ def _package_of(path: Path) -> tuple[Path, list[str]]:
 
 def scope_of(path: Path) -> ImportScope:
     """As for a script; and for a file in a package, as for `python -m` too."""
-    return ImportScope(list(dict.fromkeys([_package_of(path)[0], path.parent])))
+    return ImportScope(list(dict.fromkeys([_package_of(path)[0], path.parent])), file=path)
 
 
 def import_file(path: Path) -> ModuleType:
@@ -262,7 +294,8 @@ def _claim(what: str, file: str) -> None:
     if scope is not _active and os.path.realpath(owner) != os.path.realpath(file):
         raise UsageError(
             f"{short_path(owner)} and {short_path(file)} both define {what}, and a process can "
-            "hold only one. Rename one, or run them apart and use `kernellab compare`."
+            "hold only one. Rename one, or run them apart and use `kernellab compare`.",
+            cause="import",
         )
 
 

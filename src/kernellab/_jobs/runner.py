@@ -2,7 +2,7 @@
 
 import gc
 
-from kernellab._files.writing import describe_os_error
+from kernellab._files.writing import cause_of, describe_os_error
 from kernellab._jobs.case_runner import CaseRunner
 from kernellab._jobs.compiler import Compiler, become
 from kernellab._jobs.library_code import trace
@@ -12,7 +12,7 @@ from kernellab._jobs.planner import Planner, plan_builds
 from kernellab._jobs.problems import LoadedProblem
 from kernellab._jobs.records import Emit, Ended, Job, PlanJob, ProblemRef
 from kernellab._jobs.run_states import WorkerTainted
-from kernellab._model.errors import Unsupported, UsageError
+from kernellab._model.errors import NotInstalled, Unsupported, UsageError
 from kernellab._model.steps import Announce, Step
 from kernellab._runtimes import default_device, open_runtime
 from kernellab._runtimes.protocols import Runtime, TimerLost
@@ -32,10 +32,14 @@ class JobRunner:
     def execute(self, job: Job, emit: Emit) -> None:
         try:
             self._dispatch(job, emit)
-        except (UsageError, Unsupported) as error:  # Such as a problem's own missing library.
+        except UsageError as error:
+            emit(Ended("bad", str(error), error.cause, error.place))
+        except NotInstalled as error:  # Such as a problem's own missing library.
+            emit(Ended("bad", str(error), "not-installed"))
+        except Unsupported as error:
             emit(Ended("bad", str(error)))
         except OSError as error:
-            emit(Ended("bad", describe_os_error(error)))
+            emit(Ended("bad", describe_os_error(error), cause_of(error)))
         except NotPortable as error:
             emit(Ended("not portable", str(error)))
         except WorkerTainted:
@@ -45,6 +49,12 @@ class JobRunner:
         else:
             gc.collect()  # The next case needs the memory that this one's inputs hold.
             emit(Ended("done"))
+
+    def open_device(self, device: str | None) -> Runtime:
+        if self._runtime is None:
+            self._announce(Step("opening the device"))
+            self._runtime = open_runtime(device or default_device())
+        return self._runtime
 
     def _dispatch(self, job: Job, emit: Emit) -> None:
         """The device comes first: importing a file may already ask for it, or launch."""
@@ -58,9 +68,7 @@ class JobRunner:
             become(job.target, ahead_of_a_launch=job.action == "call")
             with (loaded := self._load(job)).imports.active():
                 return Compiler(job, loaded, announce, emit).run()
-        if self._runtime is None:
-            announce(Step("opening the device"))
-            self._runtime = open_runtime(job.options.device or default_device())
+        self._runtime = self.open_device(job.options.device)
         loaded = self._load(job)
         announce(Step("preparing the case"))
         with loaded.imports.active():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
+from kernellab._model.call_form import CallForm
 from kernellab._model.cases import Case, Cases, Point, complete_cases, expand_cases
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.expectation import Expectation, as_expectations
@@ -123,6 +124,7 @@ class Problem:
         require: The properties that every implementation must have, such as "nan, graph".
         requires: A condition that holds for every case, such as "h % hk == 0".
         bytes: The traffic of one call, stated as `flops` is.
+        grads: The inputs whose gradients `backward` judges. Left out, all that have one.
     """
 
     reference: Callable[..., Any]
@@ -140,6 +142,8 @@ class Problem:
     require: str | Sequence[str] = ()
     requires: str | None = None
     bytes: str | float | Callable[..., Any] | None = None
+    grads: str | Sequence[str] = ()
+    _form: CallForm | None = field(default=None, repr=False)
 
     _parsed: Signature = field(init=False, repr=False)
     _points: list[Point] = field(init=False, repr=False)
@@ -157,6 +161,7 @@ class Problem:
         object.__setattr__(self, "_impls", _by_name(self.impls))
         object.__setattr__(self, "mutates", _names(self.mutates))
         object.__setattr__(self, "require", properties_named(self.require))
+        object.__setattr__(self, "grads", _names(self.grads))
         self._validate()
 
     def _at(self, case: Case) -> "Problem":
@@ -170,9 +175,9 @@ class Problem:
 
     def _validate(self) -> None:
         tensors = [p.name for p in self._parsed.inputs if isinstance(p, TensorParameter)]
-        for name in self.mutates:
-            if name not in tensors:
-                raise UsageError(f"mutates: '{name}' is no input tensor. {suggest(name, tensors)}")
+        for role in ("mutates", "grads"):
+            for name in set(getattr(self, role)) - set(tensors):
+                raise UsageError(f"{role}: '{name}' is no input tensor. {suggest(name, tensors)}")
         if not self._parsed.outputs and not self.mutates:
             raise UsageError("A problem with no outputs must name in `mutates` what it updates.")
         names = [*(p.name for p in self._parsed.inputs), *self._parsed.axes]
@@ -214,10 +219,17 @@ def own_cases(problem: Problem) -> list[Case]:
     return [case for point in problem._points for case in problem._cases_at(point, {})]
 
 
+def _parameters(fn: Callable[..., Any], role: str) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(fn).parameters
+    except (TypeError, ValueError):
+        raise UsageError(f"`{role}` has no parameters to read. Wrap it in a lambda.") from None
+
+
 def taken_by_name(fn: Callable[..., Any], role: str, offered: Mapping[str, Any]) -> dict[str, Any]:
     """What the function's parameters ask for."""
     taken: dict[str, Any] = {}
-    for name, parameter in inspect.signature(fn).parameters.items():
+    for name, parameter in _parameters(fn, role).items():
         if parameter.kind == parameter.VAR_KEYWORD:
             taken.update(offered)
         elif name in offered:
@@ -233,7 +245,7 @@ def _with_drawn_scalars(signature: Signature, inputs: Callable[..., Any]) -> Sig
     formulas = [f for p in signature.tensors for f in (*p.axes, *(p.domain or ()), p.sentinel)]
     formulas += [scalar.formula for scalar in signature.scalars.values()]
     needed = {name for formula in formulas if formula for name in formula.names}
-    needed |= set(inspect.signature(inputs).parameters)
+    needed |= set(_parameters(inputs, "inputs"))
 
     def marked(p: TensorParameter | ScalarParameter) -> TensorParameter | ScalarParameter:
         if isinstance(p, TensorParameter) or p.type not in ("bool", "int", "float"):

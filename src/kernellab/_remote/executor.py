@@ -1,6 +1,5 @@
 """An executor on another machine, reached through an agent."""
 
-import importlib.metadata
 import json
 import os
 import shlex
@@ -95,10 +94,12 @@ class RemoteExecutor:
         reply = self._ask(Work(sent, self.among, None if held == upload.digest else upload))
         sys.stderr.write(reply.printed)
         if isinstance(refusal := reply.answer, Refusal):
-            error = UsageError if refusal.how == "bad" else NotPortable
             is_missing = any(words in refusal.message for words in _MISSING)
             hint = "\nIf that is a file of yours, add: --send FILE" if is_missing else ""
-            raise error(f"On {self.greeting.host}: {refusal.message}{hint}")
+            message = f"On {self.greeting.host}: {refusal.message}{hint}"
+            if refusal.how == "bad":
+                raise UsageError(message, cause=refusal.cause, place=refusal.place)
+            raise NotPortable(message)
         self._holds = upload.digest
         if out := job.ref.replay and job.ref.replay.out:
             for name, content in reply.written.items():
@@ -125,7 +126,9 @@ _MISSING = ("ModuleNotFoundError", "FileNotFoundError")
 
 def installing(pip: str) -> str:
     """From where this one came, and never by name: an index may have a stranger's under it."""
-    found = next(iter(importlib.metadata.distributions(name="kernellab")), None)
+    from importlib import metadata
+
+    found = next(iter(metadata.distributions(name="kernellab")), None)
     origin = json.loads((found and found.read_text("direct_url.json")) or "{}")
     if (vcs := origin.get("vcs_info")) and not origin["url"].startswith("file:"):
         source = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
