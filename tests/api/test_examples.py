@@ -43,6 +43,17 @@ SIGNATURES = [
         (randn(16, 10), TARGETS),
         "logits:T[m,n] y:i64[m] in 0..min(n,m) or -100 -> f32[]",
     ),
+    (
+        lambda cache, slots, x: cache.index_copy(0, slots, x),
+        (randn(30, 4), torch.tensor([7, 29, 0, 3, 11]), randn(5, 4)),
+        "cache:T[m,k] slots:i64[n] in 0..m unique x:T[n,k] -> T[m,k]",
+    ),
+    (
+        lambda x, starts, longest: torch.stack([p.sum() for p in x.tensor_split(starts[1:-1])]),
+        (randn(20), torch.tensor([0, 3, 12, 20]), 9),
+        "x:T[20] starts:i64[4] splits 20 longest:int=20 -> T[3]",
+    ),
+    (torch.conj_physical, randn(5, 6, dtype=torch.complex64).T, "x:c64[m,n].T -> c64[n,m]"),
     (swiglu, randn(6, 64), "x:T[n,64] -> T[n,32]"),
     (lambda x: torch.cat([x, x]).flatten(), randn(3, 7), "x:T[m,n] -> T[2*m*n]"),
     (lambda p: p.log(), torch.linspace(0.1, 0.9, 50), "p:T[n] in 0.05..1 -> T[n]"),

@@ -11,7 +11,7 @@ from kernellab._check.bound_impl import BoundImpl, Loaded
 from kernellab._check.checker import Checker
 from kernellab._check.comparators import comparator_for
 from kernellab._check.convention import as_outputs
-from kernellab._check.encodings import as_held
+from kernellab._check.encodings import as_held, through_held
 from kernellab._check.examples.arguments import (
     Arguments,
     arguments_of,
@@ -104,7 +104,9 @@ def _wanting_gradients(arguments: Arguments, args: object, kwargs: object) -> li
 def _task(arguments: Arguments, grads: list[str], backward: bool = False, **options: Any) -> Task:
     stated = at_these_sizes(arguments)
     kept = {
-        name: tensor.clone() if tensor.is_inference() or name in stated["mutates"] else tensor
+        name: through_held(tensor, torch.clone)
+        if tensor.is_inference() or name in stated["mutates"]
+        else tensor
         for name, tensor in arguments.tensors.items()
     }
     problem = Problem(arguments.reference, **stated, **options, inputs=lambda: kept, grads=grads)
@@ -142,10 +144,10 @@ def _judge(
     """The call on the caller's tensors. A backward pass would change their `grad`."""
     try:
         with torch.inference_mode(False), torch.no_grad():
+            held = {name: as_held(tensor) for name, tensor in tensors.items()}
             if bound.task.backward:
                 outputs = as_outputs(returned, bound.task)
                 returned = [*outputs, *earlier[len(outputs) :]]
-            held = {name: as_held(tensor) for name, tensor in tensors.items()}
             checker.compare(vector, bound.results(returned, held))
     except Wrong as wrong:
         raise wrong.after(

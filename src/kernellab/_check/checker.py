@@ -14,6 +14,7 @@ from kernellab._check.buffers import POISONS, Buffer, GuardedAllocations
 from kernellab._check.comparators import comparator_for
 from kernellab._check.failures import Crashed, Failure, Overrun, Refused, Wrong
 from kernellab._check.guarded_buffers import Call, GuardedBuffers
+from kernellab._check.inputs import NORMAL, Distribution
 from kernellab._check.oracle import Oracle
 from kernellab._check.refusals import lack_of_a_gpu, may_be_refusal, observing, refusal_of
 from kernellab._check.row_patterns import row_pattern
@@ -127,17 +128,17 @@ class Checker:
             with self._runtime.poisoned_allocator(poison):
                 return self.buffers.run(call)
 
-        def passes(task: Task) -> bool:
+        def failing(task: Task) -> Distribution | None:
             oracle = Oracle(task, self._runtime, self._seed, self.buffers.announce)
             other = None
-            try:
-                for other in filter(None, map(oracle.vector, range(oracle.count))):
+            for other in filter(None, map(oracle.vector, range(oracle.count))):
+                try:
                     comparator_for(task)(other, run(other, poison))
-            except Wrong:
-                return False
-            return other is not None
+                except Wrong:
+                    return other.distribution
+            return None if other else NORMAL  # No inputs prove nothing.
 
-        follow_up = FollowUp(self.source, run, passes, not bound.fills)
+        follow_up = FollowUp(self.source, run, failing, not bound.fills)
         try:
             yield
         except Crashed as crashed:
@@ -198,7 +199,10 @@ class Checker:
             try:
                 return listing()
             except (Crashed, Refused) as failure:
-                if interpreter.launches.count > launches or not failure.__cause__:
+                if not (error := failure.__cause__) or (
+                    interpreter.launches.count > launches
+                    and not interpreter.host_keeps_failing(error, listing)
+                ):
                     raise
                 needs_gpu = Refused(f"It needs a CUDA GPU. {failure}", "needs-gpu")
             bound.needs_fake_cuda = True

@@ -26,8 +26,8 @@ _AWKWARD = (
 )
 _AWKWARD_ALONE = (1, 31, 129, 1023, 4096, 4097, 100_003)
 _AWKWARD_ELEMENTS = 2**19
-_FEW_AXES = 4
 _MOST_DEGENERATE = 4
+_FEW_AXES = 4
 _HUGE_ELEMENTS = 2**31 + 4096
 _SEARCH_STEPS = 20_000
 _SPARE_VALUES = 3
@@ -68,7 +68,8 @@ class Sizes:
                 case = self._nearest(self.model.values | sizes, _AWKWARD_ELEMENTS)
             if case and case not in cases:
                 cases.append(case)
-        return [*cases, *(few for case in cases[1:2] for few in self._degenerate(case))]
+        degenerate = [few for case in cases[1:2] for few in self._degenerate(case)]
+        return [*cases[:-1], *degenerate, *cases[-1:]]  # What cannot run is compiled at the last.
 
     def _cut(self, values: dict[str, Value], length: int) -> dict[str, Value]:
         """Shortens axes from the first on, until the tensors are small."""

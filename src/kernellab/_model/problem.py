@@ -122,9 +122,9 @@ class Problem:
         mutates: The inputs that are updated in place.
         name: Its name in tables and files; by default the reference's.
         require: The properties that every implementation must have, such as "nan, graph".
+        grads: The inputs whose gradients `backward` judges. Left out, all that have one.
         requires: A condition that holds for every case, such as "h % hk == 0".
         bytes: The traffic of one call, stated as `flops` is.
-        grads: The inputs whose gradients `backward` judges. Left out, all that have one.
     """
 
     reference: Callable[..., Any]
@@ -140,10 +140,10 @@ class Problem:
     mutates: str | Sequence[str] = ()
     name: str | None = None
     require: str | Sequence[str] = ()
-    requires: str | None = None
-    bytes: str | float | Callable[..., Any] | None = None
     grads: str | Sequence[str] = ()
     _form: CallForm | None = field(default=None, repr=False)
+    requires: str | None = None
+    bytes: str | float | Callable[..., Any] | None = None
 
     _parsed: Signature = field(init=False, repr=False)
     _points: list[Point] = field(init=False, repr=False)

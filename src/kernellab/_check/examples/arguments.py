@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from kernellab._check.encodings import as_held, through_held
 from kernellab._check.nested_calls import NestedCall, flat_results
 from kernellab._check.op_counter import OpCounter
 from kernellab._check.tensors import Tensors, same_bits
@@ -50,14 +51,15 @@ class Arguments:
     def run(self, changed: Mapping[str, Any] | None = None) -> Outcome:
         """On copies, and without moving torch's random numbers on."""
         before = {**self.tensors, **(changed or {})}
-        copies = {name: tensor.clone() for name, tensor in before.items()}
+        copies = {name: through_held(tensor, torch.clone) for name, tensor in before.items()}
         call = NestedCall(self.form)(self.reference, self.values | copies)
         with keeping_random_state(self.device), torch.no_grad(), OpCounter() as counter:
             outputs = flat_results(call())
         mutated = [
             name
             for name, copy in copies.items()
-            if internals.tensor_version.of(copy) or not same_bits(copy, before[name])
+            if internals.tensor_version.of(copy)
+            or not same_bits(as_held(copy), as_held(before[name]))
         ]
         return Outcome(outputs, mutated, counter.flops)
 
@@ -164,7 +166,7 @@ def arguments_of(
     weights, parameters = weights_of(reference, values)
     values |= parameters
     layouts = {
-        name: (tuple(value.shape), value.stride())
+        name: (tuple(as_held(value).shape), as_held(value).stride())
         for name, value in values.items()
         if torch.is_tensor(value) and not value.is_contiguous() and not _overlaps(value)
     }

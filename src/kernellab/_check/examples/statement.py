@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from kernellab._check.encodings import is_real
 from kernellab._check.examples import domains
 from kernellab._check.examples.arguments import (
     Arguments,
@@ -80,6 +81,8 @@ def _general(arguments: Arguments) -> Statement:
             domain = ""
         elif name in arguments.form.weights.values():
             domain = domains.of_a_weight(value)
+        elif encoding_of(value.dtype):
+            domain = ""
         elif value.is_floating_point():
             domain = domains.of_floats(value)
         else:
@@ -134,7 +137,7 @@ def _commonest(tensors: Iterable[torch.Tensor]) -> torch.dtype | None:
     """The floating-point type of 16 bits or more that has the most elements."""
     counts: Counter[torch.dtype] = Counter()
     for tensor in tensors:
-        if tensor.is_floating_point() and tensor.itemsize > 1:
+        if is_real(tensor.dtype) and tensor.itemsize > 1:
             counts[tensor.dtype] += tensor.numel()
     return max(counts, key=counts.__getitem__, default=None)
 
