@@ -219,10 +219,17 @@ def own_cases(problem: Problem) -> list[Case]:
     return [case for point in problem._points for case in problem._cases_at(point, {})]
 
 
+def _parameters(fn: Callable[..., Any], role: str) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(fn).parameters
+    except (TypeError, ValueError):
+        raise UsageError(f"`{role}` has no parameters to read. Wrap it in a lambda.") from None
+
+
 def taken_by_name(fn: Callable[..., Any], role: str, offered: Mapping[str, Any]) -> dict[str, Any]:
     """What the function's parameters ask for."""
     taken: dict[str, Any] = {}
-    for name, parameter in inspect.signature(fn).parameters.items():
+    for name, parameter in _parameters(fn, role).items():
         if parameter.kind == parameter.VAR_KEYWORD:
             taken.update(offered)
         elif name in offered:
@@ -238,7 +245,7 @@ def _with_drawn_scalars(signature: Signature, inputs: Callable[..., Any]) -> Sig
     formulas = [f for p in signature.tensors for f in (*p.axes, *(p.domain or ()), p.sentinel)]
     formulas += [scalar.formula for scalar in signature.scalars.values()]
     needed = {name for formula in formulas if formula for name in formula.names}
-    needed |= set(inspect.signature(inputs).parameters)
+    needed |= set(_parameters(inputs, "inputs"))
 
     def marked(p: TensorParameter | ScalarParameter) -> TensorParameter | ScalarParameter:
         if isinstance(p, TensorParameter) or p.type not in ("bool", "int", "float"):

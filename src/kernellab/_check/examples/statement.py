@@ -77,6 +77,8 @@ def _general(arguments: Arguments) -> Statement:
             continue
         if end := axes.splits.get(name):
             domain = f" splits {axes.names.get(end, end)}"
+        elif encoding_of(value.dtype):
+            domain = ""
         elif name in arguments.form.weights.values():
             domain = domains.of_a_weight(value)
         elif encoding_of(value.dtype):
