@@ -120,5 +120,5 @@ def scan(q, k, v):
 )
 def test_the_labs_sizes_fit_a_budget(reference):
     problem = kl.Problem(reference, "q:f32[s,16] k:f32[s,16] v:f32[s,16] -> f32[s,16]")
-    result = kl.check(problem, lambda q, k, v: 9 * q, device="cpu")
+    result = kl.check(problem, lambda q, k, v: None, device="cpu")
     assert 1000 < max(run.case["s"] for run in result.runs) < 5000
