@@ -66,7 +66,7 @@ def sizes_in(path):
     return [run.case["n"] for run in kl.load(path).runs]
 
 
-def test_a_killed_run_loses_no_finished_case(called, cli, monkeypatch):
+def test_a_killed_run_loses_no_finished_case(called, cli, python, monkeypatch):
     monkeypatch.delenv("INTERRUPT")
     with subprocess.Popen([sys.executable, "-m", "kernellab", *CALL]) as lab:
         while os.path.exists("stall") and lab.poll() is None:
@@ -80,7 +80,8 @@ def test_a_killed_run_loses_no_finished_case(called, cli, monkeypatch):
     with open("out.json.journal", "ab") as journal:
         journal.write(b'{"type":"case","schema":1,"key":"cut sho')
 
-    resumed = cli(*CALL, "--resume")
+    # In a new process too, since other tests put more packages on this one's path.
+    resumed = python("-m", "kernellab", *CALL, "--resume")
     assert (resumed.returncode, called()) == (0, [3, 4])
     assert "Resumed, with 2 finished cases" in resumed.stderr
     assert sizes_in("out.json") == [1, 2, 3, 4]

@@ -178,6 +178,32 @@ def test_state_kept_from_a_call_at_another_size_or_scalar_is_wrong():
     assert "fails when m > 10" in result.runs[1].reason
 
 
+def test_a_fault_of_the_first_call_alone_is_not_hidden_by_calls_at_other_sizes():
+    def first(fault):
+        turns = iter([fault])
+        return lambda x: next(turns, torch.neg)(x)
+
+    impls = {"wrong": first(torch.zeros_like), "crashed": first(lambda x: (-x)[len(x)])}
+    result = kl.check(kl.Problem(torch.neg, ROWS), impls, cases="m=8 n=8", device="cpu")
+    assert [run.verdict for run in result.runs] == list(impls), result
+
+
+def test_sums_that_fp8_tensor_cores_cut_off_are_no_bias():
+    def fast(a, b):
+        total = torch.zeros(len(a), b.shape[1])
+        for p, q in zip(a.float().split(32, 1), b.float().split(32), strict=True):
+            terms = torch.cat([p[..., None] * q, total[:, None]], 1)
+            unit = (terms.abs().amax(1, True).clamp_min(1e-30).log2().floor() - 13).exp2()
+            total = ((terms / unit).trunc() * unit).sum(1)
+        return total.bfloat16()
+
+    problem = kl.Problem(
+        lambda a, b: (a.float() @ b.float()).bfloat16(),
+        "a:f8e4m3[m,k] b:f8e4m3[k,n] -> bf16[m,n]",
+    )
+    assert kl.check(problem, fast, cases="m=4 n=32 k=1100", device="cpu")
+
+
 @pytest.mark.parametrize("dtype", ["bf16", "f16"])
 def test_a_bias_within_the_tolerance_of_each_element_is_wrong(dtype):
     bias = {"bf16": 1.02, "f16": 1.0025}[dtype]

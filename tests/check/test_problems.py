@@ -231,7 +231,7 @@ def test_inputs_rounded_to_bf16_are_among_the_suspects_in_f16():
         return (a.bfloat16().float() @ b.bfloat16().float()).half()
 
     problem = kl.Problem(torch.matmul, "a:f16[m,k] b:f16[k,n] -> f16[m,n]")
-    (run,) = kl.check(problem, rounded, cases="m=n=k=64", device="cpu").runs
+    (run,) = kl.check(problem, rounded, cases="m=n=32 k=256", device="cpu").runs
     assert "rounded its inputs to bf16" in run.reason
 
 

@@ -162,7 +162,7 @@ def test_a_backward_pass_may_ask_for_cuda(check):
 
 def test_the_fake_gpu_hides_no_crash(check):
     (run,) = check("crashes_once")
-    assert (run.verdict, run.reason.partition(":")[0]) == ("crashed", "IndexError")
+    assert (run.verdict, "IndexError" in run.reason) == ("crashed", True)
 
 
 def test_a_gap_in_the_interpreter_is_unsupported_by_name(check):

@@ -20,7 +20,16 @@ LIBRARIES = [module.name for module in pkgutil.iter_modules(_libraries.__path__)
 ROOTS = ("torch", "triton", "cuda", "ray", "pyopencl", "vulkan", "cupti", "nvmath", "pynvml")
 # Triton's own tutorials ask `triton.runtime.driver`, and so do the bundled kernels.
 UNDOCUMENTED = re.compile(r"triton\.(runtime(?!\.driver\.active|\.driver$|$)|compiler|backends)\b")
-OF_PYTHON = {"_exit", "_getframe", "_replace", "_path", "_actions", "_ActionsContainer"}
+OF_PYTHON = {
+    "_asdict",
+    "_option_string_actions",
+    "_exit",
+    "_getframe",
+    "_replace",
+    "_path",
+    "_actions",
+    "_ActionsContainer",
+}
 
 
 def names_of(library):

@@ -8,7 +8,7 @@ import torch
 from kernellab._check.roundings import rounding_of
 from kernellab._check.tolerance import ExpectedFloats
 from kernellab._check.vectors import Results, TestVector
-from kernellab._model.dtypes import DTYPES
+from kernellab._model.dtypes import DTYPES, DType
 
 _DEVIATIONS = 6
 _MOST_BIAS = 0.7
@@ -32,6 +32,8 @@ def require_unbiased(vector: TestVector, index: int, got: torch.Tensor) -> None:
         return
     if not vector.distribution.is_ordinary or task.precision or task.tolerance or task.backward:
         return
+    if task.possible_contracted_length > 1 and any(_is_fp8(t.dtype) for t in task.inputs):
+        return  # Tensor cores cut such sums off after 14 bits, which is a bias.
     bias, error = expected.bias(got)
     if abs(bias) <= (allowed := _MOST_BIAS * expected.relative + _DEVIATIONS * error):
         return
@@ -46,6 +48,10 @@ def require_unbiased(vector: TestVector, index: int, got: torch.Tensor) -> None:
                 "Look for a wrong scale or count, or for sums that are kept in 16 bits."
             )
         vector.refinements.pop(0)(vector)
+
+
+def _is_fp8(dtype: DType) -> bool:
+    return dtype.is_float and dtype.itemsize == 1
 
 
 @dataclass

@@ -23,6 +23,7 @@ from kernellab._check.vectors import CheckReport, Comparator, InputSource, Resul
 from kernellab._files.imports import ImportScope
 from kernellab._frontends.triton import interpreter
 from kernellab._frontends.triton.autotune import distinct_when_interpreted, list_configs
+from kernellab._libraries.cutile import launch as cutile_launch
 from kernellab._libraries.torch import dynamo_counters
 from kernellab._model.errors import Unsupported
 from kernellab._model.problem import Config
@@ -211,6 +212,10 @@ class Checker:
             except Wrong:
                 if interpreter.launches.count > launches:
                     raise
+            except Crashed as crashed:  # cuTile's launch takes no fake stream.
+                if not cutile_launch.is_loaded or not isinstance(crashed.__cause__, TypeError):
+                    raise
+                raise needs_gpu from None
             if interpreter.launches.count == launches:
                 raise needs_gpu
             return configs

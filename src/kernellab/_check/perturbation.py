@@ -119,7 +119,9 @@ class Perturber:
         free = [t.name for t in self.task.inputs if t.dtype.is_float and not t.domain]
 
         def sizes_at(scale: float) -> torch.Tensor:
-            inputs = vector.inputs | {name: vector.inputs[name].double() * scale for name in free}
+            inputs = vector.inputs | {
+                name: _away_from_zero(vector.inputs[name]) * scale for name in free
+            }
             results = self._perturbed(inputs, vector.seed, 0, 0.0)
             return results[index].double().abs() if results else torch.tensor(torch.inf)
 
@@ -127,3 +129,8 @@ class Perturber:
             return 0.0
         near, far = (torch.maximum(sizes_at(s), sizes_at(-s)) for s in _SATURATING_SCALES)
         return far.where((far <= 1.1 * near) & near.isfinite(), 0.0)
+
+
+def _away_from_zero(tensor: torch.Tensor) -> torch.Tensor:
+    values = tensor.double()
+    return values + values.abs().nan_to_num(0, 0).mean().copysign(values)

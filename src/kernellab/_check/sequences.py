@@ -8,7 +8,7 @@ import torch
 from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.checker import Checker
 from kernellab._check.comparators import comparator_for
-from kernellab._check.failures import Failure, Overrun, Wrong
+from kernellab._check.failures import Failure, Overrun, Refused, Wrong
 from kernellab._check.inputs import NORMAL, derived_seed, draw
 from kernellab._check.oracle import Oracle
 from kernellab._check.sizes import Sizes
@@ -32,11 +32,11 @@ class CallSequence:
 
     def __init__(self, checker: Checker, bound: BoundImpl, seed: int) -> None:
         self._checker, self._bound, self._seed = checker, bound, seed
-        self._earlier: list[tuple[Task, Results]] = []
+        self._earlier: list[tuple[Task, Results | Failure]] = []
 
     @property
     def cases(self) -> list[Case]:
-        return [task.case for task, _ in self._earlier]
+        return [task.case for task, outcome in self._earlier if isinstance(outcome, list)]
 
     def before(self) -> None:
         buffers = self._checker.buffers
@@ -46,28 +46,40 @@ class CallSequence:
         for case in list(self._neighbours())[:_MOST_CALLS]:
             with suppress(UsageError):  # The problem's own `inputs` may not serve it.
                 task = Task.of(buffers.task.problem, case, backward=buffers.task.backward)
-                if results := self._call(task):
-                    self._earlier.append((task, results))
+                self._earlier.append((task, self._call(task)))
 
-    def after(self) -> Wrong | None:
+    def after(self) -> Failure | None:
+        """The same call must not be right at one time and fail at the other."""
         for task, before in self._earlier:
-            if (now := self._call(task)) and not all(map(same_bits, now, before)):
-                runtime, announce = self._checker.buffers.runtime, self._checker.buffers.announce
-                vector, compare = (
-                    Oracle(task, runtime, self._seed, announce).vector(0),
-                    comparator_for(task),
+            if isinstance(before, Refused) or isinstance(now := self._call(task), Refused):
+                continue
+            if (
+                isinstance(before, list)
+                and isinstance(now, list)
+                and all(map(same_bits, now, before))
+            ):
+                continue
+            first, second = self._judged(task, [before, now])
+            if first and not second:
+                return first.after(f"It fails at {task.case} on an early call, and not later.\n")
+            if second and not first:
+                return second.after(
+                    f"It was right at {task.case}, and fails there after calls at this case: it "
+                    "keeps state from one call to the next.\n"
                 )
-                with suppress(Failure):
-                    if vector:
-                        compare(vector, before)
-                        try:
-                            compare(vector, now)
-                        except Wrong as wrong:
-                            return wrong.after(
-                                f"It was right at {task.case}, and is wrong there after calls at "
-                                "this case: it keeps state from one call to the next.\n"
-                            )
         return None
+
+    def _judged(self, task: Task, outcomes: list[Results | Failure]) -> Iterator[Failure | None]:
+        buffers = self._checker.buffers
+        vector = Oracle(task, buffers.runtime, self._seed, buffers.announce).vector(0)
+        for outcome in outcomes:
+            try:
+                if vector and isinstance(outcome, list):
+                    comparator_for(task)(vector, outcome)
+            except Failure as failure:
+                yield failure if isinstance(failure, Wrong) else None
+            else:
+                yield outcome if vector and isinstance(outcome, Failure) else None
 
     def _neighbours(self) -> Iterator[Case]:
         task, info = self._bound.task, self._checker.buffers.runtime.info
@@ -81,7 +93,7 @@ class CallSequence:
                 if other != value and (case := sizes.changed(name, other)):
                     yield case
 
-    def _call(self, task: Task) -> Results:
+    def _call(self, task: Task) -> Results | Failure:
         """Nothing is tuned or traced for it, which would take long and change what is timed."""
         checker, seed = self._checker, derived_seed(self._seed, 0)
         inputs, results = draw(task, NORMAL, seed, checker.buffers.runtime.device), Results()
@@ -102,4 +114,7 @@ class CallSequence:
         except Failure as failure:
             if isinstance(failure, Overrun) or checker.buffers.runtime.fault():
                 raise
+            if isinstance(failure.__cause__, torch.OutOfMemoryError):
+                return Refused(failure.reason, "out-of-memory")
+            return failure
         return results

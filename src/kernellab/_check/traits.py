@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from kernellab._check.encodings import is_real
 from kernellab._libraries.torch import COPIES, dispatch_mode
 
 _MAXIMA = ("softmax", "logsumexp", "logaddexp", "logcumsumexp", "attention", "amax", "maximum")
@@ -91,7 +92,7 @@ def _writes_twice(name: str, target: torch.Tensor, *args: Any) -> bool:
 
 
 def _is_float(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_floating_point()
+    return isinstance(value, torch.Tensor) and is_real(value.dtype)
 
 
 def traits_of(call: Callable[[], object], is_strict: bool = False) -> Traits:

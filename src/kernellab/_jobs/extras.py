@@ -110,7 +110,7 @@ class Extras:
         sequence = CallSequence(self.checking(), bound, self.job.options.seed)
         self.checking().source.first(1)  # What goes wrong in this is no extra.
 
-        def step(part: Callable[[], Wrong | None]) -> Wrong | None:
+        def step(part: Callable[[], Failure | None]) -> Failure | None:
             try:
                 with self.states.trying("sequence", bound.index):
                     return part()
@@ -120,8 +120,8 @@ class Extras:
         step(sequence.before)
         self._called_before = sequence.cases
         yield
-        if report.is_whole and (wrong := step(sequence.after)):
-            raise wrong
+        if report.is_whole and (failure := step(sequence.after)):
+            raise failure
 
     def shrink(self, bound: BoundImpl, wrong: Wrong) -> bool:
         """Returns whether that may have harmed the worker."""
