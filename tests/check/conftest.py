@@ -15,14 +15,14 @@ from kernellab._runtimes import open_runtime
 def verdicts(device):
     """The check alone, in this process and with no shrinking: "right", or "VERDICT: reason"."""
 
-    def verdicts(problem, case, *impls, backward=False):
+    def verdicts(problem, case, *impls, backward=False, briefly=True):
         [point] = expand_cases(case)
         task = Task.of(problem, complete_case(point, problem._parsed, {}), backward=backward)
         checker, said = Checker.of(task, open_runtime(device), 0, lambda step: None), []
         for index, impl in enumerate(impls):
             bound = BoundImpl(index, Loaded(as_impl(impl), TorchSettings()), {}, task)
             try:
-                checker.check(bound, CheckReport(), briefly=True)
+                checker.check(bound, CheckReport(), briefly)
                 said.append("right")
             except Failure as failure:
                 said.append(f"{failure.verdict}: {failure}")

@@ -32,6 +32,7 @@ def test_it_compiles_in_three_languages_for_three_gpus(problem):
         assert STAGES[binary.language] <= set(binary.stages)
         assert f"code for {binary.target}" in sass
         assert binary.resources.registers > 8
+        assert binary.resources.spill_bytes <= 512
         assert 0 < binary.resources.occupancy <= 1
         if problem == "add":
             assert "LDG.E.128" in sass
@@ -53,6 +54,7 @@ def test_the_others_meet_their_expectations_on_ampere_and_hopper(problem, impls)
     result = kl.compile(problem, impls.split(), target="sm_80,sm_90")
     assert result.ok, result
     assert {run.verdict for run in result.runs} == {"compiled"}
+    assert max(binary.resources.spill_bytes for binary in result.binaries) <= 512
     assert all(run.expectations for run in result.runs if run.impl != "cutile")
 
 

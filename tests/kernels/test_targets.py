@@ -2,6 +2,7 @@
 
 benchmarks/targets.py compiles each for every target. Here each is compiled for one target of each
 family that it has its own code for, and for those on which it comes nearest to spilling or failing.
+test_compiling.py has Hopper.
 """
 
 import importlib.util
@@ -22,11 +23,11 @@ BEFORE_AMPERE = f"sm_75 {AMD}"
         ("add", "f32", "cutile", "sm_121", BEFORE_AMPERE),
         ("add", "f32", "cuda", "sm_75", AMD),
         # gemm_nt and batched_gemm have the same kernels.
-        ("gemm", "f16", "triton", "sm_86 sm_90 sm_100 sm_120 gfx950", "sm_75"),
+        ("gemm", "f16", "triton", "sm_86 sm_100 sm_120 gfx950", "sm_75"),
         ("gemm", "f32", "triton", "sm_75 gfx942", ""),
         ("gemm", "f16", "cutile", "sm_86 sm_100", BEFORE_AMPERE),
         ("gemm", "f32", "cutile", "sm_86 sm_120", BEFORE_AMPERE),
-        ("gemm", "f16", "cuda", "sm_86 sm_90", BEFORE_AMPERE),
+        ("gemm", "f16", "cuda", "sm_86", BEFORE_AMPERE),
         ("gemv", "f32", "triton", "sm_75 gfx942", ""),
         ("gemv", "f32", "cuda", "sm_75", AMD),
         ("softmax", "f16", "triton", "sm_75 gfx942", ""),
@@ -34,8 +35,8 @@ BEFORE_AMPERE = f"sm_75 {AMD}"
         ("softmax", "f16", "cuda", "sm_86 sm_100 sm_120", BEFORE_AMPERE),
         ("rms_norm", "f16", "triton", "sm_75 gfx950", ""),
         ("rms_norm", "f16", "cuda", "sm_86 sm_120", BEFORE_AMPERE),
-        ("attention", "f16", "triton", "sm_86 sm_90 sm_100 gfx942", "sm_75"),
-        ("attention", "f16", "cuda", "sm_90 sm_120", BEFORE_AMPERE),
+        ("attention", "f16", "triton", "sm_86 sm_100 gfx942", "sm_75"),
+        ("attention", "f16", "cuda", "sm_120", BEFORE_AMPERE),
     ],
 )
 def test_it_is_sound_on_the_targets_that_it_is_offered_on(

@@ -1,5 +1,6 @@
 """Finds a smaller case with the same failure, and the rule that the failing sizes follow."""
 
+import itertools
 import time
 from collections.abc import Sequence
 
@@ -55,29 +56,29 @@ class Shrinker:
         return " ".join(said)
 
     def _rule(self, axis: str, called_before: set[int]) -> str | None:
-        def fails(*sizes: int) -> bool:
-            return all(self._fails(axis, n, draw) for draw in range(_DRAWS) for n in sizes)
-
-        def passes(*sizes: int) -> bool:
-            return all(self._fails(axis, n, draw) is False for draw in range(_DRAWS) for n in sizes)
+        def parts(passing: list[int], failing: list[int]) -> bool:
+            wanted = [*((n, False) for n in passing), *((n, True) for n in failing)]
+            draws = itertools.product(range(_DRAWS), wanted)
+            return all(self._fails(axis, n, draw) is fails for draw, (n, fails) in draws)
 
         own, least = int(self._bound.task.case.values[axis]), int(self.case.values[axis])
         for size in called_before:
-            if least > size and fails(size + 1, 2 * size) and passes(size):
+            if least > size and parts([size], [size + 1, 2 * size]):
                 return (
                     f"It fails when {axis} > {size}. Its first call had {axis}={size}, so look "
                     "for state that it keeps between calls, or for a fixed size."
                 )
-        if least == 1 and passes(2, 3, 64) and fails(1):
+        if least == 1 == own and parts([2, 3, 64], [1]):
             return f"It fails when {axis} == 1."
-        for tile in (tile for tile in _TILES if own % tile):
-            if fails(tile + 1) and passes(tile, 2 * tile) and fails(2 * tile + 1, 3 * tile // 2):
-                if passes(3 * tile):
-                    beyond = f" and {axis} > {tile}" if least > tile > 2 else ""
-                    return f"It fails when {axis} % {tile} != 0{beyond}."
-                if passes(4 * tile) and fails(3 * tile, 6 * tile):
-                    return f"It fails when {axis} is no power of two."
-        if least > 2 and fails(least, 2 * least - 2, 3 * least - 3) and passes(least - 1):
+        tiles = [tile for tile in _TILES if own % tile]
+        for tile in tiles if tiles and not self._fails(axis, _TILES[-1]) else ():
+            between = [tile + 1, 2 * tile + 1, 3 * tile // 2]
+            if parts([tile, 2 * tile, 3 * tile], between):
+                beyond = f" and {axis} > {tile}" if least > tile > 2 else ""
+                return f"It fails when {axis} % {tile} != 0{beyond}."
+            if parts([tile, 2 * tile, 4 * tile], [*between, 3 * tile, 6 * tile]):
+                return f"It fails when {axis} is no power of two."
+        if least > 2 and parts([least - 1], [least, 2 * least - 2, 3 * least - 3]):
             return f"It fails when {axis} > {least - 1}."
         return None
 

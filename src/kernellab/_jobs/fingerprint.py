@@ -131,7 +131,8 @@ def _contents(obj: Any) -> tuple[object, ...]:
 
 def _late_imports(code: types.CodeType, package: str) -> Iterator[Path]:
     """The user's files that a function imports as it runs. None of them is run to find them."""
-    steps = list(dis.get_instructions(code))
+    has_any = dis.opmap["IMPORT_NAME"] in code.co_code[::2]
+    steps = list(dis.get_instructions(code)) if has_any else []
     for at, step in enumerate(steps):
         if step.opname == "IMPORT_NAME":
             level, members = (before.argval for before in steps[at - 2 : at])
