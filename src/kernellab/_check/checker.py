@@ -271,8 +271,10 @@ class Checker:
         try:
             with self._runtime.poisoned_allocator(poison) if in_full else nullcontext():
                 results = self.buffers.run(call, guards if guard else None)
-        except (Crashed, Refused):
-            if not guard or self._runtime.fault():
+        except (Crashed, Refused) as failure:
+            # A call for the caller to judge may be the very first, and then has no second chance.
+            is_its_own = instead and not isinstance(failure.__cause__, RuntimeError)
+            if not guard or is_its_own or self._runtime.fault():
                 raise
             # Guarded tensors cannot be resized, and take more memory.
             del guards
