@@ -202,7 +202,8 @@ def test_the_same_kernel_entered_first_and_last_is_the_same():
 
 @gpu
 def test_without_cupti_the_fallback_is_named_with_its_floor(write, monkeypatch):
-    monkeypatch.syspath_prepend(write("lib/cupti/__init__.py", "").parents[1])
+    monkeypatch.syspath_prepend(folder := write("lib/cupti/__init__.py", "").parents[1])
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=":")  # A server that has not imported it.
     result = kl.bench("add", "torch", cases={"n": 2**20})
     assert result.runs[0].timer == "events"
     assert "Their floor is" in result.runs[0].warnings[0]

@@ -283,12 +283,12 @@ def check_libdevices_values():
 
 
 def calling(name):
-    function = getattr(nvidias, name)
+    function, key = getattr(nvidias, name), tl.constexpr(name)
 
     def call(x, y):
+        tl.static_assert(key != "")  # Triton's cache tells functions by source and constants.
         return function(x)
 
-    call.__qualname__ = call.__name__ = name  # Triton's cache tells functions by name and source.
     return triton.jit(call)
 
 
@@ -381,6 +381,7 @@ def check_a_comparison_of_floats_broadcasts_as_a_mask():
 class Offset:
     by: tl.tensor
 
+    @getattr(triton, "constexpr_function", lambda function: function)
     def __init__(self, by):
         self.by = by
 

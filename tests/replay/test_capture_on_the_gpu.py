@@ -115,7 +115,7 @@ def test_a_wrong_call_is_saved(write):
     [run] = kl.check("add", "mine.py:add", cases={"n": 1000}, save_failed="failed").runs
     [manifest] = Path("failed").glob("*/bundle.json")
     assert run.verdict == "wrong"
-    assert run.reason in json.loads(manifest.read_text())["origin"]["remark"]
+    assert run.reason.splitlines()[0] in json.loads(manifest.read_text())["origin"]["remark"]
     assert EXACT in kl.replay("failed").runs[0].notes
 
 

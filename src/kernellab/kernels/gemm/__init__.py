@@ -8,7 +8,7 @@ from kernellab.kernels.optional import triton_impl
 
 _FLOATS = "dtype in ('f16', 'bf16', 'tf32', 'f32', 'f64')"
 _NARROW = "dtype in ('f16', 'bf16', 'tf32')"
-_NOT_EMPTY = "m * k > 0"
+_NOT_EMPTY = "m * n * k > 0"
 _SUITS_TMA = "sm == 90 and layout == 'contiguous' and n % 4 + k % 4 == 0"
 _TILES = [(128, 128, 64), (128, 128, 32), (64, 128, 64), (128, 64, 64), (64, 64, 64)]
 
@@ -41,7 +41,7 @@ IMPLS = {
     ),
     "cutile": kl.Impl(
         _with_cutile,
-        requires=f"{_NOT_EMPTY} and sm >= 80 and (dtype == 'f32' or {_NARROW})",
+        requires=f"{_NOT_EMPTY} and n > 1 and sm >= 80 and (dtype == 'f32' or {_NARROW})",
         tune={"tile": _TILES},
         expect=_ON_TENSOR_CORES,
     ),
