@@ -41,6 +41,18 @@ def test_the_tutorial_finds_the_bug_and_the_narrow_loads(cli, python, tmp_path, 
     assert "2 passed" in python("-m", "pytest", "-k", "code").stdout
 
 
+def test_the_tutorial_goes_from_a_trace_to_a_swap(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples/tutorial", tmp_path / "tutorial"))
+    text = (ROOT / "docs/tutorial.md").read_text().partition("## From a model")[2]
+    commands = [shlex.split(line) for line in re.findall(r"^kernellab (.*)", text, re.M)]
+    trace, bench, right, wrong = (cli(*words, "--rounds", 2) for words in commands)
+    assert [done.returncode for done in (trace, bench, right, wrong)] == [0, 0, 0, 1]
+    assert re.search(r"^RMSNorm.forward +4 ", trace.stdout, re.M)
+    assert re.search(r"^rms_norm \w+ +4 +norms.py:fused", bench.stdout, re.M)
+    assert "swapped" in right.stdout
+    assert "Look at its epsilon" in wrong.stdout
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -56,7 +56,17 @@ def documented():
 
 
 def test_the_types_of_the_keywords_name_just_the_options():
-    for command in ("check", "bench", "tune", "compile", "calls", "replay", "profile"):
+    for command in (
+        "check",
+        "bench",
+        "tune",
+        "compile",
+        "calls",
+        "replay",
+        "profile",
+        "trace",
+        "swap",
+    ):
         typed = getattr(keywords, f"{command.replace('tune', 'bench').title()}Keywords")
         assert set(typed.__annotations__) == set(options_for(command)), command
 

@@ -15,6 +15,9 @@ _HOMES = {
     "check": "_api.commands",
     "bench": "_api.commands",
     "tune": "_api.commands",
+    "trace": "_api.tracing",
+    "Trace": "_api.tracing",
+    "swap": "_api.swapping",
     "compile": "_api.commands",
     "Compilation": "_results.result",
     "Binary": "_model.binary",
@@ -63,7 +66,10 @@ if TYPE_CHECKING:
     from kernellab._api.profiling import profile as profile
     from kernellab._api.replaying import replay as replay
     from kernellab._api.reporting import load as load
+    from kernellab._api.swapping import swap as swap
     from kernellab._api.timing import time as time
+    from kernellab._api.tracing import Trace as Trace
+    from kernellab._api.tracing import trace as trace
     from kernellab._check.comparisons import close as close
     from kernellab._check.comparisons import same_choice as same_choice
     from kernellab._launch.kernel import Kernel as Kernel

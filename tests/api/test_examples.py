@@ -167,3 +167,15 @@ def test_a_problem_needs_one_of_the_two():
             kl.Problem(torch.neg, **stated)
     with pytest.raises(kl.UsageError, match="no tensor among"):
         kl.Problem(torch.neg, example=(3,))
+
+
+@pytest.mark.parametrize(("size", "stride"), [(40, 2), (41, 2), (41, 4), (32, 32)])
+def test_a_strided_result_is_not_taken_for_an_offset_or_a_constant(size, stride):
+    problem = kl.Problem(lambda x: x[:, ::stride] + 1, example=torch.randn(3, size))
+    assert problem.signature == f"x:T[n,{size}] -> T[n,{-(-size // stride)}]"
+
+
+def test_an_inference_tensor_is_not_taken_for_an_updated_one():
+    with torch.inference_mode():
+        x = torch.randn(8)
+    assert not kl.Problem(torch.neg, example=x).mutates

@@ -92,6 +92,28 @@ class ReplayKeywords(_Timing, total=False):
     on: str | None
 
 
+class _Step(TypedDict, total=False):
+    timeout: float
+    precision: float | str
+    budget: float
+    warmup: int
+    rounds: int | None
+    html: StrPath | None
+
+
+class TraceKeywords(_Step, total=False):
+    top: int
+    values: bool
+
+
+class SwapKeywords(_Step, total=False):
+    band: float | str
+    scratch: str | Sequence[str]
+    save_failed: StrPath | None
+    json: StrPath | None
+    csv: StrPath | None
+
+
 def read_request(
     command: Command,
     problem: object,

@@ -1,54 +1,16 @@
 """assert_matches: the check, in the calling process and on the caller's own values."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import torch
-
-from kernellab._api.this_process import runtime_here
-from kernellab._check.bound_impl import BoundImpl, Loaded
-from kernellab._check.checker import Checker
-from kernellab._check.comparators import comparator_for
-from kernellab._check.convention import as_outputs
-from kernellab._check.encodings import as_held, through_held
-from kernellab._check.examples.arguments import (
-    Arguments,
-    arguments_of,
-    keeping_random_state,
-    parameters_of,
-)
-from kernellab._check.examples.statement import at_these_sizes
+from kernellab._check.examples.arguments import parameters_of
 from kernellab._check.failures import Failure, Refused, Wrong
-from kernellab._check.guarded_buffers import GuardedBuffers
-from kernellab._check.inputs import Distribution, seed_torch
-from kernellab._check.oracle import Oracle
-from kernellab._check.settings import TorchSettings
-from kernellab._check.tensors import Tensors
-from kernellab._check.vectors import CheckReport, Results, TestVector
-from kernellab._libraries.torch import tree_leaves
-from kernellab._model.call_form import Slot
-from kernellab._model.cases import Case
-from kernellab._model.errors import UsageError, suggest
-from kernellab._model.problem import Impl, Implementation, Problem, as_impl
-from kernellab._model.task import Task
-from kernellab._runtimes.protocols import Runtime
+from kernellab._check.matching import matched_call
+from kernellab._model.errors import UsageError
+from kernellab._model.problem import Impl, Implementation, as_impl
 
 _OPTIONS = ("backward", "precision", "compare")
-
-
-class _GivenValues(Oracle):
-    """One test vector, which is tried twice: once with each poison, and then among margins."""
-
-    def __init__(self, task: Task, runtime: Runtime) -> None:
-        super().__init__(task, runtime, 0, lambda step: None, [Distribution("the given")] * 2)
-        self.room = 2
-
-    def _make(self, index: int) -> TestVector | None:
-        return self.vector(0) if index else super()._make(0)
-
-    def passed(self, vector: TestVector, results: Results) -> None:
-        self.results = [result.clone() for result in results] if self.task.backward else []
 
 
 def assert_matches(
@@ -73,87 +35,12 @@ def assert_matches(
             f"The reference is a function, not {type(reference).__name__}. Write: "
             "kl.assert_matches(kernel, reference, x, w)."
         )
-    arguments = arguments_of(reference, args, kwargs, has_scalars=False)
     try:
-        with runtime_here(arguments.device) as runtime, keeping_random_state(arguments.device):
-            with torch.inference_mode(False), torch.no_grad():
-                task = _task(arguments, _wanting_gradients(arguments, args, kwargs), **options)
-                source = _GivenValues(task, runtime)
-                checker, bound = _checked(impl, source, runtime)
-            [vector] = source.first(1)
-            seed_torch(vector.seed, runtime.device)
-            with checker.buffers.blaming(bound, "being checked"):
-                returned = impl.fn(*args, **kwargs)
-            _judge(checker, bound, vector, returned, arguments.tensors, source.results)
-        return returned
+        last = partial(impl.fn, *args, **kwargs)
+        return matched_call(impl, reference, args, kwargs, last, **options)
     except Failure as failure:
         error = _error_for(failure, impl)
     raise error
-
-
-def _wanting_gradients(arguments: Arguments, args: object, kwargs: object) -> list[str]:
-    form, module = arguments.form, arguments.form.module
-    pairs = zip(tree_leaves((form.args, form.kwargs)), tree_leaves((args, kwargs)), strict=True)
-    names = [slot.name for slot, leaf in pairs if isinstance(slot, Slot) and leaf.requires_grad]
-    weights = module.named_parameters() if isinstance(module, torch.nn.Module) else ()
-    trained = [form.weights[name] for name, weight in weights if weight.requires_grad]
-    inputs = [name for name in arguments.tensors if name not in form.weights.values()]
-    return [*(names or inputs), *trained]
-
-
-def _task(arguments: Arguments, grads: list[str], backward: bool = False, **options: Any) -> Task:
-    stated = at_these_sizes(arguments)
-    kept = {
-        name: through_held(tensor, torch.clone)
-        if tensor.is_inference() or name in stated["mutates"]
-        else tensor
-        for name, tensor in arguments.tensors.items()
-    }
-    problem = Problem(arguments.reference, **stated, **options, inputs=lambda: kept, grads=grads)
-    task = Task.of(problem, Case({}), backward=backward)
-    # Only a case that the lab chose may have empty results.
-    is_empty = not any(type_.numel for type_ in task.judged)
-    return replace(task, case=Case({}, chosen_by_lab=is_empty))
-
-
-def _checked(impl: Impl, source: Oracle, runtime: Runtime) -> tuple[Checker, BoundImpl]:
-    task = source.task
-    known = [*(type_.name for type_ in task.inputs), "grad"]
-    for name in set(impl.scratch) - set(known):
-        raise UsageError(f"scratch: '{name}' is no input tensor. {suggest(name, known)}")
-    if impl.scratch:  # The last call will overwrite the caller's.
-        for name, tensor in source.first(1)[0].inputs.items():
-            source.first(1)[0].inputs[name] = tensor.clone() if name in impl.scratch else tensor
-    buffers = GuardedBuffers(task, runtime, lambda step: None)
-    checker = Checker(buffers, source, comparator_for(task))
-    bound = BoundImpl(
-        0, Loaded(replace(impl, outputs="returned"), TorchSettings.current()), {}, task
-    )
-    checker.check(bound, CheckReport(), briefly=True)
-    return checker, bound
-
-
-def _judge(
-    checker: Checker,
-    bound: BoundImpl,
-    vector: TestVector,
-    returned: object,
-    tensors: Tensors,
-    earlier: Results,
-) -> None:
-    """The call on the caller's tensors. A backward pass would change their `grad`."""
-    try:
-        with torch.inference_mode(False), torch.no_grad():
-            held = {name: as_held(tensor) for name, tensor in tensors.items()}
-            if bound.task.backward:
-                outputs = as_outputs(returned, bound.task)
-                returned = [*outputs, *earlier[len(outputs) :]]
-            checker.compare(vector, bound.results(returned, held))
-    except Wrong as wrong:
-        raise wrong.after(
-            "It is right on copies of the arguments, and wrong on the arguments themselves. Look "
-            "at their alignment and overlap, and at the weights of a module.\n"
-        ) from None
 
 
 def _error_for(failure: Failure, impl: Impl) -> BaseException:

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from kernellab._api.this_process import runtime_here
 from kernellab._bench.benchmark import with_samples
 from kernellab._bench.rounds import Rounds
 from kernellab._bench.stopping import rule_of
@@ -18,6 +17,7 @@ from kernellab._model.run import Run
 from kernellab._report import terminal
 from kernellab._runtimes import default_device
 from kernellab._runtimes.protocols import Timed
+from kernellab._runtimes.this_process import runtime_here
 
 
 class _ShownAsTable(Run, frozen=True):

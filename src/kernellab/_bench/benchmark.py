@@ -40,6 +40,19 @@ def with_samples(run: Run, series: Series[Key], key: Key, timer: Timer) -> Run:
     )
 
 
+def with_speedup(run: Run, series: Series[Key], key: Key, baseline: Key, band: float) -> Run:
+    if key == baseline:
+        return replace(run, speedup=Interval(1.0, 1.0, 1.0))
+    speedup = series.speedup(key, baseline)
+    return replace(
+        run,
+        speedup=speedup,
+        reading=read(speedup, band),
+        band=band,
+        baseline_samples_us=series.times_us(baseline),
+    )
+
+
 class Benchmark:
     """Its methods raise `Dropped` if an implementation fails while it is timed."""
 
@@ -108,7 +121,7 @@ class Benchmark:
             run = self._with_time(run, bound, series)
             if baseline:
                 run = replace(run, baseline=runs[baseline].impl)
-                run = self._with_speedup(run, bound, series, baseline)
+                run = with_speedup(run, series, bound, baseline, self._options.band)
             timed[bound] = with_context(run, self._task, self._telemetry)
         return timed
 
@@ -121,18 +134,4 @@ class Benchmark:
             host_us=cost.host_us,
             peak_bytes=cost.peak_bytes,
             joules=central(joules) if joules else None,
-        )
-
-    def _with_speedup(
-        self, run: Run, bound: BoundImpl, series: Series[BoundImpl], baseline: BoundImpl
-    ) -> Run:
-        if bound is baseline:
-            return replace(run, speedup=Interval(1.0, 1.0, 1.0))
-        speedup, band = series.speedup(bound, baseline), self._options.band
-        return replace(
-            run,
-            speedup=speedup,
-            reading=read(speedup, band),
-            band=band,
-            baseline_samples_us=series.times_us(baseline),
         )

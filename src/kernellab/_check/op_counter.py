@@ -31,6 +31,15 @@ class TooLargeForTheCpu(Unsupported):
         )
 
 
+def flops_of(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], made: object) -> int:
+    from torch.utils.flop_counter import flop_registry
+
+    try:
+        return int(flop_registry[func.overloadpacket](*args, **kwargs, out_val=made))
+    except Exception:  # torch has no formula for it, or none for these shapes.
+        return 0
+
+
 class OpCounter(dispatch_mode()):  # type: ignore[misc]
     """With `is_cpu_fallback`, it stops what would take the CPU minutes.
 
@@ -53,24 +62,15 @@ class OpCounter(dispatch_mode()):  # type: ignore[misc]
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        from torch.utils.flop_counter import flop_registry
-
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
         self.operations.add(name)
-
-        def count(made: object) -> int:
-            try:
-                return int(flop_registry[func.overloadpacket](*args, **kwargs, out_val=made))
-            except Exception:  # torch has no formula for it, or none for these shapes.
-                return 0
-
         if name in _FACTORIES:
             self._limit(math.prod(next(a for a in args if isinstance(a, list))) / _CPU_NUMEL)
         elif name in _PRODUCTS:
             slowness = _HALF_SLOWNESS if args[0].dtype in (torch.float16, torch.bfloat16) else 1
-            self._limit(slowness * count(None) / _CPU_FLOPS)
+            self._limit(slowness * flops_of(func, args, kwargs, None) / _CPU_FLOPS)
         made = func(*args, **kwargs)
-        self.flops += count(made)
+        self.flops += flops_of(func, args, kwargs, made)
         self._limit(self.flops / _CPU_FLOPS)
         self.count += 1
         if not func.is_view:

@@ -1,6 +1,5 @@
 """What a kernel needs in production, beside being right. Each is tried on a right one."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -21,6 +20,7 @@ from kernellab._model.run import Property
 from kernellab._model.signature import TensorParameter
 from kernellab._model.steps import Step
 from kernellab._model.task import Task
+from kernellab._runtimes.graphs import captured
 
 _MOST_WITH_NAN = 6
 
@@ -178,21 +178,10 @@ def _graph(checker: Checker, source: Oracle, bound: BoundImpl) -> None:
     buffers = checker.buffers
     if buffers.runtime.device.type != "cuda" or bound.queue or bound.interpreted:
         raise Untested
-    vectors, stream, graph = source.first(2), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    vectors = source.first(2)
     call = buffers.load(bound, vectors[0])
-    with buffers.blaming(bound, "being captured in a graph"), torch.cuda.stream(stream):
-        call.stage()()  # Libraries make a workspace for each stream.
-        stream.synchronize()
-        graph.capture_begin()
-        try:
-            returned = call.stage()()
-        except BaseException:
-            with suppress(RuntimeError):
-                graph.capture_end()
-            raise
-        with warnings.catch_warnings():  # That it is empty will show below.
-            warnings.simplefilter("ignore")
-            graph.capture_end()
+    with buffers.blaming(bound, "being captured in a graph"):
+        graph, returned = captured(call.stage)
     buffers.poison(call, bound.results(returned, call.tensors))
     call = buffers.load(bound, vectors[-1])
     with buffers.blaming(bound, "being replayed in a graph"):

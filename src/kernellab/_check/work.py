@@ -17,9 +17,9 @@ from kernellab._model.errors import UsageError
 from kernellab._model.problem import taken_by_name
 from kernellab._model.task import Task, TensorType
 
-_GATHERS = {"index", "index_select", "gather", "embedding"}
-_OVERWRITES = {"index_put_", "index_copy_", "index_fill_", "scatter_", "copy_", "fill_", "zero_"}
-_UPDATES = {"index_add_", "index_reduce_", "scatter_add_", "scatter_reduce_"}
+GATHERS = {"index", "index_select", "gather", "embedding"}
+OVERWRITES = {"index_put_", "index_copy_", "index_fill_", "scatter_", "copy_", "fill_", "zero_"}
+UPDATES = {"index_add_", "index_reduce_", "scatter_add_", "scatter_reduce_"}
 
 
 def work_on(source: InputSource, device: torch.device) -> dict[str, Any]:
@@ -133,9 +133,9 @@ class _Watch(dispatch_mode()):  # type: ignore[misc]
             if not torch.is_tensor(value) or not (pool := self.pools.get(_address(value))):
                 continue
             picks = (
-                (name, *args[1:]) if not place and name in _GATHERS | _OVERWRITES | _UPDATES else ()
+                (name, *args[1:]) if not place and name in GATHERS | OVERWRITES | UPDATES else ()
             )
-            if place or name not in _OVERWRITES or accumulates:
+            if place or name not in OVERWRITES or accumulates:
                 pool.mark(pool.read, value, *picks)
             if any(value is each for each in tree_leaves(made)):
                 pool.mark(pool.written, value, *picks)

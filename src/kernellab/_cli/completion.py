@@ -8,7 +8,19 @@ from typing import get_args
 from kernellab._cli.command import Answer, Command
 
 _SHELLS = ("bash", "zsh", "tcsh")
-_PATHS = ("FILE", "FILES", "DIR", "PATH", "PROBLEM", "IMPL", "WHAT", "BINARY", "COMMAND", ".json")
+_PATHS = (
+    "FILE",
+    "FILES",
+    "DIR",
+    "PATH",
+    "PROBLEM",
+    "STEP",
+    "IMPL",
+    "WHAT",
+    "BINARY",
+    "COMMAND",
+    ".json",
+)
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:

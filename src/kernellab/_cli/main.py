@@ -23,6 +23,7 @@ from kernellab._cli import (
     new,
     profile,
     replay,
+    steps,
 )
 from kernellab._cli.command import ANSWER_FILE, Answer, Command, show_error
 from kernellab._cli.completion import completion_of
@@ -37,6 +38,8 @@ COMMANDS: dict[str, Command] = {
     "check": measure.CHECK,
     "bench": measure.BENCH,
     "tune": measure.TUNE,
+    "trace": steps.TRACE,
+    "swap": steps.SWAP,
     "compare": compare.COMPARE,
     "compile": measure.COMPILE,
     "new": new.NEW,

@@ -4,6 +4,7 @@ A scope holds the user's own modules, `sys.path` and the variables that its file
 shared. So is a module that claims a name which a process has only once: see `_claim`.
 """
 
+import dis
 import functools
 import importlib.util
 import itertools
@@ -90,6 +91,36 @@ class ImportScope:
             yield
         finally:
             _switch(outer)
+
+    @contextmanager
+    def joined(self) -> Iterator[None]:
+        """Its modules and folders serve too, beside those of the scope that is active."""
+        path = [folder for folder in self._path or self._first if folder not in sys.path]
+        for name in _provided_by(filter(is_users_file, path)) - {self._file and self._file.stem}:
+            ours, theirs = (PathFinder.find_spec(name, folders) for folders in (path, sys.path))
+            if ours and theirs and theirs.origin and self._imports_late(name):
+                raise UsageError(
+                    f"{short_path(str(self._file))} imports '{name}' in a function, and in the "
+                    f"model that means {short_path(theirs.origin)}. Import it at the top.",
+                    cause="import",
+                )
+        added = {name: module for name, module in self.modules.items() if name not in sys.modules}
+        sys.modules.update(added)
+        sys.path += path
+        try:
+            yield
+        finally:
+            sys.path[:] = [folder for folder in sys.path if folder not in path]
+            for name in added:
+                sys.modules.pop(name, None)
+
+    def _imports_late(self, name: str) -> bool:
+        files = (str(getattr(module, "__file__", "")) for module in self.modules.values())
+        codes = [compile_python(Path(f).read_bytes(), Path(f)) for f in files if f.endswith(".py")]
+        for code in codes:
+            codes += [const for const in code.co_consts if isinstance(const, CodeType)]
+        steps = (s for c in codes if c.co_name != "<module>" for s in dis.get_instructions(c))
+        return any(s.opname == "IMPORT_NAME" and s.argval.split(".")[0] == name for s in steps)
 
     def load(self, run: Callable[[], _T]) -> _T:
         """Imports through `run`. The variables that it sets are set again at each activation."""

@@ -94,7 +94,7 @@ def vacant(out: StrPath) -> str:
     """The whole path of an empty or new folder, since the program may change its own."""
     folder = Path(out).expanduser().absolute()
     if not os.fspath(out):
-        raise UsageError("The folder for the bundles has an empty name. Name one.")
+        raise UsageError("The folder to write has an empty name. Name one.")
     require_writable(folder / "bundle")
     if folder.is_dir() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
         raise UsageError(f"{out} is not empty. Remove it, or choose another folder.")

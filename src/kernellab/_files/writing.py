@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from kernellab._model.errors import ErrorCause, Place, UsageError
@@ -70,6 +71,23 @@ def require_room(error: BaseException | None = None) -> None:
             if usage.total and usage.free < _LEAST_FREE_BYTES:
                 why = f"The disk that holds {folder} is full. {_MAKE_ROOM}"
                 raise UsageError(why, cause="cannot-write")
+
+
+@contextlib.contextmanager
+def whole_folder(path: StrPath) -> Iterator[Path]:
+    """Gives a draft, which then takes the place of an empty or new folder."""
+    root = Path(path).expanduser().absolute()
+    try:
+        root.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".kernellab-", dir=root.parent) as scratch:
+            (draft := Path(scratch) / "draft").mkdir()
+            yield draft
+            if root.exists():  # It may be the current folder, which must stay what it is.
+                shutil.copytree(draft, root, dirs_exist_ok=True)
+            else:
+                draft.rename(root)
+    except OSError as error:
+        raise _cannot_write(path, error.strerror) from None
 
 
 def write_atomically(path: StrPath, content: bytes) -> None:

@@ -27,6 +27,7 @@ def blank_run(
     case, problem = task.case, loaded.argument
     target = where if isinstance(where, Target) else None
     fields: dict[str, Any] = {"flops": task.flops, "bytes": task.traffic_bytes}
+    fields["count"] = loaded.problem._count_at(case)
     fields["dtype"] = case.dtype or (*task.inputs, *task.outputs)[0].type_name
     fields |= loaded.fields(task) if loaded.fields else {}
     fields["warnings"] = [*fields.get("warnings", ()), *entry.warnings]

@@ -14,6 +14,7 @@ from kernellab._model.options import Command, Options
 from kernellab._model.replay import Replay
 from kernellab._model.run import Property, Run
 from kernellab._model.snapshot import Revision, Snapshot
+from kernellab._model.trace import StepTrace
 
 Stage = Literal["waiting", "checked", "judged", "done", "screened"]
 """A "judged" run has its verdict and time, and waits for its properties. One is "screened" if it
@@ -115,7 +116,16 @@ class CaseJob(Struct, frozen=True, tag=True, rename=_AS_IN_JOURNALS):
     target: Target | None = None
 
 
-Job = PlanJob | CaseJob
+class StepJob(Struct, frozen=True, tag=True):
+    """Swaps the `ref`'s implementations in for the `targets`. With none, it traces the step."""
+
+    ref: ProblemRef
+    options: Options
+    targets: list[str] = field(default_factory=list)
+    action: Literal["step"] = "step"
+
+
+Job = PlanJob | CaseJob | StepJob
 
 
 class Planned(Struct, frozen=True, tag=True):
@@ -142,6 +152,14 @@ class FollowUp(Struct, frozen=True, tag=True):
     job: CaseJob
 
 
+class Found(Struct, frozen=True, tag=True):
+    """What a StepJob has found since its last event."""
+
+    environment: dict[str, str]
+    runs: list[Run] = field(default_factory=list)
+    trace: StepTrace | None = None
+
+
 class Ended(Struct, frozen=True, tag=True):
     """The last event of a job.
 
@@ -165,6 +183,6 @@ class Finished(Struct, frozen=True, tag=True, rename=_AS_IN_JOURNALS):
     follow_ups: list[CaseJob]
 
 
-Event = Planned | Update | FollowUp | Ended
+Event = Planned | Update | FollowUp | Found | Ended
 Emit = Callable[[Event], None]
 NO_REF = ProblemRef(None, [])

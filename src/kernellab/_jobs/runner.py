@@ -10,8 +10,9 @@ from kernellab._jobs.loading import load_problem
 from kernellab._jobs.pickling import NotPortable, PythonObjects, unpack
 from kernellab._jobs.planner import Planner, plan_builds
 from kernellab._jobs.problems import LoadedProblem
-from kernellab._jobs.records import Emit, Ended, Job, PlanJob, ProblemRef
+from kernellab._jobs.records import Emit, Ended, Job, PlanJob, ProblemRef, StepJob
 from kernellab._jobs.run_states import WorkerTainted
+from kernellab._jobs.step_runner import run_step
 from kernellab._model.errors import NotInstalled, Unsupported, UsageError
 from kernellab._model.steps import Announce, Step
 from kernellab._runtimes import default_device, open_runtime
@@ -59,6 +60,10 @@ class JobRunner:
     def _dispatch(self, job: Job, emit: Emit) -> None:
         """The device comes first: importing a file may already ask for it, or launch."""
         announce = self._announce
+        if isinstance(job, StepJob):
+            if self._objects is None:
+                self.open_device(None)
+            return run_step(job, self._objects, announce, emit)
         if isinstance(job, PlanJob):
             if job.action == "compile":
                 return emit(plan_builds(job, lambda: self._load(job), announce))

@@ -26,6 +26,7 @@ _TIME = ("bench", "tune")
 _RUN = ("check", *_TIME)
 _LOAD = (*_RUN, "compile", "diff", "calls")
 _CALL = (*_LOAD, "profile")
+_STEP = ("trace", "swap")
 _WRITE = (*_RUN, "compile", "replay")
 
 
@@ -83,14 +84,15 @@ def _launch(metavar: str, help: str, *flags: str) -> Option:
     return Option((*_CALL, "export"), metavar, help, str, flags, LAUNCH)
 
 
-def _timing(metavar: str, help: str, read: Any = None, also: str = "replay") -> Option:
-    return Option((*_TIME, "replay", also), metavar, help, read, group="timing")
+def _timing(metavar: str, help: str, read: Any = None, *also: str) -> Option:
+    return Option((*_TIME, "replay", *also), metavar, help, read, group="timing")
 
 
 class Options(Struct, frozen=True, kw_only=True):
     """Those that go with a job. `default_target` serves where there is no `target` and no GPU.
 
     `--watch` sets `read_log`, the file in which workers note what they read, and `last_right`.
+    `project` is the folder that `trace` writes.
     """
 
     cases: Annotated[
@@ -134,7 +136,8 @@ class Options(Struct, frozen=True, kw_only=True):
     ] = field(default_factory=lambda: ["contiguous"])
     tuned: Annotated[bool, Option(_CALL, help="use the winners of `tune` (yes)")] = True
     timeout: Annotated[
-        float, Option((*_CALL, "replay"), "SECONDS", "for one call, compiling included (120)")
+        float,
+        Option((*_CALL, *_STEP, "replay"), "SECONDS", "for one call, compiling included (120)"),
     ] = 120.0
     target: Annotated[
         list[str],
@@ -148,17 +151,22 @@ class Options(Struct, frozen=True, kw_only=True):
     default_target: str = "sm_90"
     read_log: str | None = None
     last_right: Snapshot | None = None
+    project: str | None = None
+    top: Annotated[int, Option(("trace",), "N", "how many operations --out writes (8)")] = 8
+    values: Annotated[
+        bool, Option(("trace",), help="with --out, use and save the model's own values")
+    ] = False
     huge: Annotated[bool, Option(_RUN, help="add a case of more than 2**31 elements")] = False
     sanitize: Annotated[bool, Option(_RUN, help="also run under compute-sanitizer")] = False
     save_failed: Annotated[
         str | None,
-        Option(_RUN, "DIR", "save each wrong call's launches there, as bundles", os.fspath),
+        Option((*_RUN, "swap"), "DIR", "save each wrong call there", os.fspath),
     ] = None
     strict: Annotated[
         bool, Option(_RUN, help="a failure outside a suite's own inputs and weights is wrong (yes)")
     ] = True
     scratch: Annotated[
-        list[str], Option(_RUN, "NAMES", "inputs that it may overwrite, or grad", _words)
+        list[str], Option((*_RUN, "swap"), "NAMES", "inputs that it may overwrite, or grad", _words)
     ] = field(default_factory=list)
     require: Annotated[
         list[Property],
@@ -232,22 +240,31 @@ class Options(Struct, frozen=True, kw_only=True):
             "cold|warm",
             "the state of the cache before each call (cold)",
             _one_of("cache state", ("cold", "warm")),
-            also="profile",
+            "profile",
         ),
     ] = "cold"
     precision: Annotated[
         float,
         _timing(
-            "SHARE", "stop once speed-ups are this exact (1%)", lambda v: share(v, "precision")
+            "SHARE",
+            "stop once speed-ups are this exact (1%)",
+            lambda v: share(v, "precision"),
+            *_STEP,
         ),
     ] = 0.01
-    budget: Annotated[float, _timing("SECONDS", "stop after this for each one (1)")] = 1.0
-    rounds: Annotated[int | None, _timing("N", "time exactly so many rounds instead")] = None
+    budget: Annotated[
+        float, _timing("SECONDS", "stop after this for each one (1; in swap, 5)", None, *_STEP)
+    ] = 1.0
+    rounds: Annotated[
+        int | None, _timing("N", "time exactly so many rounds instead", None, *_STEP)
+    ] = None
     band: Annotated[
         float,
-        _timing("SHARE", "smaller differences read as the same (1%)", lambda v: share(v, "band")),
+        _timing(
+            "SHARE", "smaller differences read as the same (1%)", lambda v: share(v, "band"), "swap"
+        ),
     ] = 0.01
-    warmup: Annotated[int, _timing("N", "rounds that are not counted (1)")] = 1
+    warmup: Annotated[int, _timing("N", "rounds that are not counted (1)", None, *_STEP)] = 1
     timer: Annotated[
         Literal["auto", "events"],
         _timing(
@@ -270,6 +287,8 @@ class Options(Struct, frozen=True, kw_only=True):
         for name in ("timeout", "budget"):
             if not 0 < getattr(self, name) < math.inf:
                 raise UsageError(f"{name} must be a number of seconds above 0.")
+        if self.top < 1:
+            raise UsageError("top must be a whole number above 0.")
         if not 0 <= self.seed < 2**63:
             raise UsageError("seed must be a whole number from 0 to 2**63 - 1.")
         if not 0 <= self.warmup <= MAX_ROUNDS:
@@ -300,12 +319,13 @@ class Request(Struct, frozen=True, kw_only=True):
         Any, Option(_TIME, "IMPL", "what speed-ups are measured against", group="timing")
     ] = None
     json: Annotated[
-        str | None, _file((*_WRITE, "calls"), "write the result, with raw samples; - prints it")
+        str | None,
+        _file((*_WRITE, "calls", "swap"), "write the result, with raw samples; - prints it"),
     ] = None
     csv: Annotated[
-        str | None, _file((*_WRITE, "calls"), "write one row for each run; - prints them")
+        str | None, _file((*_WRITE, "calls", "swap"), "write one row for each run; - prints them")
     ] = None
-    html: Annotated[str | None, _file(_WRITE, "write the report, as one page")] = None
+    html: Annotated[str | None, _file((*_WRITE, *_STEP), "write the report, as one page")] = None
     out: Annotated[
         str | None,
         Option(

@@ -125,6 +125,7 @@ class Problem:
         grads: The inputs whose gradients `backward` judges. Left out, all that have one.
         requires: A condition that holds for every case, such as "h % hk == 0".
         bytes: The traffic of one call, stated as `flops` is.
+        counts: How often a program runs each of `cases`. `bench` then adds up their times.
     """
 
     reference: Callable[..., Any]
@@ -144,6 +145,7 @@ class Problem:
     _form: CallForm | None = field(default=None, repr=False)
     requires: str | None = None
     bytes: str | float | Callable[..., Any] | None = None
+    counts: Sequence[int] | None = None
 
     _parsed: Signature = field(init=False, repr=False)
     _points: list[Point] = field(init=False, repr=False)
@@ -198,6 +200,19 @@ class Problem:
             raise UsageError(f"The baseline '{self.baseline}' is not among `impls`. {hint}")
         for case in own_cases(self):
             self._require_allowed(case)
+        if (counts := self.counts) is not None and not (
+            isinstance(counts, Sequence)
+            and len(counts) == len(self._points)
+            and all(type(count) is int and 0 < count < 2**53 for count in counts)
+        ):
+            raise UsageError(
+                f"counts needs a whole number above 0 for each of the {len(self._points)} cases."
+            )
+
+    def _count_at(self, case: Case) -> int | None:
+        counted = zip(self._points, self.counts or (), strict=False)
+        own = (n for p, n in counted if any(c.values == case.values for c in self._cases_at(p, {})))
+        return sum(own) or None
 
     def _allows(self, case: Case) -> bool:
         values = self._parsed.with_defaults(case.values)

@@ -24,6 +24,8 @@ Reading = Literal["faster", "slower", "same", "unclear"]
 Positive = Annotated[float, Meta(gt=0)]
 
 FAILURES = ("wrong", "crashed", "timed-out")
+WHOLE_STEPS = "whole steps"
+"""The `cache` of a run that times a program's step. It is as the program leaves it."""
 MAP_LEVELS = 9
 
 _Length = Annotated[int, Meta(gt=0)]
@@ -125,6 +127,7 @@ class Run(Struct, frozen=True, kw_only=True):
     findings: list[str] = field(default_factory=list)
     flops: float | None = None
     bytes: int | None = None
+    count: int | None = None
 
     timer: str | None = None
     cache: str | None = None

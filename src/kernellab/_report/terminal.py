@@ -57,7 +57,8 @@ _COLUMNS: dict[str, Callable[[Run], str]] = {
     "energy": lambda run: f"{words.figure(run.joules * 1e3)} mJ" if run.joules else "",
     "speed-up": _speedup,
 }
-_RIGHT_ALIGNED = ("time", "±", "wall", "rate", "of limit", "energy", "old", "new")
+_RIGHT_ALIGNED = {"time", "±", "wall", "rate", "of limit", "energy", "old", "new"}
+_RIGHT_ALIGNED |= {"calls", "share", "could save", "saves"}
 
 
 def as_text(renderable: RenderableType) -> str:

@@ -26,6 +26,7 @@ from kernellab._report.markdown import as_markdown
 from kernellab._report.spreadsheet import as_csv
 from kernellab._report.summary import Summary, summarize
 from kernellab._report.sweeps import Sweep
+from kernellab._report.totals import weighted_totals
 from kernellab._report.words import printable
 from kernellab._results.code_diffs import Code, code_in, code_of
 
@@ -164,6 +165,8 @@ class Result:
 
     def __rich__(self) -> RenderableType:
         table = self._view.table(self.runs)
+        if totals := weighted_totals(self.runs):
+            table = Group(table, Text(), totals)
         if self.interrupted:
             return Group(table, Text("\nInterrupted: these are the runs that were finished."))
         if missing := terminal.not_run(self.runs, self.compile_only):

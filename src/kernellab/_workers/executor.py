@@ -15,10 +15,12 @@ from kernellab._jobs.records import (
     Event,
     Finished,
     FollowUp,
+    Found,
     Job,
     PlanJob,
     Planned,
     RunState,
+    StepJob,
     Update,
 )
 from kernellab._model.errors import UsageError
@@ -85,6 +87,13 @@ class LocalExecutor:
         self._run(job, outcome)
         self.unfinished = None
         return outcome
+
+    def run_step(self, job: StepJob) -> Iterator[Found]:
+        """Raises Fault if the worker is lost."""
+        for _ in range(_MOST_SERVERS_LOST + 1):
+            with suppress(ServerLost):
+                yield from (event for event in self._events(job) if isinstance(event, Found))
+                return
 
     def stop(self) -> None:
         self._is_stopped = True

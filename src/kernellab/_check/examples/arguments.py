@@ -52,13 +52,14 @@ class Arguments:
         """On copies, and without moving torch's random numbers on."""
         before = {**self.tensors, **(changed or {})}
         copies = {name: through_held(tensor, torch.clone) for name, tensor in before.items()}
+        versions = {name: internals.tensor_version.of(copy) for name, copy in copies.items()}
         call = NestedCall(self.form)(self.reference, self.values | copies)
         with keeping_random_state(self.device), torch.no_grad(), OpCounter() as counter:
             outputs = flat_results(call())
         mutated = [
             name
             for name, copy in copies.items()
-            if internals.tensor_version.of(copy)
+            if internals.tensor_version.of(copy) != versions[name]
             or not same_bits(as_held(copy), as_held(before[name]))
         ]
         return Outcome(outputs, mutated, counter.flops)

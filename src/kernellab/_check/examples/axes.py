@@ -1,14 +1,15 @@
 """Which of an example's sizes may vary, and how the results' sizes follow from them.
 
 Equal sizes are one axis. The reference is run with each in turn one longer, which keeps indices
-valid. A size stays fixed if that fails, or gives shapes that no simple formula explains.
+valid. A size stays fixed if that fails, or gives shapes that no simple formula explains. One step
+cannot tell a constant or an offset from a division, so those are also tried at twice the length.
 """
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 import torch
 
@@ -43,7 +44,7 @@ def fixed_axes(outcome: Outcome) -> Axes:
     return Axes(outputs=outputs, flops=str(outcome.flops) if outcome.flops else None)
 
 
-def axes_of(arguments: Arguments, outcome: Outcome) -> Axes:
+def axes_of(arguments: Arguments, outcome: Outcome, known_fixed: Collection[int]) -> Axes:
     tensors = arguments.tensors
     sizes = dict.fromkeys(size for tensor in tensors.values() for size in tensor.shape if size > 1)
     splits = {n: end for n, t in tensors.items() if (end := split_length(t)) and end in sizes}
@@ -52,26 +53,45 @@ def axes_of(arguments: Arguments, outcome: Outcome) -> Axes:
     fixed = {each for each in (*constants, *arguments.values.values()) if type(each) is int}
     fixed |= {size for each in constants if isinstance(each, Slot) for size in each.expanded or ()}
     fixed |= {size for name in arguments.form.weights.values() for size in tensors[name].shape}
+    fixed |= set(known_fixed)
     fixed |= {len(tensors[name]) + more for name in splits for more in (-1, 0)}
     if any(type(value) is int for value in arguments.values.values()):
         fixed |= set(splits.values())
-    probes = {s: probe for s in sizes if s not in fixed and (probe := _probe(arguments, s, splits))}
+    probe = cache(partial(_probe, arguments, splits))
+    probes = {s: found for s in sizes if s not in fixed and (found := probe(s, s + 1))}
     while True:
         letters = _NAMES.get(len(probes), _MANY_NAMES)
         names = {s: free_name(n, arguments.values) for s, n in zip(probes, letters, strict=False)}
         outputs, unexplained = _formulas(outcome, names, probes)
         if unexplained is None:
+            unexplained = _disproved(outputs, names, probe)
+        if unexplained is None:
             return Axes(names, outputs, splits, _flops(outcome, names, probes))
         del probes[unexplained]
 
 
-def _probe(arguments: Arguments, size: int, splits: dict[str, int]) -> Outcome | None:
+def _disproved(
+    outputs: list[list[str]],
+    names: dict[int, str],
+    probe: Callable[[int, int], Outcome | None],
+) -> int | None:
+    """A size at twice whose length the formulas do not hold."""
+    plain = set(names.values())
+    for size in names if any(text not in plain for texts in outputs for text in texts) else ():
+        values = {name: 2 * each + 1 if each == size else each for each, name in names.items()}
+        shapes = [tuple(Formula(text)(values) for text in texts) for texts in outputs]
+        if (far := probe(size, 2 * size + 1)) and [t.shape for t in far.outputs] != shapes:
+            return size
+    return None
+
+
+def _probe(arguments: Arguments, splits: dict[str, int], size: int, grown: int) -> Outcome | None:
     def longer(name: str, tensor: torch.Tensor) -> torch.Tensor:
-        stored, places = tensor, torch.arange(size + 1, device=tensor.device) % size
+        stored, places = tensor, torch.arange(grown, device=tensor.device) % size
         for axis in (axis for axis, length in enumerate(tensor.shape) if length == size):
             stored = through_held(stored, partial(torch.index_select, dim=axis, index=places))
         if splits.get(name) == size:
-            stored = torch.cat([stored[:-1], stored[-1:] + 1])
+            stored = torch.cat([stored[:-1], stored[-1:] + (grown - size)])
         return stored
 
     try:
@@ -93,14 +113,9 @@ def _formulas(
         for output, axes in zip(probes[size].outputs, found, strict=True):
             for length, texts in zip(output.shape, axes, strict=True):
                 texts[:] = [text for text in texts if Formula(text)(values) == length]
-                # One step cannot tell a constant from a division that rounds.
-                if not texts or (texts[0].isdigit() and _may_be_divided(length, size)):
+                if not texts:
                     return [], size
     return [[texts[0] for texts in axes] for axes in found], None
-
-
-def _may_be_divided(length: int, size: int) -> bool:
-    return 1 < length < size and size % length == 0 and (size // length).bit_count() == 1
 
 
 def _candidates(length: int, names: dict[int, str]) -> Iterator[str]:

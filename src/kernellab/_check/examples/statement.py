@@ -1,7 +1,7 @@
 """The arguments of a Problem, written from an example or completed with a module's weights."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -27,15 +27,20 @@ Statement = dict[str, Any]
 """Keywords of a Problem."""
 
 
-def of_example(reference: Callable[..., Any], example: object) -> Statement:
-    """A dict at its end holds keywords, if the reference has parameters of all those names."""
+def of_example(
+    reference: Callable[..., Any], example: object, fixed: Collection[int] = ()
+) -> Statement:
+    """A dict at its end holds keywords, if the reference has parameters of all those names.
+
+    The sizes in `fixed` do not become axes.
+    """
     args: list[Any] = list(example) if isinstance(example, tuple | list) else [example]
     kwargs: Mapping[str, Any] = {}
     keywords = {p.name for p in parameters_of(reference)[len(args) - 1 :]}
     if args and isinstance(args[-1], Mapping) and set(args[-1]) <= keywords:
         kwargs = args.pop()
     with torch.inference_mode(False):
-        return _general(arguments_of(reference, args, kwargs))
+        return _general(arguments_of(reference, args, kwargs), fixed)
 
 
 def at_these_sizes(arguments: Arguments) -> Statement:
@@ -62,9 +67,9 @@ def with_weights(module: torch.nn.Module, signature: str) -> Statement:
     }
 
 
-def _general(arguments: Arguments) -> Statement:
+def _general(arguments: Arguments, fixed: Collection[int]) -> Statement:
     outcome, tensors = arguments.first_run(), arguments.tensors
-    axes, generic = axes_of(arguments, outcome), _commonest(tensors.values())
+    axes, generic = axes_of(arguments, outcome, fixed), _commonest(tensors.values())
     has_indices = any(t.dtype in (torch.int32, torch.int64) for t in tensors.values())
     scatters = has_indices and _scatters(arguments)
     # The longest part of the example is not that of the splits which the lab draws.
@@ -81,8 +86,6 @@ def _general(arguments: Arguments) -> Statement:
             domain = ""
         elif name in arguments.form.weights.values():
             domain = domains.of_a_weight(value)
-        elif encoding_of(value.dtype):
-            domain = ""
         elif value.is_floating_point():
             domain = domains.of_floats(value)
         else:

@@ -2,12 +2,10 @@
 
 import keyword
 import re
-import shutil
 import string
-import tempfile
 from pathlib import Path
 
-from kernellab._files.writing import StrPath, require_writable
+from kernellab._files.writing import StrPath, require_writable, whole_folder
 from kernellab._model.errors import UsageError
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -32,24 +30,9 @@ def start_project(folder: StrPath) -> list[Path]:
         raise UsageError(f"{folder} exists. Choose another name.")
     require_writable(root / "config.yaml")
     paths = [Path(string.Template(file).substitute(name=name)) for file in _FILES]
-    try:
-        _write(root, name, paths)
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write {folder}: {error.strerror}. Choose another place."
-        ) from None
-    return [Path(folder) / path for path in paths]
-
-
-def _write(root: Path, name: str, paths: list[Path]) -> None:
-    root.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".kernellab-", dir=root.parent) as scratch:
-        draft = Path(scratch) / name
+    with whole_folder(folder) as draft:
         for path, template in zip(paths, _FILES.values(), strict=True):
             (draft / path).parent.mkdir(parents=True, exist_ok=True)
             text = string.Template((_TEMPLATES / template).read_text()).substitute(name=name)
             (draft / path).write_text(text)
-        if root.exists():  # It may be the current folder, which must stay what it is.
-            shutil.copytree(draft, root, dirs_exist_ok=True)
-        else:
-            draft.rename(root)
+    return [Path(folder) / path for path in paths]

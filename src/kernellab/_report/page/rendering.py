@@ -9,7 +9,8 @@ import jinja2
 from markupsafe import Markup
 
 from kernellab._model.run import Run
-from kernellab._report import terminal, words
+from kernellab._model.trace import StepTrace
+from kernellab._report import terminal, traces, words
 from kernellab._report.expectations import expectation_messages
 from kernellab._report.page import speeds
 from kernellab._report.page.code import CodeDiff
@@ -39,7 +40,7 @@ def as_page(
     is_many = len(summary.rankings) > MOST_RANKINGS
     remarks = _remarks(runs)
     shown_faults, failed = faults(runs)
-    return _template().render(
+    return _template("page.html").render(
         summary=summary,
         standings=[] if is_many else [(t, r, speeds.standings(r, styles)) for r, t in titled],
         leaders=speeds.leaders(summary.rankings) if is_many else None,
@@ -57,6 +58,20 @@ def as_page(
         remarks_note=left_out(min(len(remarks), MOST_REMARKS), len(remarks), "remarks"),
         table=table_of(runs, MOST_ROWS),
         legend=_legend(runs)[:MOST_REMARKS],
+        environment=environment,
+    )
+
+
+def as_trace_page(trace: StepTrace, environment: Mapping[str, str]) -> str:
+    shown = trace.operations[:MOST_ROWS]
+    return _template("trace.html").render(
+        trace=trace,
+        operations=shown,
+        rows_note=left_out(len(shown), len(trace.operations), "operations"),
+        best=max(trace.operations, key=lambda operation: operation.saving_us or 0),
+        longest_us=max(shown[0].time_us, trace.idle_us),
+        traces=traces,
+        duration=words.duration,
         environment=environment,
     )
 
@@ -108,7 +123,7 @@ def _bounded(value: object) -> object:
 
 
 @cache
-def _template() -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     return jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -116,4 +131,4 @@ def _template() -> jinja2.Template:
         finalize=_bounded,
         trim_blocks=True,
         lstrip_blocks=True,
-    ).get_template("page.html")
+    ).get_template(name)

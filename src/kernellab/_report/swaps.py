@@ -1,0 +1,44 @@
+"""What `swap` found: the checked calls, and then the steps' times."""
+
+import textwrap
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from kernellab._model.run import FAILURES, WHOLE_STEPS, Run
+from kernellab._report import terminal, words
+
+_MESSAGES = 2
+
+
+def render(runs: list[Run]) -> RenderableType:
+    parts: list[RenderableType] = []
+    checks = [run for run in runs if run.cache != WHOLE_STEPS]
+    for target, impl in dict.fromkeys((run.problem, run.impl) for run in checks):
+        own = [run for run in checks if (run.problem, run.impl) == (target, impl)]
+        parts += [Text(words.printable(f"{impl} for {target}"), style="bold")]
+        parts += [terminal.table_of(["verdict", "calls", "at", "on"], [*map(_row, own)])]
+        parts += [*(Text(words.printable(f"\n{text}")) for text in _messages(own)), Text()]
+    if timed := [run for run in runs if run.cache == WHOLE_STEPS]:
+        return Group(*parts, terminal.render(timed))
+    why = "Triton's interpreter runs it" if all(r.verdict == "right" for r in runs) else None
+    return Group(*parts, Text(f"The step was not timed: {why or 'not every call is right'}."))
+
+
+def _row(run: Run) -> list[str]:
+    tensors = " ".join(str(value) for name, value in run.case.items() if name != "at")
+    verdict = run.verdict + " (interpreted)" * run.interpreted
+    place = str(run.case.get("at", "")).rpartition("/")[2]
+    return [verdict, f"{run.count or ''}", place, tensors + " with gradients" * run.backward]
+
+
+def _messages(runs: list[Run]) -> Iterator[str]:
+    said = [run for run in runs if run.reason or run.notes]
+    said.sort(key=lambda run: run.verdict not in FAILURES)
+    for run in said[:_MESSAGES]:
+        kind = "note" if run.verdict == "right" else run.verdict
+        text = "\n".join(filter(None, [run.reason, *run.notes]))
+        yield f"{kind}  {' '.join(_row(run)[2:])}\n{textwrap.indent(text, '  ')}"
+    if len(said) > _MESSAGES:
+        yield f"--json has the reasons for {len(said) - _MESSAGES} more."

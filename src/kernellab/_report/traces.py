@@ -1,0 +1,98 @@
+"""A trace as a table."""
+
+import textwrap
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from kernellab._model.trace import Calls, Operand, Operation, StepTrace
+from kernellab._report import words
+from kernellab._report.terminal import table_of
+
+HEADERS = ("operation", "calls", "time", "share", "of limit", "could save")
+_MOST_ROWS = 15
+_NAME_WIDTH = 48
+_SHOWN_CALLS = 2
+
+
+def heading(trace: StepTrace) -> str:
+    return (
+        f"A step takes {words.duration(trace.step_us)}. Its operations take "
+        f"{words.duration(trace.busy_us)}, or {trace.busy_us / trace.step_us:.0%} of that."
+    )
+
+
+def idle(trace: StepTrace) -> str:
+    return "Python, between operations" if trace.timer == "wall" else "idle: the host is the limit"
+
+
+def title(operation: Operation) -> str:
+    return operation.name + " backward" * operation.backward
+
+
+def figures(operation: Operation) -> list[str]:
+    return [
+        f"{operation.count:,}",
+        words.duration(operation.time_us),
+        f"{operation.share:.1%}",
+        "" if operation.of_limit is None else f"{operation.of_limit:.0%}",
+        words.duration(operation.saving_us) if operation.saving_us else "",
+    ]
+
+
+def operands(calls: Calls) -> str:
+    return " ".join(map(_operand, calls.operands))
+
+
+def _operand(operand: Operand) -> str:
+    """Its strides show unless it is contiguous."""
+    text, step = f"{operand.dtype}{list(operand.shape)}", 1
+    for size, stride in zip(reversed(operand.shape), reversed(operand.strides), strict=True):
+        if size > 1 and stride != step:
+            return f"{text}/{list(operand.strides)}".replace(" ", "")
+        step *= size
+    return text.replace(" ", "")
+
+
+def remarks(trace: StepTrace) -> list[str]:
+    advice = (
+        "The host is the limit for most of the step. A faster kernel gains little until the "
+        "step runs in a CUDA graph, or launches less."
+    )
+    return [*[advice] * (trace.timer != "wall" and trace.idle_us > trace.busy_us), *trace.notes]
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _NAME_WIDTH else f"{text[: _NAME_WIDTH - 3]}..."
+
+
+def _rows(trace: StepTrace) -> Iterator[list[str]]:
+    for operation in trace.operations[:_MOST_ROWS]:
+        is_single = operation.kind != "function" and len(operation.callers) == 1
+        name = f"{title(operation)} in {operation.callers[0]}" if is_single else title(operation)
+        yield [_cut(name if name == _cut(name) else title(operation)), *figures(operation)]
+        for calls in () if operation.backward else operation.calls[:_SHOWN_CALLS]:
+            count, time = f"{calls.count:,}", words.duration(calls.time_us)
+            own = [count, time] if len(operation.calls) > 1 else ["", ""]
+            shapes = " ".join(f"{each.dtype}{list(each.shape)}" for each in calls.operands)
+            if shapes:
+                yield [_cut(f"  {shapes.replace(', ', ',')}"), *own, "", "", ""]
+    if rest := trace.operations[_MOST_ROWS:]:
+        time_us, total = sum(each.time_us for each in rest), sum(each.count for each in rest)
+        share = f"{time_us / trace.busy_us:.1%}"
+        yield [f"{len(rest)} more", f"{total:,}", words.duration(time_us), share, "", ""]
+    yield [idle(trace), "", words.duration(trace.idle_us), "", "", ""]
+
+
+def render(trace: StepTrace, project: str | None) -> RenderableType:
+    lines = remarks(trace)
+    if project:
+        names = ", ".join(dict.fromkeys(each.problem for each in trace.operations if each.problem))
+        lines.append(f"Wrote problems for {names}. Next: kernellab bench {project}")
+    return Group(
+        Text(words.printable(f"{trace.step} on {trace.device}"), style="bold"),
+        Text(heading(trace)),
+        table_of(HEADERS, list(_rows(trace))),
+        *(Text("\n" + textwrap.fill(words.printable(line), 100)) for line in lines),
+    )

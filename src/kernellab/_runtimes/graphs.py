@@ -1,0 +1,26 @@
+"""Capturing a call in a CUDA graph."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+
+import torch
+
+
+def captured(stage: Callable[[], Callable[[], object]]) -> tuple[torch.cuda.CUDAGraph, object]:
+    """The graph, which may be empty, and what the captured call returned. `stage` gives a call."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(stream):
+        stage()()  # Libraries make a workspace for each stream.
+        stream.synchronize()
+        graph.capture_begin()
+        try:
+            returned = stage()()
+        except BaseException:
+            with suppress(RuntimeError):
+                graph.capture_end()
+            raise
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            graph.capture_end()
+    return graph, returned
