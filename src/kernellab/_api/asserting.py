@@ -14,7 +14,8 @@ from kernellab._model.expectation import STAGES, Expectation, Speed, as_expectat
 from kernellab._report.expectations import describe_miss
 from kernellab._results.build_folder import read_code
 
-_SUFFIXES = [".cubin", *(f".{stage}" for stage in STAGES if stage != "sass")]
+# A folder's .cu and .mlir files are as a rule sources, with other names than their binaries.
+_SUFFIXES = [".cubin", *(f".{stage}" for stage in STAGES if stage not in ("sass", "cu", "mlir"))]
 
 
 def assert_code(

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from kernellab._model.binary import Binary, Target
-from kernellab._model.errors import Unsupported
+from kernellab._model.errors import DeviceLimit, Unsupported
 
 
 class NeedsGpu(Unsupported):
@@ -64,3 +64,18 @@ def recording(
         yield _open[-1]
     finally:
         _open.pop()
+
+
+def require_room(binary: Binary, target: Target) -> None:
+    """For languages that leave it to the driver to refuse what the GPU has no room for."""
+    if binary.resources and binary.resources.shared_bytes > target.shared_bytes:
+        raise DeviceLimit(
+            f"It needs {binary.resources.shared_bytes:,} bytes of shared memory, and {target} has "
+            f"{target.shared_bytes:,}. Use smaller tiles or fewer stages."
+        )
+
+
+def launch(binary: Binary, target: Target) -> None:
+    require_room(binary, target)
+    if into := current():
+        into.add(binary)

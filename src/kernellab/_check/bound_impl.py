@@ -18,9 +18,12 @@ from kernellab._check.inputs import NORMAL, draw, mismatch_of
 from kernellab._check.settings import TorchSettings
 from kernellab._check.tensors import Tensors
 from kernellab._files.imports import ImportScope
+from kernellab._frontends.helion import calling as helion
+from kernellab._frontends.other_languages import once_imported
 from kernellab._frontends.triton.autotune import Forcing
 from kernellab._frontends.triton.environment import builds_of_its_own
 from kernellab._frontends.triton.interpreter import interpreting
+from kernellab._libraries.helion import HELION
 from kernellab._model.errors import UsageError
 from kernellab._model.problem import Config, Impl, plain_config
 from kernellab._model.task import INCOMING_GRADIENTS, Task
@@ -105,6 +108,7 @@ class BoundImpl:
                 variables = {name: str(value) for name, value in self.impl.env.items()}
                 stack.enter_context(mock.patch.dict(os.environ, variables))
                 stack.enter_context(builds_of_its_own(variables))
+            stack.enter_context(once_imported(HELION, helion.checkable))
             if self._forcing:
                 stack.enter_context(self._forcing.applied())
             if self.needs_fake_cuda:

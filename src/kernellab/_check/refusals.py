@@ -88,8 +88,8 @@ def may_be_refusal(error: BaseException | None) -> bool:
     return error is not None and (isinstance(error, kinds) or bool(kernel_error(error)))
 
 
-def lack_of_a_gpu(error: BaseException) -> Refused | None:
-    if comes_from_gpu_library(error):
+def lack_of_a_gpu(error: BaseException, on_a_fake_gpu: bool = False) -> Refused | None:
+    if comes_from_gpu_library(error, on_a_fake_gpu):
         return Refused(f"It needs a CUDA GPU. {describe_error(error)}", "needs-gpu")
     return None
 

@@ -8,6 +8,7 @@ from kernellab._binaries.elf import kernels_in
 from kernellab._codegen.kinds import Kind, kind_of
 from kernellab._codegen.listing import Instruction, read_amdgcn, read_sass, target_of
 from kernellab._codegen.loops import innermost_loops
+from kernellab._codegen.origins import at_their_origins
 from kernellab._model.binary import TARGETS, Binary
 from kernellab._model.errors import Unsupported, UsageError
 from kernellab._toolchains import cuobjdump
@@ -25,7 +26,10 @@ class Code:
     def of(cls, binary: Binary) -> "Code":
         """A cubin is disassembled afresh: stored text differs from one disassembler to the next."""
         if "cubin" in binary.stages:
-            return cls(binary, _read_kernel(binary.stages["cubin"], binary.name))
+            instructions = _read_kernel(binary.stages["cubin"], binary.name)
+            if "triton" in binary.stages:
+                instructions = at_their_origins(instructions, binary.text("triton"))
+            return cls(binary, instructions)
         return cls(binary, read_amdgcn(binary.text("amdgcn")) if "amdgcn" in binary.stages else [])
 
     @property

@@ -91,7 +91,7 @@ def _narrow(code: Code, context: Context, noun: str, bulk: Kind, *kinds: Kind) -
 
     # Most languages add a narrow path for the edges beside the wide one, and it seldom runs.
     # Triton does not.
-    least = 0.3 if code.binary.language == "triton" else 0.75
+    least = 0.3 if code.binary.language in ("triton", "helion") else 0.75
     if narrow_share(moved) < min(least, narrow_share(theirs) + 0.3 if theirs else 1):
         return None
     width = max((w for w in moved if w < wide), key=moved.__getitem__)

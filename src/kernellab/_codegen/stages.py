@@ -16,6 +16,10 @@ _TIMEOUT_S = 120
 # Debug information repeats the names of files, functions and variables, and is no code.
 _MLIR_DEBUG = re.compile(r'^#loc.*|\s*loc\((?:#loc\d*|unknown|"[^"]*"(?:\(#loc\d*\)|(?::\d+)+))\)')
 _DEBUG = {
+    "mlir": _MLIR_DEBUG,
+    "tir": re.compile(r"^\s*#.*"),
+    "cu": re.compile(r"^\s*#line\b.*|\s*//.*"),
+    "triton": re.compile(r"^\s*#.*"),
     "ttir": _MLIR_DEBUG,
     "ttgir": _MLIR_DEBUG,
     "llir": re.compile(r"^\s*(?:;|source_filename|!\d+ = (?:distinct )?!DI).*|,? !dbg !\d+"),

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import linecache
 import re
 import sys
 import sysconfig
@@ -21,8 +22,8 @@ _LONGEST_MESSAGE = 1500
 _GPU_LIBRARIES = (
     *("torch.cuda", "torch.accelerator", set_driver.module, nvidia_driver.module),
     *("cuda", "cupy", "cupy_backends", "numba.cuda", "numba_cuda", "nvmath", "pycuda", "pynvml"),
-    *("cutlass", "tilelang", "helion"),
 )
+_GPU_LANGUAGES = ("cutlass", "tilelang")
 
 
 @functools.cache
@@ -79,12 +80,13 @@ def frames_of(error: BaseException) -> list[Origin]:
     return found or [Origin()]
 
 
-def comes_from_gpu_library(error: BaseException) -> bool:
+def comes_from_gpu_library(error: BaseException, on_a_fake_gpu: bool = False) -> bool:
     """Where there is no GPU, such an error says nothing of the code that made the call."""
+    libraries = (*_GPU_LIBRARIES, *(() if on_a_fake_gpu else _GPU_LANGUAGES))
     places = [*frames_of(error), Origin(type(error).__module__)]
     is_unloadable = isinstance(error, OSError) and places[-2].is_in("ctypes")
     is_unloadable |= isinstance(error, ImportError) and (error.path or "").endswith(".so")
-    return is_unloadable or any(place.is_in(*_GPU_LIBRARIES) for place in places)
+    return is_unloadable or any(place.is_in(*libraries) for place in places)
 
 
 def is_missing_package(error: BaseException) -> bool:
@@ -113,6 +115,10 @@ def place_of(error: BaseException) -> Place | None:
         return place_in(error.filename, error.lineno, error.offset)
     frame = users_frame(error)
     return place_in(frame.filename, frame.lineno) if frame else None
+
+
+def quoted_line(filename: str, line: int) -> str:
+    return f"{short_path(filename)}:{line}: {linecache.getline(filename, line).strip()}"
 
 
 def describe_error(error: BaseException) -> str:

@@ -1,15 +1,18 @@
 """The languages that compile only on a GPU, where the lab watches their launches."""
 
 import functools
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
 import torch
 
 from kernellab._binaries import launch_log
+from kernellab._files.after_import import after_import
 from kernellab._files.tracebacks import Origin, frames_of
+from kernellab._libraries import Library
+from kernellab._model.errors import UsageError
 
 TORCH_COMPILE = "torch.compile"
 _BY_PACKAGE = {
@@ -17,11 +20,9 @@ _BY_PACKAGE = {
     "numba_cuda": "Numba",
     "jax": "JAX",
     "jaxlib": "JAX",
-    "cutlass": "CuTe DSL",
-    "tilelang": "TileLang",
-    "helion": "Helion",
     "pycuda": "PyCUDA",
 }
+_unknown_releases: dict[str, str] = {}
 
 
 def language_of(error: BaseException) -> str | None:
@@ -33,7 +34,29 @@ def language_of(error: BaseException) -> str | None:
 
 
 def why_not_compiled(language: str) -> str:
-    return f"It uses {language}, which the lab cannot compile without a GPU. Compile it on one."
+    usual = f"It uses {language}, which the lab cannot compile without a GPU. Compile it on one."
+    return _unknown_releases.get(language, usual)
+
+
+def once_imported(
+    library: Library, patches: Callable[[], AbstractContextManager[object]]
+) -> AbstractContextManager[None]:
+    """A release that lacks a name which `patches` needs becomes one of these languages.
+
+    Importing it must still work: a file may do that and launch only kernels of another language.
+    """
+
+    @contextmanager
+    def if_known() -> Iterator[None]:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(patches())
+            except UsageError as error:
+                _BY_PACKAGE[library.module] = library.title
+                _unknown_releases[library.title] = str(error)
+            yield
+
+    return after_import(library.module, if_known)
 
 
 def noting_torch_compile() -> AbstractContextManager[object]:

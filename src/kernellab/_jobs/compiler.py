@@ -69,8 +69,7 @@ class Compiler:
                     f"It only calls torch ({unseen}), which chooses its code on a GPU. "
                     "Compile it there."
                     if unseen
-                    else "It launches no Triton, cuTile or CUDA C++ kernel that can be seen "
-                    "without a GPU.",
+                    else "It launches no kernel that can be seen without a GPU.",
                     "needs-gpu",
                 )
         except Failure as failure:
@@ -127,8 +126,8 @@ class Compiler:
                     observing() as progress,
                 ):
                     call()
-                refusal = lack_of_a_gpu(error) or refusal_of(error, job.case, progress, False)
-                failure = refusal or failure
+                refusal = lack_of_a_gpu(error, on_a_fake_gpu=True)
+                failure = refusal or refusal_of(error, job.case, progress, False) or failure
             raise failure from None
         return recorded
 

@@ -23,6 +23,7 @@ from kernellab._frontends.triton.autotune import describe
 from kernellab._jobs.source_files import headers_of, users_files_from
 from kernellab._launch.kernel import Kernel
 from kernellab._libraries.cutile import tile_function, tile_hints
+from kernellab._libraries.helion import helion_function
 from kernellab._libraries.triton import kernel_function
 from kernellab._model.problem import Impl, plain_config
 
@@ -70,6 +71,8 @@ def _reach(obj: Any, home: str) -> Iterator[tuple[object, tuple[str, ...]]]:
         yield inner, ()
     elif inner := tile_function(obj):
         yield (inner, repr(tile_hints(obj))), ()
+    elif inner := helion_function(obj):
+        yield (inner, repr(obj.configs)), ()
     elif isinstance(obj, Kernel):
         yield (repr(obj), obj.path), ()
         yield tuple(sorted(headers_of(obj.path))), ()

@@ -21,6 +21,7 @@ from kernellab._files.dependency_scan import Dependencies, words_in
 from kernellab._files.tracebacks import is_users_file
 from kernellab._files.writing import SHIPPED_ROOT
 from kernellab._libraries.cutile import reduce_tile_kernel, tile_function
+from kernellab._libraries.helion import helion_function, reduce_helion_kernel
 from kernellab._libraries.torch import operator, operator_packet
 from kernellab._libraries.triton import kernel_function, reduce_kernel
 
@@ -67,11 +68,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return pkgutil.resolve_name, (f"{obj.__module__}:{name}",)
         if operator.is_loaded and isinstance(obj, (operator.get(), operator_packet.get())):
             return pkgutil.resolve_name, (f"torch:ops.{obj}",)
-        if fn := kernel_function(obj) or tile_function(obj):
+        if fn := kernel_function(obj) or tile_function(obj) or helion_function(obj):
             # Triton reads a kernel's source, and a notebook's cell is in no file.
             filename = fn.__code__.co_filename
             self.sources[filename] = linecache.getlines(filename, fn.__globals__)
-        return reduce_kernel(obj) or reduce_tile_kernel(obj) or super().reducer_override(obj)
+        reduced = reduce_kernel(obj) or reduce_tile_kernel(obj) or reduce_helion_kernel(obj)
+        return reduced or super().reducer_override(obj)
 
 
 def _arrived(name: str) -> Path:

@@ -3,13 +3,12 @@
 Its C++ host code cannot run, so every kernel in the sources is recorded, and the call ends there.
 """
 
-import importlib.machinery
 import inspect
 import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ from unittest import mock
 
 from kernellab._binaries import launch_log
 from kernellab._binaries.launch_log import CannotFollow, NeedsGpu
+from kernellab._files.after_import import after_import
 from kernellab._files.reading import read_text
 from kernellab._frontends.cuda import embedded
 from kernellab._frontends.cuda.source import MAX_FILE_BYTES
@@ -87,38 +87,16 @@ def _load(module: ModuleType, real: Callable[..., Any], /, *args: Any, **kwargs:
     return _Extension(sources, [*flags, *_listed(given.get("extra_cuda_cflags"))])
 
 
-@dataclass
-class _AfterImport:
-    """A finder that patches the module once it has loaded, which takes too long to do for all."""
-
-    patch: Callable[[ModuleType], None]
-
-    def find_spec(self, name: str, path: Any, target: object = None) -> Any:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == _MODULE else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_patch(module: ModuleType) -> None:
-                execute(module)
-                self.patch(module)
-
-            vars(spec.loader)["exec_module"] = execute_and_patch
-        return spec
-
-
 @contextmanager
-def fake_extensions() -> Iterator[None]:
-    """Inside, `load` and `load_inline` build nothing if they are given CUDA sources."""
+def _patched() -> Iterator[None]:
+    module = sys.modules[_MODULE]
     with ExitStack() as stack:
-
-        def patch(module: ModuleType) -> None:
-            for name in ("load", "load_inline"):
-                fake = partial(_load, module, getattr(module, name))
-                stack.enter_context(mock.patch.object(module, name, fake))
-
-        if _MODULE in sys.modules:
-            patch(sys.modules[_MODULE])
-        else:
-            sys.meta_path.insert(0, finder := _AfterImport(patch))
-            stack.callback(sys.meta_path.remove, finder)
+        for name in ("load", "load_inline"):
+            fake = partial(_load, module, getattr(module, name))
+            stack.enter_context(mock.patch.object(module, name, fake))
         yield
+
+
+def fake_extensions() -> AbstractContextManager[None]:
+    """Inside, `load` and `load_inline` build nothing if they are given CUDA sources."""
+    return after_import(_MODULE, _patched)

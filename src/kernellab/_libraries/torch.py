@@ -1,5 +1,7 @@
 """torch's private names."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -49,6 +51,21 @@ VENDOR_PRODUCTS = [
 
 _dispatch_mode = _name("torch.utils._python_dispatch:TorchDispatchMode")
 _skips_dynamo = _name(f"{_dispatch_mode.path}._should_skip_dynamo", since=(2, 13))
+
+
+_function_modes = _name("torch.overrides:_get_current_function_mode_stack")
+_pop_function_mode = _name("torch.overrides:_pop_mode_temporarily")
+fake_avoids_device = _name("torch._subclasses.fake_tensor:FakeTensorMode.avoid_device_init")
+fake_opens_device = _name("torch._subclasses.fake_tensor:init_gpu_context")
+
+
+@contextmanager
+def outside_function_modes() -> Iterator[None]:
+    """Unlike `without_torch_function`, it leaves modes that are entered inside in force."""
+    with ExitStack() as stack:
+        for _ in _function_modes():
+            stack.enter_context(_pop_function_mode())
+        yield
 
 
 def dispatch_mode() -> Any:

@@ -99,10 +99,12 @@ class Binary(Struct, frozen=True, kw_only=True):
 
     Attributes:
         name: Its symbol. The cubin may hold other kernels too; the "sass" stage does not.
-        language: "triton", "cutile", "cuda", or "library" for what was only seen to launch.
+        language: "triton", "cutile", "cute", "tilelang", "helion", "cuda", or "library" for what
+            was only seen to launch.
         config: The autotuner's configuration, if it has one.
         stages: By the suffix of their files, in the compiler's order: "ttir", "ttgir", "llir",
-            "ptx", "cubin", "sass", "amdgcn", "hsaco", "tileirbc", "spv".
+            "ptx", "cubin", "sass", "amdgcn", "hsaco", "tileirbc", "spv". Before those come
+            CuTe DSL's "mlir", TileLang's "tir" and "cu", and Helion's "triton".
     """
 
     name: str

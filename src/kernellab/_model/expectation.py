@@ -12,7 +12,7 @@ from kernellab._model.errors import UsageError, suggest
 from kernellab._model.formula import Formula
 
 FEATURES = ("tensor_cores", "block_loads", "async_loads", "spills")
-STAGES = ("ttir", "ttgir", "llir", "ptx", "sass", "amdgcn", "spv")
+STAGES = ("mlir", "tir", "cu", "triton", "ttir", "ttgir", "llir", "ptx", "sass", "amdgcn", "spv")
 _SPELLINGS = {"llvm": "llir", "llvmir": "llir", "spirv": "spv"}
 
 
@@ -95,7 +95,8 @@ def has(
     Args:
         what: "tensor_cores", "block_loads", "async_loads" or "spills". With a `stage`, a regular
             expression that is searched for in each line.
-        stage: "ttir", "ttgir", "llir", "ptx", "sass", "amdgcn" or "spv".
+        stage: "ttir", "ttgir", "llir", "ptx", "sass", "amdgcn" or "spv". Also CuTe DSL's "mlir",
+            TileLang's "tir" and "cu", and Helion's "triton".
         count: How many lines or instructions: a number, or the least and the most.
         kernel: Only the kernels whose name contains this. By default, all that a call launches.
         when: A formula over the case and the GPU, such as "sm >= 90". Elsewhere it is skipped.

@@ -89,10 +89,28 @@ def install_cupti() -> str:
     return f"{install_bindings()} && {pip_install('--no-deps', 'cupti-python==12.8.0')}"
 
 
+def install_cute() -> str:
+    return pip_install(f"nvidia-cutlass-dsl{'[cu13]' * (_cuda_major() == 13)}>=4.9,<4.10")
+
+
+def install_tilelang() -> str:
+    return pip_install("tilelang==0.1.16")
+
+
+def install_helion() -> str:
+    """1.6 cannot be imported on Python 3.11."""
+    return pip_install(
+        "helion>=1.5,<1.6" if sys.version_info[:2] == (3, 11) else "helion>=1.5,<1.7"
+    )
+
+
 _PACKAGES: dict[str, tuple[str, Callable[[], str]]] = {
     "triton": ("Triton", install_triton),
     "cuda.bindings": ("cuda-bindings", install_bindings),
     "cuda.tile": ("cuTile", lambda: INSTALL_CUTILE),
+    "cutlass": ("CuTe DSL", install_cute),
+    "tilelang": ("TileLang", install_tilelang),
+    "helion": ("Helion", install_helion),
     "cupti": ("cupti-python", install_cupti),
     "cupy": ("CuPy", lambda: pip_install(f"cupy-cuda{_cuda_major()}x")),
     "nvmath": ("nvmath-python", lambda: install_bindings("nvmath-python>=0.7")),

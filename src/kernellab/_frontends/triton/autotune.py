@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+from kernellab._binaries.config_choice import SOURCE, Chooser, choosing
 from kernellab._libraries.triton import autotuner_run
 from kernellab._model.errors import Unsupported
 from kernellab._model.problem import MAX_CONFIGS, Config, plain_config
@@ -22,6 +23,8 @@ def describe(config: Any) -> Config:
 
 def config_line(config: Config) -> str:
     """The source of the `triton.Config` that `describe` gave this for."""
+    if config.keys() == {SOURCE}:
+        return str(config[SOURCE])
     constants = {name: value for name, value in config.items() if name not in _OPTIONS}
     options = "".join(f", {name}={config[name]!r}" for name in _OPTIONS if name in config)
     return f"triton.Config({constants!r}{options})"
@@ -61,7 +64,11 @@ def list_configs(call: Callable[[], object], launch: bool = False) -> list[Confi
         found.setdefault(tuner.base_fn.__name__, [describe(config) for config in configs])
         return configs[0]
 
-    with _choosing(first, launch):
+    def first_of(kernel: str, configs: list[Config]) -> int:
+        found.setdefault(kernel, configs)
+        return 0
+
+    with _choosing(first, launch), choosing(Chooser(first_of, launch, may_search=False)):
         call()
     if len(found) <= 1:
         return next(iter(found.values()), [])
@@ -98,18 +105,21 @@ class Forcing:
         self._config = config
         self._found: dict[int, Any] = {}
 
-    def applied(self) -> AbstractContextManager[object]:
-        return _choosing(self._choose, launch=True)
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        with _choosing(self._choose, launch=True), choosing(Chooser(self._index)):
+            yield
 
     def _choose(self, tuner: Any, candidates: Callable[[], list[Any]]) -> Any:
         if id(tuner) not in self._found:
-            prefix = f"{tuner.base_fn.__name__}."
-            own = {
-                k.removeprefix(prefix): v for k, v in self._config.items() if k.startswith(prefix)
-            }
-            wanted = own or self._config
-            matches = [config for config in candidates() if describe(config) == wanted]
-            if not matches:
-                raise Unsupported(f"The autotuner does not offer {wanted}. Tune it again.")
-            self._found[id(tuner)] = matches[0]
+            configs = candidates()
+            index = self._index(tuner.base_fn.__name__, list(map(describe, configs)))
+            self._found[id(tuner)] = configs[index]
         return self._found[id(tuner)]
+
+    def _index(self, kernel: str, configs: list[Config]) -> int:
+        prefix = f"{kernel}."
+        own = {k.removeprefix(prefix): v for k, v in self._config.items() if k.startswith(prefix)}
+        if (wanted := own or self._config) not in configs:
+            raise Unsupported(f"The autotuner does not offer {wanted}. Tune it again.")
+        return configs.index(wanted)

@@ -1,0 +1,1 @@
+"""CuTe DSL: compiling its kernels with no GPU."""

@@ -1,0 +1,1 @@
+"""Helion: compiling and interpreting its kernels with no GPU, and their configurations."""

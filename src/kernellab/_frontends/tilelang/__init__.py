@@ -1,0 +1,1 @@
+"""TileLang: compiling its kernels with no GPU."""
