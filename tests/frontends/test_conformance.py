@@ -2,6 +2,7 @@
 
 import importlib.util
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,15 @@ def has_mlir():
 SPECIMENS = {
     "triton": (lambda: True, ["add", "triton"], "n=4096", "cubin"),
     "cutile": (lambda: importlib.util.find_spec("cuda.tile"), ["add", "cutile"], "n=4096", "cubin"),
+    **{
+        language: (
+            partial(importlib.util.find_spec, module),
+            ["add", f"{EXAMPLES}/languages/with_{language}.py:add"],
+            "n=4096",
+            "cubin",
+        )
+        for language, module in dict(cute="cutlass", tilelang="tilelang", helion="helion").items()
+    },
     "cuda": (lambda: True, ["add", "cuda"], "n=4096", "cubin"),
     "exo": (lambda: exo.find("exocc"), ["exo"], "M=K=128", "cubin"),
     "mlir": (has_mlir, ["add", EXAMPLES / "vulkan/vadd.mlir"], "n=4096", "spv"),

@@ -1,5 +1,7 @@
 """What `compile` says of code that another library would build."""
 
+import re
+
 import pytest
 
 import kernellab as kl
@@ -22,8 +24,19 @@ MINE = '''
         import numba
         return numba.launch(a, b)
 
-    def with_helion(a, b):
-        raise ModuleNotFoundError("No module named 'helion'", name="helion")
+    def with_jax(a, b):
+        raise ModuleNotFoundError("No module named 'jax'", name="jax")
+
+    def with_old_tilelang(a, b):
+        import tilelang
+        return tilelang.launch(a, b)
+
+    def without(module):
+        def impl(a, b):
+            raise ModuleNotFoundError(f"No module named '{module}'", name=module)
+        return impl
+
+    no_cute, no_tilelang, no_helion = map(without, ["cutlass", "tilelang", "helion"])
 
     def own_bug(a, b):
         import numba
@@ -71,13 +84,27 @@ def test_a_language_that_needs_a_gpu_is_unsupported_by_name(write, compile_):
         "compiled": "torch.compile",
         "compiled_module": "torch.compile",
         "with_numba": "Numba",
-        "with_helion": "Helion",
+        "with_jax": "JAX",
     }
     *runs, own_bug = compile_(*named, "own_bug").runs
     for run, name in zip(runs, named.values(), strict=True):
         assert (run.verdict, run.cause) == ("unsupported", "needs-gpu"), run.reason
         assert f"It uses {name}," in run.reason
     assert own_bug.verdict == "crashed"
+
+
+def test_a_missing_language_gives_its_install_command(compile_):
+    runs = compile_("no_cute", "no_tilelang", "no_helion").runs
+    for run, package in zip(runs, ["nvidia-cutlass-dsl", "tilelang", "helion"], strict=True):
+        assert (run.verdict, run.cause) == ("unsupported", "not-installed")
+        assert re.search(f"pip install '?{package}", run.reason)
+
+
+def test_an_unknown_release_of_a_language_is_imported_and_then_unsupported(write, compile_):
+    write("tilelang/__init__.py", "__version__ = '0.0.1'\ndef launch(*_): raise OSError('no GPU')")
+    [run] = compile_("with_old_tilelang").runs
+    assert run.verdict == "unsupported"
+    assert re.match(r"TileLang 0\.0\.1 has no .* install TileLang 0\.1", run.reason)
 
 
 def test_a_raw_kernel_compiles_with_its_options_and_launch(compile_, require):

@@ -3,8 +3,10 @@
 import ast
 import importlib
 import importlib.util
+import multiprocessing
 import pkgutil
 import re
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +20,8 @@ SOURCE = Path(kl.__file__).parent
 LIBRARIES = [module.name for module in pkgutil.iter_modules(_libraries.__path__)]
 
 ROOTS = ("torch", "triton", "cuda", "ray", "pyopencl", "vulkan", "cupti", "nvmath", "pynvml")
+ROOTS += ("cutlass", "tilelang", "helion")
+LANGUAGES = ("cute", "tilelang", "helion")
 # Triton's own tutorials ask `triton.runtime.driver`, and so do the bundled kernels.
 UNDOCUMENTED = re.compile(r"triton\.(runtime(?!\.driver\.active|\.driver$|$)|compiler|backends)\b")
 OF_PYTHON = {
@@ -42,8 +46,12 @@ def names_of(library):
 def test_the_installed_library_has_every_name_that_its_release_should(library, require):
     names = names_of(library)
     require(importlib.util.find_spec(names[0].library.module), library)
-    for name in names:
-        name.exists()
+    if library in LANGUAGES:  # Importing one changes torch, so a fork does it.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fork:
+            list(fork.map(Name.exists, names))
+    else:
+        for name in names:
+            name.exists()
 
 
 @pytest.mark.parametrize(
