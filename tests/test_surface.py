@@ -57,7 +57,7 @@ def documented():
 
 def test_the_types_of_the_keywords_name_just_the_options():
     for command in ("check", "bench", "tune", "compile", "calls", "replay", "profile"):
-        typed = getattr(keywords, f"{command.replace('tune', 'bench').title()}Keywords")
+        typed = getattr(keywords, f"{command.title()}Keywords")
         assert set(typed.__annotations__) == set(options_for(command)), command
 
 

@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from kernellab._api.keywords import BenchKeywords, CheckKeywords, CompileKeywords, read_request
+from kernellab._api.keywords import (
+    BenchKeywords,
+    CheckKeywords,
+    CompileKeywords,
+    TuneKeywords,
+    read_request,
+)
 from kernellab._api.running import run
 from kernellab._model.problem import Implementation, Problem
 from kernellab._results.result import Compilation, Result
@@ -44,11 +50,12 @@ def bench(
     return run(read_request("bench", problem, impls, options))
 
 
-def tune(problem: Problem | str, impl: Given, **options: Unpack[BenchKeywords]) -> Result:
+def tune(problem: Problem | str, impl: Given, **options: Unpack[TuneKeywords]) -> Result:
     """Finds the fastest right configuration for each case, and keeps it for `bench`.
 
     The configurations are those of `Impl(tune=...)`, or else of its `@triton.autotune`. The
-    winner's run has `best` set. It takes the options of `bench`.
+    winner's run has `best` set. It takes the options of `bench`, and `trials`. With `export`,
+    `within` and `max_configs`, it writes a few configurations and their rule to a Python file.
     """
     return run(read_request("tune", problem, [impl], options))
 

@@ -83,6 +83,13 @@ class BenchKeywords(CheckKeywords, _Timing, total=False):
     output_format: Literal["json", "csv", "both"]
 
 
+class TuneKeywords(BenchKeywords, total=False):
+    trials: int
+    export: StrPath | None
+    within: float | str
+    max_configs: int
+
+
 class ReplayKeywords(_Timing, total=False):
     device: object
     timeout: float
@@ -141,6 +148,11 @@ def _options(given: dict[str, Any]) -> Options:
     for path in given.get("send", ()):
         if not os.path.exists(os.path.expanduser(path)):
             raise UsageError(f"There is no {path} to send. The current folder is {os.getcwd()}.")
+    for name in ("within", "max_configs"):
+        if name in given and "export" not in given:
+            raise UsageError(f"--{name.replace('_', '-')} is for an export. Add --export FILE.py.")
+    if "export" in given and given.get("compile_only"):
+        raise UsageError("--export chooses by times, so it must run. Leave out --compile-only.")
     if "save_failed" in given:
         given["save_failed"] = vacant(given["save_failed"])
     try:

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from kernellab import _formats
-from kernellab._files.outputs import FILES, require_outputs
+from kernellab._files.outputs import FILES, RULE, require_outputs
 from kernellab._model.binary import TARGETS
 from kernellab._model.cases import expand_cases
 from kernellab._model.errors import UsageError
 from kernellab._model.options import ALL_GPUS, Options, Request
 from kernellab._model.run import Run
+from kernellab._report.exported_source import as_source
 from kernellab._report.standings import rankings_of
 from kernellab._report.words import case_label
 from kernellab._results.build_folder import require_usable, write_folder
@@ -29,7 +30,8 @@ _SAME_CODE = ("backward", "tuned", "timeout", "backends")
 def run(request: Request, work: Callable[[Request, Session], Result] | None = None) -> Result:
     """`work` takes the place of the problem's format. It has no journal and no code to show."""
     require_outside_worker(request.command)
-    require_outputs(*((FILES[name], getattr(request, name)) for name in ("json", "csv", "html")))
+    forms = ((FILES[name], getattr(request, name)) for name in ("json", "csv", "html"))
+    require_outputs(*forms, (RULE, request.options.export))
     if request.out:
         require_usable(request.out)
     json = None if work or request.command == "compile" else request.json
@@ -51,6 +53,8 @@ def run(request: Request, work: Callable[[Request, Session], Result] | None = No
 def _save(request: Request, result: Result, journal: Journal | None, shows_code: bool) -> None:
     if request.out and isinstance(result, Compilation):
         write_folder(request.out, result.builds, result.environment)
+    if (export := result.export) and export.outcome != "not-written":
+        RULE.write(export.path, as_source(export, result.runs, result.environment).encode())
     if request.json:
         content = result._as_json()
         is_resumable = journal and result.interrupted

@@ -12,8 +12,9 @@ from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.checker import Checker
 from kernellab._check.failures import Failure
 from kernellab._frontends.triton.autotune import config_line
+from kernellab._model.literals import literal
 from kernellab._model.options import Options
-from kernellab._model.run import Interval, Run, config_text
+from kernellab._model.run import Interval, Run
 from kernellab._runtimes.protocols import Timer
 from kernellab._runtimes.queues import QueueTimer
 from kernellab._stats.estimates import central
@@ -83,14 +84,12 @@ class Benchmark:
         series = self.rounds.measure(finalists, baseline)
         timed = self._figures(runs, dict.fromkeys(finalists, series), baseline, best)
         for loser in set(rivals) - {best}:
-            behind = race.speedup(best, loser).value
-            note = f"{behind:.3g}× the winner's time in {len(race.samples[loser])} rounds."
-            timed[loser] = replace(runs[loser], notes=[*runs[loser].notes, note])
+            timed[loser] = replace(runs[loser], behind=race.speedup(best, loser).value)
         config = timed[best].config
-        line = config_text(config) if best.impl.tune else config_line(config)
-        note = (
-            f"The fastest of {len(rivals)} right configurations. To fix it in the source:\n{line}"
-        )
+        given = {name: literal(value) for name, value in best.keywords.items()}
+        keywords = ", ".join(f"{name}={given.get(name) or config[name]}" for name in config)
+        line = keywords if best.impl.tune else config_line(config)
+        note = f"The fastest right configuration. To fix it in the source:\n{line}"
         timed[best] = replace(timed[best], notes=[*timed[best].notes, note])
         return timed
 

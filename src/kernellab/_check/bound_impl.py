@@ -72,15 +72,15 @@ class BoundImpl:
         self._convention = convention_of(impl, task.problem)
         self.fills = self._convention.fills
         self._forcing = Forcing(config) if config and not impl.tune else None
-        self._keywords: Config = {}
+        self.keywords: Config = {}
         if impl.tune and config:
             found = (c for c in impl._configs() if plain_config(c) == config)
-            self._keywords = next(found, {})
-            if not self._keywords:
+            self.keywords = next(found, {})
+            if not self.keywords:
                 raise Refused(f"Its `tune` does not offer {config}. Tune it again.", "other")
         elif impl.tune:
             first = impl._configs()[0]
-            self._keywords = {name: first[name] for name in self._convention.needs if name in first}
+            self.keywords = {name: first[name] for name in self._convention.needs if name in first}
 
     def remade(self, config: Config | None = None, task: Task | None = None) -> "BoundImpl":
         """Another like it, which loads anew what it defers."""
@@ -148,7 +148,7 @@ class BoundImpl:
         if isinstance(self._fn, Deferred):
             self._fn = self._fn.load(self.task, next(iter(tensors.values())).device)
         call = self._convention.bind(self._fn, values_of(self.task, tensors))
-        return partial(call, **self._keywords)
+        return partial(call, **self.keywords)
 
     def _outputs(self, returned: object) -> list[Any]:
         if returned is None and self.task.outputs:

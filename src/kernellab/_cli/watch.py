@@ -25,7 +25,7 @@ from kernellab._results.result import Result
 from kernellab._session.watched_files import WatchedFiles
 
 _COMPARES = ("bench", "compile")
-_ONCE_ONLY = ("resume", "save_failed")
+_ONCE_ONLY = ("resume", "save_failed", "export")
 _SHOWN_FILES = 3
 
 

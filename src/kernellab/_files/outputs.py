@@ -70,6 +70,7 @@ SCRIPT = Output("script", r'\A"""Times kernels with nvbench, and takes its optio
 DATA_FILE = Output("data file", _START + r'\[.*"written_by": "kernellab"')
 TENSOR = Output("tensor", rf"\APK.*{MARK}\Z")
 PROFILE = Output("report of Nsight Compute", r"\ANVR.*kernellab\._")
+RULE = Output("export", _START + rf"# {MARK} tune --export\..*\n# End of the export\.\s*\Z")
 JOURNAL = Output("journal", _START + r'\{"type":\s*"(case|subject)",\s*"schema"')
 
 

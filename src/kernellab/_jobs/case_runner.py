@@ -234,7 +234,7 @@ class CaseRunner:
             benchmark = Benchmark(self._checking(), timer, options)
             measure = benchmark.tune if self.job.action == "tune" else benchmark.bench
             timed = measure(runs, baseline if baseline in runs else None)
-            if self.job.action == "bench":
+            if self.job.action == "bench" and not self.job.is_part:
                 by_place = {self._states[c.index].impl: c for c in timed}
                 timed = with_speed_judged(
                     timed, by_place, self.loaded, benchmark, self.runtime.info

@@ -15,7 +15,7 @@ from kernellab._check.op_counter import TooLargeForTheCpu
 from kernellab._check.properties import PROPERTIES
 from kernellab._check.sizes import Sizes, is_allowed
 from kernellab._files.imports import executed_files
-from kernellab._frontends.triton.autotune import list_configs
+from kernellab._frontends.triton.autotune import list_configs, values_of
 from kernellab._jobs import case_selection as selection
 from kernellab._jobs.blank_runs import blank_run
 from kernellab._jobs.compiler import become
@@ -26,6 +26,7 @@ from kernellab._model.cases import Case
 from kernellab._model.device import DeviceInfo
 from kernellab._model.errors import UsageError
 from kernellab._model.formula import Formula
+from kernellab._model.literals import literal
 from kernellab._model.problem import MAX_CONFIGS, Config, plain_config
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
@@ -194,21 +195,29 @@ class Planner:
         on_gpu = replace(run, device=info.name)
         key = winner_key(on_gpu, self._problem.signature, entry.source, environment())
         if is_tuned:
-            runs = [replace(run, config=config) for config in self._configs(entry, task)]
-            return [replace(state, run=run, winner_key=key) for run in runs]
+            configs = self._configs(entry, task)
+            return [
+                replace(
+                    state,
+                    run=replace(run, config=plain_config(config), offered=len(configs)),
+                    winner_key=key,
+                    literals=_literals(config) if options.export else {},
+                )
+                for config in configs
+            ]
         if not options.tuned:
             return [state]
         return [replace(state, run=replace(run, config=load_winner(key) or {}), tuned_key=key)]
 
     def _configs(self, entry: LoadedImpl, task: Task) -> list[Config]:
-        name = entry.impl.name
-        configs = [plain_config(config) for config in entry.impl._configs()]
+        """With their values as the user wrote them."""
+        name, configs = entry.impl.name, entry.impl._configs()
         if not configs:
             self._announce(Step(f"listing the configurations of {name}"))
             bound = BoundImpl(0, entry, {}, task)
             bound.needs_fake_cuda = self._info.kind == "cpu"
             try:
-                configs = list_configs(lambda: call_once(bound, self._runtime))
+                configs = list_configs(lambda: call_once(bound, self._runtime), describe=values_of)
             except Failure:  # The check will give this its verdict.
                 return [{}]
         if not configs:
@@ -218,4 +227,9 @@ class Planner:
             )
         if len(configs) > MAX_CONFIGS:
             raise UsageError(f"{name} has more than {MAX_CONFIGS} configurations. Offer fewer.")
-        return list({repr(config): config for config in configs}.values())
+        return list({repr(plain_config(config)): config for config in configs}.values())
+
+
+def _literals(config: Config) -> dict[str, str]:
+    plain = plain_config(config)
+    return {n: literal(value) or "" for n, value in config.items() if plain[n] is not value}

@@ -67,6 +67,8 @@ class RunState(Struct, frozen=True, rename=_AS_IN_JOURNALS):
         tuned_key: Where its configuration was looked up.
         tried: The extras that are not to be tried again. See `Step`.
         has_unseen: It may launch more than `binaries`, which only a GPU would show.
+        literals: For an export, the source of each value that `run.config` holds only as text.
+            It is empty if the value has none.
     """
 
     impl: int
@@ -79,6 +81,7 @@ class RunState(Struct, frozen=True, rename=_AS_IN_JOURNALS):
     has_unseen: bool = False
     tuned_key: str | None = None
     tried: list[str] = field(default_factory=list)
+    literals: dict[str, str] = field(default_factory=dict)
 
     def without(self, extra: str, crash: str | None = None) -> "RunState":
         """A `crash` fails a property."""
@@ -104,7 +107,7 @@ class CaseJob(Struct, frozen=True, tag=True, rename=_AS_IN_JOURNALS):
 
     "call" only calls them once, to fill compilers' caches or for a tool to watch. "screen" is the
     check of a tuning, which a later "tune" goes on from. "trace" takes the binaries that a real
-    call launches.
+    call launches. One that `is_part` has only some of a tuning's configurations.
     """
 
     action: Command | Literal["call", "screen", "trace"]
@@ -113,6 +116,7 @@ class CaseJob(Struct, frozen=True, tag=True, rename=_AS_IN_JOURNALS):
     case: Case
     states: list[RunState]
     target: Target | None = None
+    is_part: bool = False
 
 
 Job = PlanJob | CaseJob

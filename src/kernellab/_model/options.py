@@ -20,6 +20,7 @@ from kernellab._model.snapshot import Snapshot
 Command = Literal["check", "bench", "tune", "compile", "profile"]
 MAX_ROUNDS = 100_000
 ALL_GPUS = "all"
+MAX_EXPORTED = 64
 LAUNCH, PROJECT = "a kernel in a file, such as add.cu", "a project with a config.yaml"
 
 _TIME = ("bench", "tune")
@@ -85,6 +86,17 @@ def _launch(metavar: str, help: str, *flags: str) -> Option:
 
 def _timing(metavar: str, help: str, read: Any = None, also: str = "replay") -> Option:
     return Option((*_TIME, "replay", also), metavar, help, read, group="timing")
+
+
+def _tuning(metavar: str, help: str, read: Any = None) -> Option:
+    return Option(("tune",), metavar, help, read, group="tuning")
+
+
+def _python_file(value: Any) -> str:
+    path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(path, str) or not path.endswith(".py") or "\0" in path:
+        raise UsageError(f"export writes a Python file, such as configs.py, not '{value}'.")
+    return path
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -260,6 +272,19 @@ class Options(Struct, frozen=True, kw_only=True):
         bool, Option(_TIME, help="under steady load, with the energy of a call", group="timing")
     ] = False
 
+    trials: Annotated[
+        int, _tuning("N", "search a larger space, and try so many configurations of it (128)")
+    ] = 128
+    export: Annotated[
+        str | None,
+        _tuning("FILE.py", "write a few configurations, and the rule that picks one", _python_file),
+    ] = None
+    within: Annotated[
+        float,
+        _tuning("SHARE", "what that rule may lose at any case (3%)", lambda v: share(v, "within")),
+    ] = 0.03
+    max_configs: Annotated[int, _tuning("N", "the most configurations to export (4)")] = 4
+
     @property
     def launch(self) -> dict[str, str]:
         """The options that were given for a kernel in a file."""
@@ -276,6 +301,10 @@ class Options(Struct, frozen=True, kw_only=True):
             raise UsageError(f"warmup must be from 0 to {MAX_ROUNDS:,} rounds.")
         if self.rounds is not None and not 2 <= self.rounds <= MAX_ROUNDS:
             raise UsageError(f"rounds must be from 2 to {MAX_ROUNDS:,}: an interval needs two.")
+        if self.trials < 1:
+            raise UsageError("trials must be a whole number above 0.")
+        if not 1 <= self.max_configs <= MAX_EXPORTED:
+            raise UsageError(f"max_configs must be from 1 to {MAX_EXPORTED}.")
         if self.device is not None and not re.fullmatch(r"[a-z]+(:[0-9]{1,4})?", self.device):
             raise UsageError(f"'{self.device}' is no device. Write cpu, cuda or cuda:1.")
         if self.on:

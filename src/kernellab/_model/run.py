@@ -141,6 +141,8 @@ class Run(Struct, frozen=True, kw_only=True):
     reading: Reading | None = None
     band: float | None = None
     best: bool = False
+    behind: float | None = None
+    offered: int | None = None
     parts: list[Part] = field(default_factory=list)
     peak_bytes: int | None = None
     joules: float | None = None

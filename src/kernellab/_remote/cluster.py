@@ -69,11 +69,13 @@ def _attempt(
     """The case is planned again, since this GPU may differ from the one it was planned for."""
     assert job.action in ("check", "bench", "tune")
     impls = list(dict.fromkeys(state.impl for state in job.states))
-    planned = executor.plan(PlanJob(job.action, job.ref, job.options, (job.case, impls)))
+    command = "tune" if job.is_part else job.action
+    planned = executor.plan(PlanJob(command, job.ref, job.options, (job.case, impls)))
     for name, version in planned.environment.items():
         known = (environment.get(name) or version).split(", ")
         environment[name] = ", ".join(dict.fromkeys([*known, version]))
     own = _as_asked(planned.jobs[0], job.options)
+    own = _same_part(own, job) if job.is_part else own
     own = replace(own, states=_with_blame(own.states, blamed))
     if only:
         states = [replace(state, in_reserve=False) for state in own.states if _who(state) == only]
@@ -84,6 +86,22 @@ def _attempt(
         raise LostWhileRunning(str(lost)) from None
     states = [replace(state, run=_placed(state.run, executor)) for state in outcome.states]
     return Finished(states, [_as_asked(each, job.options) for each in outcome.follow_ups])
+
+
+def _same_part(whole: CaseJob, part: CaseJob) -> CaseJob:
+    """The configurations of `part` in their roles, as this GPU would run them."""
+    offered = {_who(state): state for state in whole.states}
+    states = []
+    for asked in part.states:
+        config = repr(asked.run.config) if asked.run.offered else ""
+        if found := offered.get((asked.impl, config)):
+            key = asked.winner_key and found.winner_key
+            states.append(replace(asked, run=found.run, stage=found.stage, winner_key=key))
+        else:
+            why = "The GPU that this case came to does not offer this configuration."
+            run = replace(asked.run, reason=why, cause="requires")
+            states.append(replace(asked, run=run, stage="done"))
+    return replace(whole, action=part.action, states=states, is_part=True)
 
 
 def _placed(run: Run, executor: Executor) -> Run:

@@ -157,10 +157,25 @@ def _table(runs: list[Run]) -> Table:
     return table_of(["case", *_COLUMNS, "config"], rows)
 
 
+def tried(runs: Sequence[Run]) -> list[str]:
+    """How much of a tuning's space was tried, if this is a tuning."""
+    cases: dict[str, list[int]] = defaultdict(list)
+    for run in runs:
+        if run.offered and run.config:
+            cases[words.case_label(run, with_dtype=True)].append(run.offered)
+    if not cases:
+        return []
+    counts, offered = ([read(own) for own in cases.values()] for read in (len, max))
+    said = f"Tried {words.span(counts)} of {words.span(offered)} configurations"
+    said += " at each case." if len(cases) > 1 else "."
+    return [said if counts == offered else f"{said} A larger --trials may find a faster one."]
+
+
 def _legend(runs: list[Run]) -> Iterator[str]:
     lines = []
     if any(run.best for run in runs):
         lines.append("* The fastest beside the baseline, measured again after it was picked.")
+    lines += tried(runs)
     if any(run.interpreted for run in runs):
         lines.append("Interpreted: checked in Triton's interpreter, whose time is no kernel's.")
     limits = {(r.limit.bound, r.limit.matrix_dtype or r.dtype): r.limit for r in runs if r.limit}

@@ -25,6 +25,10 @@ def duration(time_us: float | None) -> str:
     return f"{figure(time_us / 1e3)} ms" if time_us >= 10_000 else f"{figure(time_us)} µs"
 
 
+def span(counts: list[int]) -> str:
+    return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
+
+
 def size(nbytes: int) -> str:
     unit, shift = ("GiB", 30) if nbytes >> 30 else ("MiB", 20) if nbytes >> 20 else ("KiB", 10)
     return f"{nbytes / 2**shift:,.0f} {unit}" if nbytes else "0"

@@ -18,9 +18,10 @@ from kernellab._files.reading import decode, read_at_most
 from kernellab._files.writing import StrPath, require_writable
 from kernellab._model.binary import Binary, Launch, Resources
 from kernellab._model.errors import Place, UsageError
+from kernellab._model.export import Export
 from kernellab._model.run import Build, Run, exit_status
 from kernellab._report import builds as build_table
-from kernellab._report import terminal
+from kernellab._report import exports, terminal
 from kernellab._report.curves import sweeps_of
 from kernellab._report.markdown import as_markdown
 from kernellab._report.spreadsheet import as_csv
@@ -40,6 +41,7 @@ class _File(msgspec.Struct):
     runs: list[Run]
     interrupted: bool = False
     compile_only: bool = False
+    export: Export | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Binary(msgspec.Struct):
@@ -78,18 +80,21 @@ class Result:
         environment: The versions that it ran with.
         interrupted: Whether it holds only what was finished before Ctrl-C.
         compile_only: Whether compiling was all that was asked for.
+        export: What `tune` exported, if it was asked to.
     """
 
     runs: list[Run]
     environment: dict[str, str | None] = field(default_factory=dict)
     interrupted: bool = False
     compile_only: bool = False
+    export: Export | None = field(default=None, kw_only=True)
     _view: View = field(default=View(), compare=False, kw_only=True)
 
     @property
     def status(self) -> int:
         """The command's exit status: 0, 1 or 3, or 130 if it was interrupted."""
-        return 130 if self.interrupted else exit_status(self.runs, self.compile_only)
+        found = exit_status(self.runs, self.compile_only), self.export.status if self.export else 0
+        return 130 if self.interrupted else 1 if 1 in found else max(found)
 
     @property
     def ok(self) -> bool:
@@ -139,13 +144,17 @@ class Result:
 
     def _as_json(self) -> bytes:
         stored = _File(SCHEMA, self.environment, self.runs, self.interrupted, self.compile_only)
+        stored.export = self.export or msgspec.UNSET
         return msgspec.json.encode(stored) + b"\n"
 
     def _as_csv(self) -> bytes:
         return as_csv(self.runs).encode()
 
     def _summary(self) -> Summary:
-        return summarize(self.runs, self.interrupted, self.compile_only)
+        summary = summarize(self.runs, self.interrupted, self.compile_only)
+        if self.export and self.export.status:
+            return replace(summary, alerts=[exports.conclusion(self.export), *summary.alerts])
+        return summary
 
     def _as_markdown(self) -> bytes:
         return as_markdown(self.runs, self._summary()).encode(errors="replace")
@@ -164,6 +173,8 @@ class Result:
 
     def __rich__(self) -> RenderableType:
         table = self._view.table(self.runs)
+        if self.export:
+            table = Group(table, Text(), exports.render(self.export))
         if self.interrupted:
             return Group(table, Text("\nInterrupted: these are the runs that were finished."))
         if missing := terminal.not_run(self.runs, self.compile_only):
@@ -203,7 +214,7 @@ class Compilation(Result):
             for b in build.binaries
         ]
         head = SCHEMA, self.environment, self.runs, self.interrupted, self.compile_only
-        return msgspec.json.encode(_CompiledFile(*head, binaries)) + b"\n"
+        return msgspec.json.encode(_CompiledFile(*head, binaries=binaries)) + b"\n"
 
     def _as_page(self, code: Code | None = None) -> bytes:
         return super()._as_page(code or code_of(self.runs, self.environment, self.builds))
@@ -253,4 +264,5 @@ def read_result(path: StrPath) -> Result:
         stored.environment,
         stored.interrupted,
         stored.compile_only,
+        export=stored.export or None,
     )

@@ -1,7 +1,8 @@
 """The jobs of one work item: planned, handed to a pool in waves, and kept as they end."""
 
+import itertools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -9,6 +10,8 @@ from msgspec.structs import replace
 from kernellab._bench.winners import save_winner
 from kernellab._jobs.records import CaseJob, Finished, PlanJob, Planned, RunState
 from kernellab._model.errors import UsageError
+from kernellab._model.export import Export
+from kernellab._model.options import Options
 from kernellab._model.run import FAILURES, Build
 from kernellab._report.progress import progress_bar
 from kernellab._session.resume import ResumeState
@@ -29,12 +32,14 @@ class Schedule:
     Attributes:
         slots: In the order of the result.
         reused: How many of them were taken from the journal.
+        export: What a tuning found to export.
     """
 
     def __init__(self, resume: ResumeState | None = None) -> None:
         self.slots: list[Slot] = []
         self.environment: dict[str, str | None] = {}
         self.resume, self.reused = resume, 0
+        self.export: Export | None = None
 
     def run(
         self, pool: Pool, job: PlanJob, keep: Callable[[CaseJob], bool] | None = None
@@ -50,7 +55,11 @@ class Schedule:
             jobs = list(filter(keep, planned.jobs[len(screenings) :]))
             seen = {_key(each, state) for each in jobs for state in each.states}
             slots = self._wave(pool, self._add(screenings), _screened)
-            slots = self._add(_without_failed(jobs, slots))
+            jobs = _without_failed(jobs, slots)
+            if job.action == "tune" and _takes_passes(jobs, job.options):
+                slots = self._tune(pool, jobs, job.options)
+            else:
+                slots = self._add(jobs)
             while slots:
                 finished, slots = self._wave(pool, slots), []
                 for slot in finished:
@@ -67,13 +76,36 @@ class Schedule:
         if self.resume:
             self.resume.add(slot.key, outcome)
 
+    def _tune(self, pool: Pool, jobs: list[CaseJob], options: Options) -> list[Slot]:
+        """The journal holds the passes. These slots have no key, and hold them merged."""
+        from kernellab._session.exporting import Exporting
+        from kernellab._session.tuning import CaseTuning, searching
+
+        slots, cases = [Slot(job) for job in jobs], [CaseTuning(job) for job in jobs]
+        self.slots += slots
+        passes = searching(cases, options.trials, options.seed, alike=bool(options.export))
+        exporting = Exporting(cases, options) if options.export else None
+        is_reused: dict[int, bool] = {}
+        for one in itertools.chain(passes, exporting.passes() if exporting else ()):
+            places = {self._slot(job): place for place, job in one.items()}
+            known = [part for part in places if part.outcome]
+            for part in itertools.chain(known, self._finishing(pool, list(places))):
+                assert part.outcome
+                cases[at := places[part]].take(part.job, part.outcome)
+                slots[at].outcome = cases[at].outcome
+                is_reused[at] = is_reused.get(at, True) and part in known
+        self.reused += sum(is_reused.values())
+        self.export = exporting.export if exporting else None
+        return slots
+
+    def _slot(self, job: CaseJob) -> Slot:
+        if not self.resume:
+            return Slot(job)
+        return Slot(job, key := self.resume.key_of(job), self.resume.earlier(key))
+
     def _add(self, jobs: list[CaseJob], after: Slot | None = None) -> list[Slot]:
-        slots = [Slot(job) for job in jobs]
-        for slot in slots if self.resume else ():
-            assert self.resume
-            slot.key = self.resume.key_of(slot.job)
-            slot.outcome = self.resume.earlier(slot.key)
-            self.reused += bool(slot.outcome)
+        slots = [self._slot(job) for job in jobs]
+        self.reused += sum(bool(slot.outcome) for slot in slots)
         at = self.slots.index(after) + 1 if after else len(self.slots)
         self.slots[at:at] = slots
         return slots
@@ -81,6 +113,14 @@ class Schedule:
     def _wave(
         self, pool: Pool, slots: list[Slot], then: Callable[[Finished], Finished] | None = None
     ) -> list[Slot]:
+        for _ in self._finishing(pool, slots, then):
+            pass
+        return slots
+
+    def _finishing(
+        self, pool: Pool, slots: list[Slot], then: Callable[[Finished], Finished] | None = None
+    ) -> Iterator[Slot]:
+        """Those that had no outcome, as each gets one."""
         left, total = [slot for slot in slots if not slot.outcome], len(self.slots)
         doing = [str(slot.job.case) for slot in left] + [""]
         self._progress.update(self._bar, completed=total - len(left), total=total)
@@ -89,7 +129,12 @@ class Schedule:
         for count, (index, outcome) in enumerate(ended, start=1):
             self.keep(left[index], (then or _with_winners_kept)(outcome))
             self._progress.update(self._bar, advance=1, description=doing[count])
-        return slots
+            yield left[index]
+
+
+def _takes_passes(jobs: list[CaseJob], options: Options) -> bool:
+    offered = (state.run.offered or 0 for job in jobs for state in job.states)
+    return bool(jobs) and (bool(options.export) or max(offered) > options.trials)
 
 
 def builds_of(outcomes: list[Finished]) -> list[Build]:

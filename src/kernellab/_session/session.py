@@ -50,6 +50,9 @@ class Session(contextlib.ExitStack):
         builds, environment = [Build(run) for run in known], dict[str, str | None]()
         errors: list[UsageError] = []
         is_cut_short = False
+        if len(items) > 1 and any(item.options.export for item in items):
+            why = "--export writes the rule of one problem. Name one, with --kernel in a project."
+            raise UsageError(why, cause="arguments")
         for item in items:
             self._schedule = Schedule()
             try:
@@ -69,7 +72,8 @@ class Session(contextlib.ExitStack):
             if is_cut_short:
                 break
         runs = [build.run for build in builds]
-        result = Result(runs, environment, is_cut_short, _view=view or View())
+        export = self._schedule.export
+        result = Result(runs, environment, is_cut_short, export=export, _view=view or View())
         if any(_only_compiles(command, item.options) for item in items):
             result = Compilation._of(builds, environment, is_cut_short)
         if is_cut_short:

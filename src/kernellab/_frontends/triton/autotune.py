@@ -12,12 +12,17 @@ from kernellab._model.problem import MAX_CONFIGS, Config, plain_config
 _OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
 
-def describe(config: Any) -> Config:
-    """A `triton.Config` as plain data."""
+def values_of(config: Any) -> Config:
+    """A `triton.Config` as the keywords of a launch."""
     values = {**config.kwargs, **{name: getattr(config, name) for name in _OPTIONS}}
     if values["num_ctas"] == 1:
         del values["num_ctas"]
-    return plain_config({name: value for name, value in values.items() if value is not None})
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def describe(config: Any) -> Config:
+    """A `triton.Config` as plain data."""
+    return plain_config(values_of(config))
 
 
 def config_line(config: Config) -> str:
@@ -49,7 +54,9 @@ def _choosing(
     return autotuner_run.wrapped(run_one) if autotuner_run.is_loaded else nullcontext()
 
 
-def list_configs(call: Callable[[], object], launch: bool = False) -> list[Config]:
+def list_configs(
+    call: Callable[[], object], launch: bool = False, describe: Callable[[Any], Config] = describe
+) -> list[Config]:
     """What the autotuners that `call` reaches would try. With `launch`, each runs its first.
 
     With several autotuned kernels, names read `kernel.NAME` and every combination is listed.
