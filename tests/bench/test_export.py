@@ -93,7 +93,8 @@ def test_missing_the_share_gives_status_1_and_an_export_replaces_only_an_export(
     result = tune(within="60%", device="all")
     assert round(result.export.worst_loss, 6) == 0.5
     assert (result.status, len(result.export.configs)) == (0, 1)
-    assert "within 60%" in (text := Path("picks.py").read_text())
+    text = Path("picks.py").read_text()
+    assert "within 60%" in text
     Path("picks.py").write_text(f"{text}MINE = 1\n")
     with pytest.raises(kl.UsageError, match="is no export that kernellab wrote"):
         tune()
@@ -107,11 +108,8 @@ def test_a_pick_that_won_nowhere_gets_the_whole_check():
 
 def test_a_case_with_no_configuration_gives_no_file():
     result = kl.tune("k.py:negate", "k.py:refusing", cases="n=8,16", **OPTIONS)
-    assert (result.status, result.export.cause, Path("picks.py").exists()) == (
-        3,
-        "none-right",
-        False,
-    )
+    assert (result.status, result.export.cause) == (3, "none-right")
+    assert not Path("picks.py").exists()
     assert "picks.py was NOT written. No configuration" in str(result)
 
 
