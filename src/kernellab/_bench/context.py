@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from kernellab._model.dtypes import TF32
+from kernellab._model.figures import duration
 from kernellab._model.run import Limit, Part, Run
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Ceilings, Telemetry, Timed
@@ -40,8 +41,8 @@ def with_context(run: Run, task: Task, telemetry: Telemetry | None) -> Run:
     on_cuda = run.timer in ("cupti", "events", "torch-events")
     if run.host_us and run.host_us > run.time_us.value + _NOTABLE_HOST_US and on_cuda:
         notes.append(
-            f"The host is the limit: the call takes {run.host_us:,.0f} µs to return, and keeps "
-            f"the GPU busy for {run.time_us.value:,.1f} µs. A CUDA graph would hide that."
+            f"The host is the limit: the call takes {duration(run.host_us)} to return, and keeps "
+            f"the GPU busy for {duration(run.time_us.value)}. A CUDA graph would hide that."
         )
     if run.timer == "vulkan":
         notes.append(
@@ -64,8 +65,8 @@ def _unrecorded(run: Run) -> list[str]:
     """CUPTI leaves some work out without counting it as dropped. The host still waits for it."""
     waited_us, span_us = (run.wall_us or 0) - (run.host_us or 0), run.span_us or 0
     warning = (
-        f"The GPU finishes {waited_us:,.0f} µs after the call returns, and CUPTI recorded only "
-        f"{span_us:,.1f} µs. It misses a CUDA graph's loops and host functions, and the GPU may "
+        f"The GPU finishes {duration(waited_us)} after the call returns, and CUPTI recorded only "
+        f"{duration(span_us)}. It misses a CUDA graph's loops and host functions, and the GPU may "
         "be shared. --timer events counts all of it."
     )
     return [warning] if waited_us > 2 * span_us + _NOTABLE_HOST_US else []

@@ -15,6 +15,7 @@ from kernellab._model.binary import TARGETS, Binary, Target
 from kernellab._model.cases import Case
 from kernellab._model.device import DeviceInfo
 from kernellab._model.expectation import Outcome, Speed, as_expectations
+from kernellab._model.figures import ratio
 from kernellab._model.problem import Impl
 from kernellab._model.run import Interval, Run
 from kernellab._model.task import Task
@@ -78,7 +79,7 @@ def with_speed_judged(
 
 def judge_speed(expected: Speed, speedup: Interval) -> Outcome:
     """What was not shown is missed, even if it may be true."""
-    measured = f"It is {speedup.value:.3f}× [{speedup.low:.3f}, {speedup.high:.3f}] as fast."
+    measured = f"It is {ratio(speedup)} as fast."
     if speedup.low > expected.by:
         return Outcome(repr(expected), "held", measured)
     if speedup.high > expected.by:

@@ -10,7 +10,8 @@ from rich.text import Text
 from kernellab._model.binary import Binary
 from kernellab._model.run import Build, config_text
 from kernellab._report import words
-from kernellab._report.terminal import _failures, _remarks, table_of
+from kernellab._report.tables import table_of
+from kernellab._report.terminal import _failures, _remarks
 
 _HEADERS = (
     "case",
@@ -50,7 +51,7 @@ def _rows(builds: list[Build]) -> Iterator[list[str]]:
             run = build.run
             bare = [["", "", "", "", "", config_text(run.config)]]
             for cells in list(map(_cells, build.binaries)) or bare:
-                yield [label, build.target, run.impl, run.verdict, *cells]
+                yield [label, build.target, run.impl, words.verdict(run), *cells]
                 label = ""
 
 

@@ -9,7 +9,7 @@ from rich.text import Text
 from kernellab._bench.regressions import Change
 from kernellab._model.run import Run
 from kernellab._report import words
-from kernellab._report.terminal import table_of
+from kernellab._report.tables import table_of
 
 _HEADERS = ("problem", "case", "impl", "old", "new", "speed-up", "outcome", "why")
 

@@ -14,7 +14,7 @@ from kernellab._codegen.findings import TOPICS
 from kernellab._codegen.outline import loop_mixes, outline
 from kernellab._report import words
 from kernellab._report.listings import listing
-from kernellab._report.terminal import table_of
+from kernellab._report.tables import table_of
 
 _SHOWN_KERNELS = 4
 _SIGNS = {"-": Style(color="red"), "+": Style(color="green"), "@": Style(color="cyan")}
@@ -46,7 +46,7 @@ def details(
     for difference in differing[: None if whole else _SHOWN_KERNELS]:
         yield Text()
         yield Text(words.printable(difference.where), style="bold")
-        yield table_of(["", *map(words.printable, names)], list(_rows(difference)))
+        yield table_of(["", *map(words.printable, names)], list(_rows(difference)), wraps=True)
         yield Text()
         yield Text(words.printable(_extent(difference, names)))
         # Segments are not laid out, which for a long listing would take longer than all else.

@@ -7,7 +7,7 @@ from kernellab._model.cases import case_text
 from kernellab._model.export import Choice, Export, outcome_of
 from kernellab._report import words
 from kernellab._report.standings import counted
-from kernellab._report.terminal import table_of
+from kernellab._report.tables import table_of
 
 HEADERS = ("case", "config", "loss", "time / fastest other", "outcome")
 

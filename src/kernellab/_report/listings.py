@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from kernellab._codegen.alignment import Row
 from kernellab._codegen.differences import Difference
 from kernellab._codegen.listing import Instruction, Place
+from kernellab._report.tables import WIDTH
 
 _CONTEXT = 2
 _SHORT_LINES = 40
-_COLUMN = 60
-_LONGEST_SOURCE = 70
 
 
 def listing(difference: Difference, whole: bool, with_source: bool) -> Iterator[str]:
@@ -54,12 +53,17 @@ def _hunk(difference: Difference, rows: Sequence[Row], with_source: bool) -> Ite
         for sign, instruction in lines:
             side = "-" if sign == "-" else "+"
             is_new, places[side] = places.get(side) != instruction.place, instruction.place
-            source = _source(instruction, with_source) if is_new else ""
-            yield f"{sign} {instruction.address:04x}  {instruction!s:<{_COLUMN}}  {source}".rstrip()
+            if is_new and (source := _source(instruction, with_source)):
+                yield _cut(f"@ {source}")
+            yield f"{sign} {instruction.address:04x}  {instruction!s}"
 
 
 def _source(instruction: Instruction, with_text: bool) -> str:
     if not (place := instruction.place):
         return ""
     text = linecache.getline(place.file, place.line).strip() if with_text else ""
-    return f"{place}  {text if len(text) <= _LONGEST_SOURCE else text[:_LONGEST_SOURCE] + '...'}"
+    return f"{place}  {text}".rstrip()
+
+
+def _cut(line: str) -> str:
+    return line if len(line) <= WIDTH else f"{line[: WIDTH - 3]}..."

@@ -3,12 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean
 
 from kernellab._model.run import FAILURES, Interval, Reading, Run, config_text
 from kernellab._report import words
 from kernellab._report.sweeps import is_baseline
-from kernellab._stats.ratios import read
+from kernellab._stats.ratios import mean_of, read
 
 
 @dataclass(frozen=True)
@@ -146,7 +145,6 @@ def _standings(runs: list[Run], failures: Counter[tuple[str, str]]) -> list[Stan
             by_impl[run.impl].append(run)
     standings = []
     for impl, own in by_impl.items():
-        ends = [(s.value, s.low, s.high) for run in own if (s := run.speedup)]
-        mean = Interval(*map(geometric_mean, zip(*ends, strict=True)))
+        mean = mean_of([run.speedup for run in own if run.speedup])
         standings.append(Standing(impl, own, mean, failures[runs[0].problem, impl]))
     return sorted(standings, key=lambda s: (s.failures > 0, -len(s.runs), -s.speedup.value))

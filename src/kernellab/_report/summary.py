@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernellab._model.run import FAILURES, Reading, Run, config_text, lacking
-from kernellab._report import terminal, words
+from kernellab._report import tables, terminal, words
 from kernellab._report.standings import Ranking, counted, rankings_of
 
 _MOST_ALERTS = 6
@@ -27,7 +27,7 @@ class Table:
 
     @staticmethod
     def is_figure(header: str) -> bool:
-        return header in terminal._RIGHT_ALIGNED
+        return header in tables.RIGHT_ALIGNED
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def _alerts(runs: Sequence[Run], compile_only: bool) -> list[str]:
             failures.append(f"{who} {how} of {counted(len(own), 'run')}.")
         if any(run.in_range_only for run in own):
             others.append(f"{who} fails outside its suite's own inputs.")
-        if names := dict.fromkeys(name for run in own for name in terminal.failing(run)):
+        if names := dict.fromkeys(name for run in own for name in words.failing(run)):
             others.append(f"{who} is right, but fails: {', '.join(names)}.")
         if names := dict.fromkeys(name for name, _ in lacking(own)):
             failures.append(f"{who} lacks what is required: {', '.join(names)}.")

@@ -7,23 +7,20 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from rich import box
 from rich.console import Console, Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
-from kernellab._model.run import FAILURES, Property, Run, config_text, lacking, unmet
+from kernellab._model.run import FAILURES, Run, config_text, lacking, unmet
 from kernellab._report import words
 from kernellab._report.expectations import expectation_messages
+from kernellab._report.tables import UNLIMITED_WIDTH, FittedTable
+from kernellab._report.tables import table_of as table_of
+from kernellab._report.words import failing
 
-UNLIMITED_WIDTH = 1000
-IN_RANGE_ONLY = " (IN RANGE ONLY)"
 _MESSAGES_EACH = 2
-_FIGURE = re.compile(r"\d[\d,.]*(?: [KMG]iB)?")
+_FIGURE = re.compile(r"\d[\d,.]*(?: [KMG]iB| [µm]s)?")
 _SHOWN_PARTS = 4
 _NEARLY_ALL = 0.95
-_STYLES = {"right": "green", "unsupported": "yellow", "faster": "green", "slower": "yellow"}
-_STYLES |= dict.fromkeys((*FAILURES, "regressed", "lost"), "bold red") | {"improved": "green"}
 _TIMERS = {"cupti": "device time by CUPTI", "events": "CUDA events", "wall": "wall clock"}
 _TIMERS |= {"opencl": "kernel time by OpenCL events", "vulkan": "dispatch time by timestamps"}
 _TIMERS |= {"torch-events": "torch's events"}
@@ -36,18 +33,9 @@ def _speedup(run: Run) -> str:
     return f"{words.ratio(run.speedup)} {run.reading}" if run.speedup else ""
 
 
-def failing(run: Run) -> list[Property]:
-    return [name for name, holding in run.properties.items() if holding == "fails"]
-
-
 _COLUMNS: dict[str, Callable[[Run], str]] = {
     "impl": lambda run: run.impl + (" *" if run.best else ""),
-    "verdict": lambda run: (
-        run.verdict
-        + " (interpreted)" * run.interpreted
-        + IN_RANGE_ONLY * run.in_range_only
-        + (f", but: {', '.join(names)}" if (names := failing(run)) else "")
-    ),
+    "verdict": words.verdict,
     "suite says": lambda run: (run.suite_verdict != run.verdict and run.suite_verdict) or "",
     "time": lambda run: words.duration(run.time_us.value) if run.time_us else "",
     "±": lambda run: f"{run.time_us.relative_width:.1%}" if run.time_us else "",
@@ -57,7 +45,6 @@ _COLUMNS: dict[str, Callable[[Run], str]] = {
     "energy": lambda run: f"{words.figure(run.joules * 1e3)} mJ" if run.joules else "",
     "speed-up": _speedup,
 }
-_RIGHT_ALIGNED = ("time", "±", "wall", "rate", "of limit", "energy", "old", "new")
 
 
 def as_text(renderable: RenderableType) -> str:
@@ -66,24 +53,6 @@ def as_text(renderable: RenderableType) -> str:
         renderable
     )
     return "\n".join(line.rstrip() for line in file.getvalue().rstrip().splitlines())
-
-
-def table_of(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
-    """Columns that are empty throughout are left out."""
-    shown = [index for index in range(len(headers)) if any(row[index] for row in rows)]
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
-    for header in (headers[index] for index in shown):
-        table.add_column(
-            header, justify="right" if header in _RIGHT_ALIGNED else "left", overflow="fold"
-        )
-    for row in rows:
-        table.add_row(*(_cell(row[index]) for index in shown))
-    return table
-
-
-def _cell(text: str) -> Text:
-    first, last = text.partition(" ")[0].rstrip(","), text.rpartition(" ")[2]
-    return Text(words.printable(text), style=_STYLES.get(first) or _STYLES.get(last, ""))
 
 
 def render(runs: Sequence[Run]) -> RenderableType:
@@ -143,7 +112,7 @@ def _lost_tuning(run: Run) -> bool:
     return bool(run.config) and run.verdict == "right" and not (run.time_us or run.interpreted)
 
 
-def _table(runs: list[Run]) -> Table:
+def _table(runs: list[Run]) -> FittedTable:
     with_dtype = len({run.dtype for run in runs}) > 1
     tuned = {(words.case_label(run), run.dtype) for run in runs if run.best and run.config}
     rows, previous = [], None

@@ -1,28 +1,22 @@
 """Figures and names as short text."""
 
 import re
+from collections.abc import Sequence
 
 from kernellab._binaries.symbols import kernel_name as kernel_name
 from kernellab._model.cases import case_text
-from kernellab._model.run import Interval, Run
+from kernellab._model.figures import duration as duration
+from kernellab._model.figures import figure as figure
+from kernellab._model.figures import ratio as ratio
+from kernellab._model.run import FAILURES, Property, Run
 
+IN_RANGE_ONLY = " (IN RANGE ONLY)"
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
     """Users' text cannot steer the terminal."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
-
-
-def figure(value: float) -> str:
-    """Three or four significant digits, and no exponent."""
-    return f"{value:,.{0 if value >= 1000 else 1 if value >= 100 else 2 if value >= 1 else 3}f}"
-
-
-def duration(time_us: float | None) -> str:
-    if time_us is None:
-        return ""
-    return f"{figure(time_us / 1e3)} ms" if time_us >= 10_000 else f"{figure(time_us)} µs"
 
 
 def span(counts: list[int]) -> str:
@@ -32,11 +26,6 @@ def span(counts: list[int]) -> str:
 def size(nbytes: int) -> str:
     unit, shift = ("GiB", 30) if nbytes >> 30 else ("MiB", 20) if nbytes >> 20 else ("KiB", 10)
     return f"{nbytes / 2**shift:,.0f} {unit}" if nbytes else "0"
-
-
-def ratio(interval: Interval) -> str:
-    digits = 3 if interval.value < 10 else 1
-    return f"{interval.value:.{digits}f}× [{interval.low:.{digits}f}, {interval.high:.{digits}f}]"
 
 
 def rate(run: Run) -> str:
@@ -49,6 +38,30 @@ def rate(run: Run) -> str:
         value, unit = (run.tflops, "T") if run.tflops >= 0.1 else (run.tflops * 1e3, "G")
         return f"{figure(value)} {unit}FLOP/s"
     return f"{figure(run.gbs)} GB/s" if run.gbs else ""
+
+
+def failing(run: Run) -> list[Property]:
+    return [name for name, holding in run.properties.items() if holding == "fails"]
+
+
+def overall(runs: Sequence[Run]) -> str:
+    """The verdict that stands for several runs: the worst of those that ran."""
+    found = {run.verdict for run in runs}
+    order = (*FAILURES, "right", "unchecked", "compiled", "unsupported")
+    return next(verdict for verdict in order if verdict in found)
+
+
+def verdict(*runs: Run) -> str:
+    """With all that qualifies it."""
+    word = overall(runs)
+    own = [run for run in runs if run.verdict == word]
+    names = dict.fromkeys(name for run in own for name in failing(run))
+    return (
+        word
+        + " (interpreted)" * any(run.interpreted for run in own)
+        + IN_RANGE_ONLY * any(run.in_range_only for run in own)
+        + (f", but: {', '.join(names)}" if names else "")
+    )
 
 
 def case_label(run: Run, *, with_dtype: bool = False) -> str:

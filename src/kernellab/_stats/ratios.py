@@ -1,6 +1,8 @@
 """What a ratio says, and ratios of ratios."""
 
 import math
+from collections.abc import Sequence
+from statistics import geometric_mean
 
 from kernellab._model.run import Interval, Reading
 
@@ -22,3 +24,9 @@ def quotient(above: Interval, below: Interval) -> Interval:
     down = math.hypot(math.log(above.value / above.low), math.log(below.high / below.value))
     up = math.hypot(math.log(above.high / above.value), math.log(below.value / below.low))
     return Interval(value, value * math.exp(-down), value * math.exp(up))
+
+
+def mean_of(ratios: Sequence[Interval]) -> Interval:
+    """The geometric mean. Its ends are the means of theirs, which holds even if all err one way."""
+    ends = [(ratio.value, ratio.low, ratio.high) for ratio in ratios]
+    return Interval(*map(geometric_mean, zip(*ends, strict=True)))

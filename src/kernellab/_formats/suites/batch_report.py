@@ -1,14 +1,15 @@
 """A batch: in full the solutions that need attention, then a row for each, and totals."""
 
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from kernellab._model.run import FAILURES, Run
-from kernellab._report import terminal
+from kernellab._model.run import FAILURES, Interval, Run
+from kernellab._report import terminal, words
+from kernellab._report.tables import table_of
+from kernellab._stats.ratios import mean_of, read
 
 _HEADERS = ("problem", "solution", "verdict", "suite says", "cases", "warnings", "speed-up")
 
@@ -23,13 +24,8 @@ def render_batch(runs: Sequence[Run], unsolved: int) -> RenderableType:
     ]
     rows = [[problem, impl, *_cells(own)] for (problem, impl), own in solutions.items()]
     parts = [terminal.render(remarkable), Text()] if remarkable else []
-    parts += [terminal.table_of(_HEADERS, rows), Text()] if rows else []
+    parts += [table_of(_HEADERS, rows), Text()] if rows else []
     return Group(*parts, Text(_totals(list(solutions.values()), unsolved)))
-
-
-def _verdict(runs: list[Run]) -> str:
-    verdicts = {run.verdict for run in runs}
-    return next(v for v in (*FAILURES, "right", "compiled", "unsupported") if v in verdicts)
 
 
 def _suite_verdict(runs: list[Run]) -> str:
@@ -42,29 +38,30 @@ def _fails_outside(runs: list[Run]) -> bool:
     return any(run.in_range_only for run in runs)
 
 
-def _speedup(runs: list[Run]) -> float | None:
-    ratios = [run.speedup.value for run in runs if run.speedup]
-    return statistics.geometric_mean(ratios) if ratios and _verdict(runs) == "right" else None
+def _speedup(runs: list[Run]) -> Interval | None:
+    ratios = [run.speedup for run in runs if run.speedup]
+    return mean_of(ratios) if ratios and words.overall(runs) == "right" else None
 
 
 def _cells(runs: list[Run]) -> list[str]:
-    verdict, theirs, speedup = _verdict(runs), _suite_verdict(runs), _speedup(runs)
+    verdict, theirs, speedup = words.overall(runs), _suite_verdict(runs), _speedup(runs)
     count = sum(run.verdict == verdict for run in runs)
+    band = max(run.band or 0 for run in runs)
     warnings = {warning.partition("\n")[0] for run in runs for warning in run.warnings}
     return [
-        verdict + terminal.IN_RANGE_ONLY * (verdict == "right" and _fails_outside(runs)),
+        words.verdict(*runs),
         theirs if theirs != verdict else "",
         f"{count} of {len(runs)}" if len(runs) > 1 else "",
         str(len(warnings) or ""),
-        f"{speedup:.2f}×" if speedup else "",
+        f"{words.ratio(speedup)} {read(speedup, band)}" if speedup else "",
     ]
 
 
 def _totals(solutions: list[list[Run]], unsolved: int) -> str:
-    verdicts = Counter(map(_verdict, solutions))
+    verdicts = Counter(map(words.overall, solutions))
     listed = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
-    right = [runs for runs in solutions if _verdict(runs) == "right"]
-    failed = [runs for runs in solutions if _verdict(runs) in FAILURES]
+    right = [runs for runs in solutions if words.overall(runs) == "right"]
+    failed = [runs for runs in solutions if words.overall(runs) in FAILURES]
     timed = [runs for runs in right if _speedup(runs)]
     counts = {
         "Failed here, but passed by the suite's own check": sum(
@@ -80,9 +77,10 @@ def _totals(solutions: list[list[Run]], unsolved: int) -> str:
     lines += [f"{text}: {count}." for text, count in counts.items() if count]
     if timed:
         faster = sum(all(r.reading == "faster" for r in runs if r.speedup) for runs in timed)
-        mean = statistics.geometric_mean(_speedup(runs) or 1 for runs in timed)
+        mean = mean_of([speedup for runs in timed if (speedup := _speedup(runs))])
         lines.append(
-            f"Right, and faster than the baseline in every case: {faster}. "
-            f"Geometric mean of the speed-ups of the {len(timed)} that were timed: {mean:.2f}×."
+            f"Right, and faster than the baseline in every case: {faster}.\n"
+            f"Geometric mean of the speed-ups of the {len(timed)} that were timed: "
+            f"{words.ratio(mean)}."
         )
     return "\n".join(lines)
