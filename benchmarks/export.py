@@ -51,12 +51,12 @@ def subject():
 def losses(fn, tiles, config, shapes, options):
     """At each shape: of the rule, and of each tile alone. What does not run loses all."""
     impls = {str(tile): partial(fn, tile=tile) for tile in tiles}
-    times_us = defaultdict(lambda: dict.fromkeys(impls, float("inf")))
+    times = defaultdict(lambda: dict.fromkeys(impls, float("inf")))
     for run in kl.bench(GEMM, impls, cases=shapes, tuned=False, **options).runs:
         if run.impl in impls and run.speedup:  # Over one baseline, so that drift cancels.
-            times_us[tuple(run.case[axis] for axis in "mnk")][run.impl] = 1 / run.speedup.value
+            times[tuple(run.case[axis] for axis in "mnk")][run.impl] = 1 / run.speedup.value
     for shape in shapes:
-        own = times_us[tuple(shape[axis] for axis in "mnk")]
+        own = times[tuple(shape[axis] for axis in "mnk")]
         each = {name: time / min(own.values()) - 1 for name, time in own.items()}
         yield each[str(config(**shape)["tile"])], each
 

@@ -102,7 +102,10 @@ def test_a_changed_constant_is_one_line_with_its_source(cubin_of, tmp_path):
     changed = [line for line in repr(found).splitlines() if line[:2] in ("- ", "+ ")]
     assert not found.same
     assert [line.split()[2] for line in changed] == ["FFMA", "FFMA"]
-    assert "kernel.cu:3" in changed[0]
+    lines = repr(found).splitlines()
+    assert (
+        "kernel.cu:3" in [line for line in lines[: lines.index(changed[0])] if line[:1] == "@"][-1]
+    )
 
 
 def test_a_changed_table_of_constants_is_a_difference(cubin_of, tmp_path):

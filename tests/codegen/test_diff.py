@@ -28,6 +28,8 @@ def test_triton_and_cutile_are_compared_with_no_gpu(cli):
     assert rows["TMA"].count("UTMALDG") == 2
     assert rows["occupancy"].count("%") == 2
     assert "with_triton.py" in rows["innermost loop 1"]
+    table = done.stdout[done.stdout.index("─") :]
+    assert max(map(len, table.splitlines())) <= 100
 
 
 def test_a_stored_folder_is_a_baseline(cli, write, require_triton):

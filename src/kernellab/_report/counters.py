@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from kernellab._codegen.counters import Counters
 from kernellab._report import words
-from kernellab._report.tables import WIDTH
+from kernellab._report.tables import WIDTH, shortened
 
 _SHOWN_LAUNCHES = 4
 _SHOWN_UNITS = 3
@@ -16,13 +16,10 @@ def describe_launches(launches: Sequence[Counters]) -> Iterator[str]:
     ranked = sorted(launches, key=lambda launch: -launch.time_us)
     for launch in ranked[:_SHOWN_LAUNCHES]:
         first, *rest = _describe(launch)
-        yield "\n".join(map(_wrapped, [first, *(f"  {line}" for line in rest)]))
+        lines = textwrap.wrap(first, WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+        yield "\n".join([*lines, *(shortened(f"  {line}") for line in rest)])
     if rest_us := sum(launch.time_us for launch in ranked[_SHOWN_LAUNCHES:]):
         yield f"{len(ranked) - _SHOWN_LAUNCHES} shorter launches take {words.duration(rest_us)}."
-
-
-def _wrapped(line: str) -> str:
-    return textwrap.fill(line, WIDTH, subsequent_indent=" " * 6, break_on_hyphens=False)
 
 
 def _describe(launch: Counters) -> Iterator[str]:

@@ -50,7 +50,7 @@ def details(
         yield Text()
         yield Text(words.printable(_extent(difference, names)))
         # Segments are not laid out, which for a long listing would take longer than all else.
-        lines = map(words.printable, listing(difference, whole, with_source))
+        lines = map(words.printable, listing(difference, whole, with_source, narrow=True))
         yield Segments([Segment(f"{line}\n", _SIGNS.get(line[0])) for line in lines])
     if not whole and (more := len(differing) - _SHOWN_KERNELS) > 0:
         yield Text(f"\n... and {more} more that differ. --verbose shows them all.")

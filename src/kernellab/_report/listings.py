@@ -7,16 +7,21 @@ from collections.abc import Iterator, Sequence
 from kernellab._codegen.alignment import Row
 from kernellab._codegen.differences import Difference
 from kernellab._codegen.listing import Instruction, Place
-from kernellab._report.tables import WIDTH
+from kernellab._report.tables import shortened
 
 _CONTEXT = 2
 _SHORT_LINES = 40
+_COLUMN = 60
+_LONGEST_SOURCE = 70
 
 
-def listing(difference: Difference, whole: bool, with_source: bool) -> Iterator[str]:
+def listing(
+    difference: Difference, whole: bool, with_source: bool, narrow: bool = False
+) -> Iterator[str]:
     """Unless it is `whole`, a long one is cut down to a part of the main loop.
 
     `with_source` says that the files which the code names are as they were when it was compiled.
+    A `narrow` listing has the source above its instructions, and not beside them.
     """
     rows = difference.alignment.rows
     changed = [index for index, row in enumerate(rows) if not row.same]
@@ -35,13 +40,15 @@ def listing(difference: Difference, whole: bool, with_source: bool) -> Iterator[
         shown = shown[start : start + _SHORT_LINES]
     for _, run in itertools.groupby(enumerate(shown), lambda pair: pair[1] - pair[0]):
         yield "@@"
-        yield from _hunk(difference, [rows[index] for _, index in run], with_source)
+        yield from _hunk(difference, [rows[index] for _, index in run], with_source, narrow)
     if is_cut:
         left_out = len(set(changed).difference(shown))
         yield f"... and {left_out:,} more that differ. --verbose shows them all."
 
 
-def _hunk(difference: Difference, rows: Sequence[Row], with_source: bool) -> Iterator[str]:
+def _hunk(
+    difference: Difference, rows: Sequence[Row], with_source: bool, narrow: bool
+) -> Iterator[str]:
     left, right = difference.left.instructions, difference.right.instructions
     places: dict[str, Place | None] = {}
     for same, run in itertools.groupby(rows, lambda row: row.same):
@@ -53,17 +60,15 @@ def _hunk(difference: Difference, rows: Sequence[Row], with_source: bool) -> Ite
         for sign, instruction in lines:
             side = "-" if sign == "-" else "+"
             is_new, places[side] = places.get(side) != instruction.place, instruction.place
-            if is_new and (source := _source(instruction, with_source)):
-                yield _cut(f"@ {source}")
-            yield f"{sign} {instruction.address:04x}  {instruction!s}"
+            source = _source(instruction, with_source) if is_new else ""
+            if narrow and source:
+                yield shortened(f"@ {source}")
+                source = ""
+            yield f"{sign} {instruction.address:04x}  {instruction!s:<{_COLUMN}}  {source}".rstrip()
 
 
 def _source(instruction: Instruction, with_text: bool) -> str:
     if not (place := instruction.place):
         return ""
     text = linecache.getline(place.file, place.line).strip() if with_text else ""
-    return f"{place}  {text}".rstrip()
-
-
-def _cut(line: str) -> str:
-    return line if len(line) <= WIDTH else f"{line[: WIDTH - 3]}..."
+    return f"{place}  {text if len(text) <= _LONGEST_SOURCE else text[:_LONGEST_SOURCE] + '...'}"

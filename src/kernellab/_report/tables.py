@@ -27,6 +27,7 @@ _BELOW_AT_LAST = ("energy", "suite says", "wall", "rate", "of limit")
 _NEVER_SPILLED = (*RIGHT_ALIGNED, "speed-up")
 _GAP, _INDENT = 2, 2
 _SHORT = 12
+_JOINED = "\ue000×\ue000"
 _STYLES = {"right": "green", "unsupported": "yellow", "faster": "green", "slower": "yellow"}
 _STYLES |= dict.fromkeys((*FAILURES, "regressed", "lost"), "bold red") | {"improved": "green"}
 
@@ -72,6 +73,11 @@ def table_of(
 
     every = zip(headers, *rows, strict=True)
     return FittedTable([_Column.of(c[0], list(map(plain, c))) for c in every if any(c[1:])], wraps)
+
+
+def shortened(line: str) -> str:
+    """For a quoted line of source, whose place says where the rest is."""
+    return line if len(line) <= WIDTH else f"{line[: WIDTH - 3]}..."
 
 
 def _total(widths: Sequence[int]) -> int:
@@ -180,7 +186,7 @@ def _wrapped(columns: list[_Column], width: int, console: Console) -> Iterator[T
         widths[widths.index(max(widths))] -= 1
     for row in range(len(columns[0].cells)):
         cells = [
-            _styled(column.cells[row], is_header=not row).wrap(console, room)
+            _lines(_styled(column.cells[row], is_header=not row), room, console)
             for column, room in zip(columns, widths, strict=True)
         ]
         for parts in itertools.zip_longest(*cells, fillvalue=Text()):
@@ -190,6 +196,15 @@ def _wrapped(columns: list[_Column], width: int, console: Console) -> Iterator[T
             yield line
         if not row:
             yield Text("─" * min(width, _total(widths)))
+
+
+def _lines(text: Text, width: int, console: Console) -> list[Text]:
+    """A count stays with what it counts, as in "2 × BAR"."""
+    text.plain = text.plain.replace(" × ", _JOINED)
+    lines = list(text.wrap(console, width))
+    for line in lines:
+        line.plain = line.plain.replace(_JOINED, " × ")
+    return lines
 
 
 def _styled(text: str, is_header: bool) -> Text:

@@ -62,7 +62,7 @@ def test_a_bad_file_or_a_crash_costs_only_its_pair(folders, write, cli):
 def test_bench_sums_up_the_speedups_of_what_is_right(folders):
     result = kl.bench("level1", "run", rounds=4)
     [speedup] = [run.speedup.value for run in result.runs if run.speedup and run.named]
-    assert f"of the 1 that were timed: {speedup:.2f}×." in repr(result)
+    assert f"of the 1 that were timed: {speedup:.{3 if speedup < 10 else 1}f}× [" in repr(result)
 
 
 def test_one_problem_takes_its_own_solutions_from_a_folder(folders):
