@@ -145,8 +145,8 @@ def test_users_text_stays_text():
     assert literal((1, torch.float16)) is None
 
 
-def test_a_miss_needs_its_whole_interval_beyond_the_share():
-    ends = [(0.5, 0.4, 0.6), (1.02, 1.0, 1.04), (1.04, 1.02, 1.06), (1.05, 1.04, 1.06)]
+def test_an_outcome_needs_the_whole_interval_on_one_side_of_the_share():
+    ends = [(0.5, 0.4, 0.6), (1.02, 1.01, 1.029), (1.02, 1.0, 1.04), (1.05, 1.04, 1.06)]
     choices = [Choice({}, None, "contiguous", 0, kl.Interval(*each)) for each in ends]
     outcomes = [outcome_of(choices[: at + 1], WITHIN) for at in range(4)]
     assert (outcomes, choices[0].loss) == (["holds", "holds", "unclear", "missed"], 0)

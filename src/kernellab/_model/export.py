@@ -101,8 +101,8 @@ class Export(Struct, frozen=True, kw_only=True):
 
 
 def outcome_of(choices: list[Choice], within: float) -> ExportOutcome:
-    """A loss beyond the share is a miss only if its whole interval is."""
-    beyond = [c.ratio for c in choices if c.ratio and c.loss > within]
-    if any(ratio.low - 1 > within for ratio in beyond):
+    """As with a speed-up's reading, the whole interval must lie on one side of the share."""
+    ratios = [choice.ratio for choice in choices if choice.ratio]
+    if any(ratio.low - 1 > within for ratio in ratios):
         return "missed"
-    return "unclear" if beyond else "holds"
+    return "unclear" if any(ratio.high - 1 > within for ratio in ratios) else "holds"

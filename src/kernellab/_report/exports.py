@@ -55,12 +55,12 @@ def losses(export: Export) -> str:
 
 def against_the_share(export: Export) -> str:
     share = f"{export.within * 100:g}%"
-    beyond = sum(choice.loss > export.within for choice in export.choices)
+    beyond = sum(outcome_of([c], export.within) == export.outcome for c in export.choices)
     where = f"{share} at {counted(beyond, 'case')}"
     if export.outcome == "missed":
         return f"MISSED: it loses more than {where}."
     if export.outcome == "unclear":
-        return f"UNCLEAR: it measures over {where}, but the intervals do not decide it."
+        return f"UNCLEAR: the intervals allow a loss of more than {where}."
     return f"That is within {share} at every case."
 
 
@@ -70,6 +70,6 @@ def conclusion(export: Export) -> str:
     has_room = len(export.configs) < export.max_configs
     remedy = {
         "missed": f" Raise --within{', or --budget' if has_room else ' or --max-configs'}.",
-        "unclear": " Narrow them with a larger --budget.",
+        "unclear": " Narrow them with --budget and --precision.",
     }
     return f"{losses(export)}\n{against_the_share(export)}{remedy.get(export.outcome, '')}"

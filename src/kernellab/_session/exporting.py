@@ -66,7 +66,7 @@ class Exporting:
         """A race's figures favour what they chose, so each plan's picks are measured afresh.
 
         A plan is made again if the whole check refuses a pick, which is then out for good, and a
-        few times if the fresh figures miss the share.
+        few times if the fresh figures do not show the share.
         """
         cases, attempts, measured = list(enumerate(self._cases)), 0, None
         while True:
@@ -106,8 +106,12 @@ class Exporting:
         ratios = np.array([[own.get(key, np.inf) for key in keys] for own in usable])
         least = [min(behind(c.tried[key].run) or 1 for key in c.ranking) for c in self._cases]
         losses, variables = ratios / np.array(least)[:, None] - 1, list(map(_variables, self._runs))
-        chosen = select(losses, within, most)
-        if not chosen or (rule := fit(variables, losses[:, chosen], within)) is None:
+        # Room for the fresh intervals, where there are configurations enough for that.
+        aim = max(within - self._options.precision, within / 2)
+        chosen = select(losses, aim, most)
+        if chosen and losses[:, chosen].min(axis=1).max() > aim:
+            aim, chosen = within, select(losses, within, most)
+        if not chosen or (rule := fit(variables, losses[:, chosen], aim)) is None:
             raise _Blocked(
                 "too-few",
                 f"No rule over {counted(most, 'configuration')} has one that runs at each case. "

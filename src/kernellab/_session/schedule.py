@@ -85,7 +85,7 @@ class Schedule:
         self.slots += slots
         passes = searching(cases, options.trials, options.seed, alike=bool(options.export))
         exporting = Exporting(cases, options) if options.export else None
-        is_reused: dict[int, bool] = {}
+        reused: set[int] = set()
         for one in itertools.chain(passes, exporting.passes() if exporting else ()):
             places = {self._slot(job): place for place, job in one.items()}
             known = [part for part in places if part.outcome]
@@ -93,8 +93,8 @@ class Schedule:
                 assert part.outcome
                 cases[at := places[part]].take(part.job, part.outcome)
                 slots[at].outcome = cases[at].outcome
-                is_reused[at] = is_reused.get(at, True) and part in known
-        self.reused += sum(is_reused.values())
+            reused.update(places[part] for part in known)
+        self.reused += len(reused)
         self.export = exporting.export if exporting else None
         return slots
 
