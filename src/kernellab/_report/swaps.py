@@ -8,6 +8,7 @@ from rich.text import Text
 
 from kernellab._model.run import FAILURES, WHOLE_STEPS, Run
 from kernellab._report import terminal, words
+from kernellab._report.tables import table_of
 
 _MESSAGES = 2
 
@@ -18,7 +19,7 @@ def render(runs: list[Run]) -> RenderableType:
     for target, impl in dict.fromkeys((run.problem, run.impl) for run in checks):
         own = [run for run in checks if (run.problem, run.impl) == (target, impl)]
         parts += [Text(words.printable(f"{impl} for {target}"), style="bold")]
-        parts += [terminal.table_of(["verdict", "calls", "at", "on"], [*map(_row, own)])]
+        parts += [table_of(["verdict", "calls", "at", "on"], [*map(_row, own)])]
         parts += [*(Text(words.printable(f"\n{text}")) for text in _messages(own)), Text()]
     if timed := [run for run in runs if run.cache == WHOLE_STEPS]:
         return Group(*parts, terminal.render(timed))
@@ -28,9 +29,8 @@ def render(runs: list[Run]) -> RenderableType:
 
 def _row(run: Run) -> list[str]:
     tensors = " ".join(str(value) for name, value in run.case.items() if name != "at")
-    verdict = run.verdict + " (interpreted)" * run.interpreted
     place = str(run.case.get("at", "")).rpartition("/")[2]
-    return [verdict, f"{run.count or ''}", place, tensors + " with gradients" * run.backward]
+    return [words.verdict(run), f"{run.count or ''}", place, tensors + " with gradients" * run.backward]
 
 
 def _messages(runs: list[Run]) -> Iterator[str]:

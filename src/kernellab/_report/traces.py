@@ -8,7 +8,7 @@ from rich.text import Text
 
 from kernellab._model.trace import Calls, Operand, Operation, StepTrace
 from kernellab._report import words
-from kernellab._report.terminal import table_of
+from kernellab._report.tables import WIDTH, table_of
 
 HEADERS = ("operation", "calls", "time", "share", "of limit", "could save")
 _MOST_ROWS = 15
@@ -94,5 +94,5 @@ def render(trace: StepTrace, project: str | None) -> RenderableType:
         Text(words.printable(f"{trace.step} on {trace.device}"), style="bold"),
         Text(heading(trace)),
         table_of(HEADERS, list(_rows(trace))),
-        *(Text("\n" + textwrap.fill(words.printable(line), 100)) for line in lines),
+        *(Text("\n" + textwrap.fill(words.printable(line), WIDTH)) for line in lines),
     )
