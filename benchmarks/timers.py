@@ -1,6 +1,6 @@
 """kernellab's timer and statistics beside do_bench, nvbench and torch's profiler. Needs a GPU.
 
-python benchmarks/timers.py [accuracy] [slope] [speed] [self] [winner] [--trials 200]
+python benchmarks/timers.py [accuracy] [slope] [speed] [self] [winner] [--trials 200] [--cache cold]
 
 Each part uses the lab's own sampler and rounds on kernels that are already checked, so that
 hundreds of comparisons take seconds. nvbench comes with `pip install ".[benchmarks]"`.
@@ -67,17 +67,22 @@ def operands(problem, n):
 
 
 class Bench:
+    cache = "cold"
+
     def __init__(self, runtime, problem, n, fns, **options):
         case = n if isinstance(n, dict) else {"n": n}
         task = Task.of(problem, complete_case(case, problem._parsed, {}))
         checker = Checker.of(task, runtime, 0, lambda step: None)
-        self.benchmark = Benchmark(checker, runtime.timer("auto"), Options(**options))
+        options = Options(**{"cache": self.cache, **options})
+        self.benchmark = Benchmark(checker, runtime.timer(options.timer), options)
         self.rounds = self.benchmark.rounds
         self.rounds.shuffler = random.Random()
         self.keys = [
             BoundImpl(i, Loaded(kl.Impl(fn), TorchSettings()), {}, task) for i, fn in enumerate(fns)
         ]
-        self.rounds.warm_up(self.keys, 2)
+        self.blank = kl.Run(problem="", case={}, impl="", verdict="right")
+        self.benchmark.warm_up(dict.fromkeys(self.keys, self.blank))
+        self.rounds.warm_up(self.keys, 1)
 
     def times_us(self):
         series = self.rounds.measure(self.keys, None)
@@ -211,10 +216,9 @@ def with_itself(runtime, trials):
 
 def winner(runtime, trials):
     bench = Bench(runtime, ADD, 2**20, [filling(ADD)] * 51, rounds=10)
-    blank = kl.Run(problem="add", case={}, impl="add", verdict="right")
     baseline, count, held, naive = bench.keys[0], trials // 8, 0, 0
     for _ in range(count):
-        runs = bench.benchmark.bench(dict.fromkeys(bench.keys, blank), baseline).values()
+        runs = bench.benchmark.bench(dict.fromkeys(bench.keys, bench.blank), baseline).values()
         best = next(run.speedup for run in runs if run.best)
         top = max((run.speedup for run in runs), key=lambda speedup: speedup.value)
         held += best.low <= 1 <= best.high
@@ -230,7 +234,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS))
     parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--cache", default=Bench.cache)
     options = parser.parse_args()
+    Bench.cache = options.cache
     for part, run in (("accuracy", run_profiler), ("speed", run_nvbench)):
         if part in options.parts:
             peer(run)

@@ -27,6 +27,7 @@ def has_mlir():
 
 
 # Whether its toolchain is here, what to compile, the case, and the stage that a device loads.
+MODULES = {"cute": "cutlass", "tilelang": "tilelang", "helion": "helion"}
 SPECIMENS = {
     "triton": (lambda: True, ["add", "triton"], "n=4096", "cubin"),
     "cutile": (lambda: importlib.util.find_spec("cuda.tile"), ["add", "cutile"], "n=4096", "cubin"),
@@ -37,7 +38,7 @@ SPECIMENS = {
             "n=4096",
             "cubin",
         )
-        for language, module in dict(cute="cutlass", tilelang="tilelang", helion="helion").items()
+        for language, module in MODULES.items()
     },
     "cuda": (lambda: True, ["add", "cuda"], "n=4096", "cubin"),
     "exo": (lambda: exo.find("exocc"), ["exo"], "M=K=128", "cubin"),

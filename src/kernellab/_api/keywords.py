@@ -68,7 +68,7 @@ class CheckKeywords(CallsKeywords, total=False):
 
 
 class _Timing(TypedDict, total=False):
-    cache: Literal["cold", "warm"]
+    cache: Literal["cold", "warm", "rotating"]
     timer: Literal["auto", "events"]
     precision: float | str
     band: float | str

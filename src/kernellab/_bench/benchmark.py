@@ -70,8 +70,12 @@ class Benchmark:
         if self._telemetry:
             self.rounds.at_look = self._telemetry.read
 
-    def bench(self, runs: Runs, baseline: BoundImpl | None) -> Runs:
+    def warm_up(self, runs: Runs) -> None:
+        self._sampler.settle_method(runs)
         self.rounds.warm_up(list(runs), self._options.warmup)
+
+    def bench(self, runs: Runs, baseline: BoundImpl | None) -> Runs:
+        self.warm_up(runs)
         series = self.rounds.measure(list(runs), baseline)
         rivals = [bound for bound in runs if bound is not baseline]
         sources = dict.fromkeys(runs, series)
@@ -84,7 +88,7 @@ class Benchmark:
 
     def tune(self, runs: Runs, baseline: BoundImpl | None) -> Runs:
         """Only the winner, measured afresh, and the baseline are given times."""
-        self.rounds.warm_up(list(runs), self._options.warmup)
+        self.warm_up(runs)
         rivals = [bound for bound in runs if bound is not baseline]
         if not rivals:
             return runs
@@ -129,6 +133,7 @@ class Benchmark:
         return replace(
             with_samples(run, series, bound, self._timer),
             cache=self._sampler.method,
+            notes=[*run.notes, *filter(None, [self._sampler.note])],
             wall_us=cost.wall_us,
             host_us=cost.host_us,
             peak_bytes=cost.peak_bytes,

@@ -1,6 +1,6 @@
 """When to stop sampling."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,6 +11,8 @@ from kernellab._stats.ratios import read
 FIRST_LOOK = 10
 _FEWEST_ROUNDS = 5
 _WIDTH_AT_THE_BANDS_EDGE = 0.25
+_FEWEST_PERIODS, _MOST_PERIODS, _STEADY_PERIODS = 5, 16, 3
+_STEADY_WITHIN = 0.005
 
 
 class Rule(Protocol):
@@ -60,6 +62,14 @@ class FixedRounds:
 
     def is_met(self, estimate: Interval, *, is_ratio: bool) -> bool:
         return True
+
+
+def has_settled(rates: Sequence[float]) -> bool:
+    """Whether a GPU has found its clock, by the calls that it made in each period of load."""
+    if not _FEWEST_PERIODS <= len(rates) < _MOST_PERIODS:
+        return len(rates) >= _MOST_PERIODS
+    last = rates[-_STEADY_PERIODS:]
+    return max(last) <= min(last) * (1 + _STEADY_WITHIN)
 
 
 def rule_of(options: Options) -> Rule:

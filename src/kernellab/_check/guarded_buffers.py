@@ -45,6 +45,16 @@ class GuardedBuffers:
     def load(
         self, bound: BoundImpl, vector: TestVector, poison: int = POISONS[0], margins: bool = False
     ) -> Call:
+        call = self.fill(bound, vector, poison, margins)
+        seed_torch(vector.seed, self.runtime.device)
+        # It may use a stream of its own without waiting for the lab's.
+        self.runtime.synchronize()
+        return call
+
+    def fill(
+        self, bound: BoundImpl, vector: TestVector, poison: int = POISONS[0], margins: bool = False
+    ) -> Call:
+        """For all but the last of several calls that are loaded together."""
         outputs = [t.name for t in self.task.outputs]
         if not bound.fills and self.task.nbytes > self.room_bytes:
             for name in outputs:
@@ -60,9 +70,6 @@ class GuardedBuffers:
                 tensors[name].copy_(vector.inputs[name])
         if vector.prepare:
             vector.prepare(tensors)
-        seed_torch(vector.seed, self.runtime.device)
-        # It may use a stream of its own without waiting for the lab's.
-        self.runtime.synchronize()
         return Call(bound, vector, tensors, poison)
 
     def _held(self, vector: TestVector) -> Tensors:

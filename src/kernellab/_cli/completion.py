@@ -39,7 +39,7 @@ def _words() -> dict[str, list[str]]:
         **dict.fromkeys(("problem", "source"), problems),
         **dict.fromkeys(("impl", "impls", "baseline"), impls),
         "given": [*problems, *impls],
-        "cache": ["cold", "warm"],
+        "cache": ["cold", "warm", "rotating"],
         "device": ["all", "cpu", "cuda", "opencl", "vulkan", "xpu"],
         "dtype": sorted({*DTYPES, TF32}),
         "layout": list(get_args(Layout)),

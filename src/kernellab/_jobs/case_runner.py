@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import torch
 from msgspec.structs import replace
@@ -230,7 +230,9 @@ class CaseRunner:
         runs = {c: run for c, run in self._right.items() if c.queue == queue}
         try:
             timer = QueueTimer(queue, options) if queue else self.runtime.timer(options.timer)
-            options = replace(options, sustained=options.sustained and not queue)
+            if queue:
+                cache: Literal["cold", "warm"] = "warm" if options.cache == "warm" else "cold"
+                options = replace(options, sustained=False, cache=cache)
             benchmark = Benchmark(self._checking(), timer, options)
             measure = benchmark.tune if self.job.action == "tune" else benchmark.bench
             timed = measure(runs, baseline if baseline in runs else None)

@@ -247,11 +247,11 @@ class Options(Struct, frozen=True, kw_only=True):
     ] = field(default_factory=list)
 
     cache: Annotated[
-        Literal["cold", "warm"],
+        Literal["cold", "warm", "rotating"],
         _timing(
-            "cold|warm",
-            "the state of the cache before each call (cold)",
-            _one_of("cache state", ("cold", "warm")),
+            "cold|warm|rotating",
+            "each call alone, from a cold or warm cache, or back to back on many buffers (cold)",
+            _one_of("cache state", ("cold", "warm", "rotating")),
             "profile",
         ),
     ] = "cold"

@@ -25,6 +25,12 @@ _TIMERS = {"cupti": "device time by CUPTI", "events": "CUDA events", "wall": "wa
 _TIMERS |= {"opencl": "kernel time by OpenCL events", "vulkan": "dispatch time by timestamps"}
 _TIMERS |= {"torch-events": "torch's events"}
 _CACHES = {"cold": "cold cache", "warm": "warm cache", "sustained": "sustained load"}
+_CACHES |= {
+    "rotating": "rotating buffers in a graph",
+    "rotating eager": "rotating buffers, eager",
+    "rotating sustained": "rotating buffers in a graph, sustained load",
+    "rotating eager sustained": "rotating buffers, eager, sustained load",
+}
 
 
 def _speedup(run: Run) -> str:

@@ -88,11 +88,14 @@ class Cpu:
         return WallClock()
 
     @cached_property
-    def _flush_buffer(self) -> torch.Tensor:
+    def cache_bytes(self) -> int:
         files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
         sizes = [int(file.read_text().strip().removesuffix("K")) << 10 for file in files]
-        cache_bytes = min(max(sizes, default=_LARGEST_CACHE_BYTES), _LARGEST_CACHE_BYTES)
-        return torch.ones(2 * cache_bytes // 4, dtype=torch.float32, device="cpu")
+        return min(max(sizes, default=_LARGEST_CACHE_BYTES), _LARGEST_CACHE_BYTES)
+
+    @cached_property
+    def _flush_buffer(self) -> torch.Tensor:
+        return torch.ones(2 * self.cache_bytes // 4, dtype=torch.float32, device="cpu")
 
 
 def open_device(index: int) -> Cpu:

@@ -3,11 +3,14 @@
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 import torch
 
+T = TypeVar("T")
 
-def captured(stage: Callable[[], Callable[[], object]]) -> tuple[torch.cuda.CUDAGraph, object]:
+
+def captured(stage: Callable[[], Callable[[], T]]) -> tuple[torch.cuda.CUDAGraph, T]:
     """The graph, which may be empty, and what the captured call returned. `stage` gives a call."""
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     with torch.cuda.stream(stream):

@@ -95,10 +95,13 @@ class Portable:
     def _timer(self) -> Timer:
         return TorchEventTimer(self._module, self.device, self._remedy)
 
+    @property
+    def cache_bytes(self) -> int:
+        return min(_FLUSH_BYTES, self._total_bytes // 16) // 2
+
     @cached_property
     def _flush_buffer(self) -> torch.Tensor:
-        nbytes = min(_FLUSH_BYTES, self._total_bytes // 16)
-        return torch.ones(nbytes // 4, dtype=torch.float32, device=self.device)
+        return torch.ones(2 * self.cache_bytes // 4, dtype=torch.float32, device=self.device)
 
 
 def open_gpu(kind: str, index: int, remedy: str = "") -> Portable:

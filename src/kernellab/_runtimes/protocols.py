@@ -85,6 +85,10 @@ class Runtime(Protocol):
     """What a kernel may assume of a tensor's address."""
     telemetry: Telemetry | None
 
+    @property
+    def cache_bytes(self) -> int:
+        """The size of L2, or more than that if it is not known."""
+
     def versions(self) -> dict[str, str]:
         """Of the driver, for the result file."""
 

@@ -16,7 +16,7 @@ from kernellab._runtimes.protocols import Sample
 MARGIN_BYTES = 64 << 10
 """After each copy of a tensor. What it is filled with shows stray reads and writes."""
 
-_NOT_SUSTAINED = "It was not timed under sustained load: each call copies its tensors first."
+_NOT_TIMED = "It was not timed {}: each call copies its tensors first."
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,13 @@ class QueueTimer:
 
     def __init__(self, queue: Queue, options: Options) -> None:
         self.name, self.resolution_us = queue.timer, queue.resolution_us
-        self.warning = _NOT_SUSTAINED if options.sustained else None
-        self._cold = options.cache == "cold"
+        asked = {
+            "under sustained load": options.sustained,
+            "in rotation": options.cache == "rotating",
+        }
+        left_out = " or ".join(how for how, is_asked in asked.items() if is_asked)
+        self.warning = _NOT_TIMED.format(left_out) if left_out else None
+        self._cold = options.cache != "warm"
 
     def sample(self, call: Callable[[], object], inspect: Callable[[object], object]) -> Sample:
         with watching(Watch(cold=self._cold)) as watch:

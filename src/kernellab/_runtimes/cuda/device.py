@@ -96,6 +96,10 @@ class Cuda:
         return ActivityTimer()
 
     @cached_property
+    def cache_bytes(self) -> int:
+        return driver.attribute("L2_CACHE_SIZE", self._index)
+
+    @cached_property
     def _flush_buffer(self) -> torch.Tensor:
-        nbytes = _FLUSH_CACHES * driver.attribute("L2_CACHE_SIZE", self._index)
+        nbytes = _FLUSH_CACHES * self.cache_bytes
         return torch.ones(int(nbytes) // 4, dtype=torch.float32, device=self.device)
