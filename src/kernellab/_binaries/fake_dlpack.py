@@ -6,7 +6,6 @@ import dataclasses
 from typing import Any
 
 import torch
-from torch.utils.dlpack import to_dlpack
 
 from kernellab._libraries.torch import storage_at, without_torch_function
 
@@ -35,7 +34,7 @@ class FakeTensor:
         return _CUDA, 0
 
     def __dlpack__(self, **_: object) -> object:
-        capsule = to_dlpack(self._tensor)
+        capsule = torch.to_dlpack(self._tensor)  # type: ignore[attr-defined]
         _TensorStart.from_address(_capsule_pointer(capsule, b"dltensor")).device_type = _CUDA
         return capsule
 
