@@ -191,7 +191,7 @@ def test_resume_needs_a_file_and_a_bad_call_leaves_no_journal(cli, write, tmp_pa
 
 
 def test_the_manuals_example(write):
-    page = (Path(__file__).parents[2] / "docs/resume.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/remote.md").read_text()
     (example,) = re.findall(r"```python\n(.*?)```", page, re.S)
     exec(example, {})
     assert kl.load("sweep.json").ok

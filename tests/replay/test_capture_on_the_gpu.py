@@ -58,8 +58,8 @@ def test_kernels_are_listed_with_their_counts(cli):
 
 
 def test_the_manuals_example_runs(write, python):
-    manual = (Path(__file__).parents[2] / "docs/capture.md").read_text()
-    [example] = re.findall(r"```python\n(.*?)```", manual, re.S)
+    manual = (Path(__file__).parents[2] / "docs/replay.md").read_text()
+    example, _of_a_dump = re.findall(r"```python\n(.*?)```", manual, re.S)
     done = python(write("example.py", example))
     assert done.returncode == 0, done.stderr
 

@@ -287,5 +287,5 @@ def test_the_manuals_example_runs(scale, modules):
     scale()
     shutil.copy(modules / "narrow.spv", "other.spv")
     page = Path(__file__).parents[3] / "docs" / "replay.md"
-    (example,) = re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
+    _of_a_capture, example = re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
     exec(example, {})
