@@ -8,6 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/kernellab bench gemm
 
 test: $(VENV)/installed
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(VENV)/installed

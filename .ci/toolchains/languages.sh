@@ -12,7 +12,7 @@ install_languages() {
   wanted="$("$python" --version) ${releases[*]}" || return
   if [ "$(cat "$home/installed" 2>/dev/null)" != "$wanted" ]; then
     rm -rf "$home"
-    "$python" -m pip install --quiet --no-cache-dir --no-compile --no-deps --target "$home" \
+    "$python" -m pip install --quiet --no-cache-dir --no-deps --target "$home" \
       "${releases[@]}" || return
     echo "$wanted" >"$home/installed"
   fi

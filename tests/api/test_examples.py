@@ -101,7 +101,7 @@ def test_nested_arguments_keywords_and_strides_reach_every_function():
     assert verdicts(problem, mine, lambda x, kv, **_: {"out": x * kv[0]}) == ["right", "wrong"]
 
 
-class Norm(torch.nn.Module):
+class Normed(torch.nn.Module):
     def __init__(self, is_trained=True):
         super().__init__()
         self.gain, self.is_trained = torch.nn.Parameter(torch.ones(48)), is_trained
@@ -118,11 +118,11 @@ def test_a_modules_parameters_are_inputs_with_gradients(stated, device):
     problem = kl.Problem(module, **stated, cases="n=8")
     assert "weight:T[48] in 0.5..1.5" in problem.signature
     impls = {
-        Norm(): "right",
+        Normed(): "right",
         lambda x, w: rms_norm(x, w): "right",
         lambda x: rms_norm(x, module.weight): "right",
         lambda x: rms_norm(x, 1): "wrong",
-        Norm(is_trained=False): "wrong",
+        Normed(is_trained=False): "wrong",
     }
     found = verdicts(problem, *impls, backward=True, dtype="bf16", device=device)
     assert found == list(impls.values())
@@ -179,3 +179,12 @@ def test_an_inference_tensor_is_not_taken_for_an_updated_one():
     with torch.inference_mode():
         x = torch.randn(8)
     assert not kl.Problem(torch.neg, example=x).mutates
+
+
+def test_an_example_of_one_sign_says_that_the_other_was_not_tried():
+    def run(example):
+        problem = kl.Problem(torch.relu, example=example)
+        return kl.check(problem, torch.clone, cases=problem.cases).runs[0]
+
+    assert "Only the example's sign was tried for x" in run(torch.rand(99)).notes[0]
+    assert run(torch.randn(99)).verdict == "wrong"

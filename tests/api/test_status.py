@@ -77,6 +77,21 @@ def add_kernel(A, B, C, n, LIMIT: tl.constexpr, BLOCK: tl.constexpr):
     tl.store(C + i, tl.load(A + i, ok) + tl.load(B + i, ok), ok)
 
 
+@triton.autotune([triton.Config({"SHIFTED": shifted}) for shifted in (1, 0)], key=[])
+@triton.jit
+def softmax_kernel(X, Y, SHIFTED: tl.constexpr):
+    x = tl.load(X + tl.arange(0, 64))
+    powers = tl.exp(x - tl.max(x) if SHIFTED else x)
+    tl.store(Y + tl.arange(0, 64), powers / tl.sum(powers))
+
+
+def test_a_later_configuration_gets_the_hard_inputs_too():
+    problem = kl.Problem(lambda x: x.softmax(0), "x:f32[64] -> f32[64]")
+    [run] = kl.check(problem, lambda x, out: softmax_kernel[(1,)](x, out), device="cpu").runs
+    assert run.verdict == "wrong"
+    assert "configuration SHIFTED=0" in run.reason
+
+
 def test_the_interpreter_checks_each_configuration_of_an_autotuner():
     def with_limit(limit):
         def add(a, b):

@@ -296,10 +296,20 @@ def test_a_crash_costs_only_the_worker(write, cli):
 
 def test_a_kernel_never_gets_the_models_helper(write, cli):
     write("model.py", MODEL)
-    write("helper.py", "import torch\nx = torch.randn(8)\nrelu = torch.relu")
+    write("helper.py", "import torch\nx = torch.arange(8.0) - 4\nrelu = torch.relu")
     write("new/helper.py", "relu = abs")
     write("new/early.py", "from helper import relu\nkernel = lambda x: relu(x)")
     write("new/late.py", "def kernel(x):\n    from helper import relu\n    return relu(x)")
     assert cli("swap", "model.py:step", "activation=new/early.py:kernel").returncode == 1
     late = cli("swap", "model.py:step", "activation=new/late.py:kernel")
     assert (late.returncode, "Import it at the top" in late.stderr) == (2, True)
+
+
+def test_a_late_call_at_one_site_is_checked_too():
+    xs = [torch.ones(8)] * 70 + [-torch.ones(8)]
+
+    def step():
+        return [torch.nn.functional.relu(x) for x in xs]
+
+    [run] = kl.swap(step, {"torch.nn.functional.relu": lambda x: x.clone()}).runs
+    assert (run.verdict, run.reason[:10]) == ("wrong", "In call 71")

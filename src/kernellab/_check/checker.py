@@ -37,6 +37,10 @@ _FEW_REPEATS = 3
 _REPEAT_SECONDS = 1.0
 _TRITON_ALIGNMENT = 16
 _INTERPRETER_SECONDS = 5.0
+_OTHER_CONFIGS_SECONDS = 20.0
+_CONFIGS_CUT_SHORT = (
+    "The interpreter is slow here, so only the autotuner's first configuration got all the inputs."
+)
 _CUT_SHORT = (
     "The interpreter is slow here, so only the first inputs were tried, and no guard pages. "
     "Name the case with --case for all of them."
@@ -72,7 +76,7 @@ class Checker:
         ):
             launches = interpreter.launches.count
             try:
-                report.is_whole = self._try_each_vector(bound, briefly)
+                report.is_whole = self._try_each_vector(bound, briefly, report.notes)
             finally:
                 bound.interpreted = interpreter.launches.count > launches
             if not report.is_whole:
@@ -90,11 +94,11 @@ class Checker:
                 report.notes += self._beside_guard_pages(bound, first)
             del first
 
-    def _try_each_vector(self, bound: BoundImpl, briefly: bool) -> bool:
+    def _try_each_vector(self, bound: BoundImpl, briefly: bool, notes: list[str]) -> bool:
         """False if it stopped early, since the interpreter is slow."""
         launches, graphs = interpreter.launches.count, compiled_graphs()
         deadline = time.monotonic() + _INTERPRETER_SECONDS
-        valid, configs = 0, []
+        valid, configs, others_s = 0, [], 0.0
         for index in range(self.source.count):
             if vector := self.source.vector(index):
                 # The first call is plain, and so are all of torch.compile's, which would compile
@@ -107,11 +111,17 @@ class Checker:
                         self._attempt(bound, vector, poison, guard, in_full)
                     else:
                         configs = self._first_attempt(bound, vector)
-                if valid < len(POISONS):
+                if valid < len(POISONS) or others_s < _OTHER_CONFIGS_SECONDS:
+                    start = time.monotonic()
                     self._try_configs(bound, configs[1:], vector, poison)
+                    others_s += time.monotonic() - start
+                elif _CONFIGS_CUT_SHORT not in notes:
+                    notes.append(_CONFIGS_CUT_SHORT)
                 valid += 1
             del vector  # Two large ones may not fit at once.
-            is_slow = interpreter.launches.count > launches and time.monotonic() > deadline
+            is_slow = (
+                interpreter.launches.count > launches and time.monotonic() > deadline + others_s
+            )
             if is_slow and valid >= len(POISONS) and self._task.case.chosen_by_lab:
                 return False
         return True

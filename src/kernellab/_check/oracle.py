@@ -121,6 +121,11 @@ class Oracle(InputSource):
             report.notes.append(note_on(self.task))
         elif self._why:
             report.notes.append(f"Checked against {self.truth.name}. In float64, {self._why}.")
+        if (form := self.task.problem._form) and form.one_signed:
+            report.notes.append(
+                f"Only the example's sign was tried for {', '.join(form.one_signed)}. If both "
+                "signs occur, give an example that has both."
+            )
         case, axes = self.task.case, self.task.problem._parsed.axes
         is_degenerate = case.chosen_by_lab and any(case.values[axis] in (0, 1) for axis in axes)
         if self._is_constant() and not is_degenerate:

@@ -12,7 +12,7 @@ from kernellab._check.reference import Reference
 from kernellab._check.tensors import Tensors
 from kernellab._check.vectors import InputSource, TestVector
 from kernellab._files.tracebacks import describe_error
-from kernellab._libraries.torch import COPIES, dispatch_mode, tree_leaves
+from kernellab._libraries.torch import cast, dispatch_mode, tree_leaves
 from kernellab._model.errors import UsageError
 from kernellab._model.problem import taken_by_name
 from kernellab._model.task import Task, TensorType
@@ -120,7 +120,7 @@ class _Watch(dispatch_mode()):  # type: ignore[misc]
         made, name = func(*args, **(kwargs or {})), func.overloadpacket.__name__
         if func.is_view or name.endswith("_like") or name.startswith("new_"):
             return made
-        if func.overloadpacket is COPIES[0].get() and (pool := self.pools.get(_address(args[0]))):
+        if func.overloadpacket is cast.get() and (pool := self.pools.get(_address(args[0]))):
             is_whole = made.numel() == len(pool.read) and made.stride() == args[0].stride()
             if is_whole and made.device == args[0].device:
                 pool.copies.append(made)

@@ -4,6 +4,8 @@ import re
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from kernellab._files.tracebacks import is_installed_file
+
 _INSTRUCTION = re.compile(r"\s*/\*([0-9a-f]+)\*/\s+(?:(@!?\w+)\s+)?([A-Z][\w.]*)([^;]*);")
 _PLACE = re.compile(r'\s*//## File "(.*?)", line (\d{1,9})')
 _SECTION = re.compile(r"\s*\.section\s+\.text\.([^,\s]+)")
@@ -11,7 +13,6 @@ _LABEL = re.compile(r"([.$\w]+):$")
 _LOCAL_LABEL = re.compile(r"\.L_\w+|\$[$\w]+")
 _TARGET = re.compile(r"\.target\s+(sm_\d+)|EF_CUDA_SM(\d+)")
 _AMD_INSTRUCTION = re.compile(r"^\s+([a-z]+_\w+)([^;\n]*)", re.MULTILINE)
-_LIBRARY = re.compile(r"-packages/|/include/")
 # The return address of a call is moved into a register at most this many instructions before it.
 _CALL_SETUP = 16
 
@@ -73,7 +74,7 @@ def _read_section(lines: list[str]) -> list[Instruction]:
         if found := _INSTRUCTION.match(line):
             if callers:
                 # From the innermost of the inlined calls outwards: the first that is the user's.
-                place = next((p for p in callers if not _LIBRARY.search(p.file)), callers[-1])
+                place = next((p for p in callers if not _is_library(p.file)), callers[-1])
                 callers = []
             address, guard, opcode, operands = found.groups("")
             if ".L_" in operands or "$" in operands:
@@ -114,3 +115,7 @@ def read_amdgcn(text: str) -> list[Instruction]:
     body = text.partition(".amdgpu_metadata")[0]
     rows = _AMD_INSTRUCTION.findall(body)
     return [Instruction(i, "", opcode, rest.strip()) for i, (opcode, rest) in enumerate(rows)]
+
+
+def _is_library(file: str) -> bool:
+    return "/include/" in file or is_installed_file(file)

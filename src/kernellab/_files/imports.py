@@ -145,9 +145,9 @@ class ImportScope:
     def _hides_more(self) -> bool:
         """Whether it put a folder first that has its own copy of a library that is loaded."""
         ahead = itertools.takewhile(lambda folder: folder not in self._outer_path, sys.path)
-        new = [folder for folder in ahead if folder not in self._shadowing]
+        new = [f for f in ahead if f not in self._shadowing and is_users_file(f)]
         self._shadowing = [*self._shadowing, *new]
-        return not self._outer_names.isdisjoint(_provided_by(filter(is_users_file, new)))
+        return not self._outer_names.isdisjoint(_provided_by(new))
 
     def _enter(self) -> None:
         self._outer_path = sys.path[:]

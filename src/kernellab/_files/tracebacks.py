@@ -28,16 +28,19 @@ _GPU_LANGUAGES = ("cutlass", "tilelang")
 
 @functools.cache
 def is_users_file(filename: str) -> bool:
-    path = Path(filename)
-    if filename.startswith(("<frozen", "<string>")) or {"site-packages", "dist-packages"} & set(
-        path.parts
-    ):
+    if filename.startswith(("<frozen", "<string>")) or is_installed_file(filename):
         return False
     homes = [_PACKAGE, Path(sysconfig.get_path("stdlib")), Path(sys.base_prefix) / "lib"]
-    if any(path.is_relative_to(home) for home in homes):
-        return False
+    return not any(Path(filename).is_relative_to(home) for home in homes)
+
+
+@functools.cache
+def is_installed_file(filename: str) -> bool:
+    path = Path(filename)
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        return True
     on_path = (folder for folder in path.parents if str(folder) in sys.path)
-    return not any(path.relative_to(at).parts[0] in _installed(at) for at in on_path)
+    return any(path.relative_to(at).parts[0] in _installed(at) for at in on_path)
 
 
 @functools.cache
@@ -121,12 +124,16 @@ def quoted_line(filename: str, line: int) -> str:
     return f"{short_path(filename)}:{line}: {linecache.getline(filename, line).strip()}"
 
 
+def without_colours(text: str) -> str:
+    return re.sub(r"\x1b\[[\d;]*m", "", text)
+
+
 def describe_error(error: BaseException) -> str:
     """The exception, and the user's line that led to it, with no traceback."""
     if isinstance(error, SyntaxError) and error.filename:
         place = f"{short_path(error.filename)}:{error.lineno}: {(error.text or '').strip()}"
         return f"{type(error).__name__}: {error.msg}\nat {place}"
-    message = str(error).strip()
+    message = without_colours(str(error)).strip()
     if isinstance(error, SystemExit):
         text = f"It called sys.exit({message})."
     elif message.startswith("CUDA error"):  # torch adds a page of general advice.

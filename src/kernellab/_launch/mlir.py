@@ -51,6 +51,8 @@ def launch(kernel: Kernel, values: Mapping[str, Any]) -> None:
         for p, v in pairs
     )
     fixed = shapes if needs_shapes(source) else (None,) * len(shapes)
+    if any(shape and 0 in shape for shape in fixed):
+        raise Unsupported(f"MLIR cannot lower {source.path} for a tensor with an empty axis.")
     stages = lower(source, tuple(contract.values()), sizes.block, fixed)
     module, interface = _read(stages["spv"], str(source.path), source.name)
     if interface.push or not interface.slots.keys() <= set(contract.values()):

@@ -21,7 +21,10 @@ class Library:
 
     @property
     def version(self) -> str:
-        return str(importlib.import_module(self.module).__version__)
+        from importlib import metadata  # It would slow every start.
+
+        stated = getattr(importlib.import_module(self.module), "__version__", None)
+        return str(stated or metadata.version(self.module))
 
     @property
     def release(self) -> tuple[int, ...]:

@@ -46,7 +46,8 @@ META_TENSORS_IMPORT = "torch.fx.experimental.symbolic_shapes"
 
 cudnn_rnn = _name("torch:ops.aten._cudnn_rnn")
 scaled_mm = _name("torch:_scaled_mm")
-COPIES = [_name(f"torch:ops.aten.{name}") for name in ("_to_copy", "_unsafe_view")]
+cast, unsafe_view = _name("torch:ops.aten._to_copy"), _name("torch:ops.aten._unsafe_view")
+COPIES = [cast, unsafe_view]
 MODULE_TABLES = [_name(f"torch.nn:Module._{name}") for name in ("parameters", "buffers", "modules")]
 VENDOR_PRODUCTS = [
     _name(f"torch:_{kind}_mm")

@@ -24,6 +24,7 @@ class CallForm:
         module: The reference, if it is an `nn.Module`.
         weights: The input that stands for each of its parameters.
         layouts: The shape and strides of each input that is not contiguous.
+        one_signed: The floating-point inputs whose domain keeps to the example's sign.
     """
 
     args: tuple[Any, ...]
@@ -31,6 +32,7 @@ class CallForm:
     module: Callable[..., Any] | None = None
     weights: Mapping[str, str] = field(default_factory=dict)
     layouts: Mapping[str, tuple[tuple[int, ...], tuple[int, ...]]] = field(default_factory=dict)
+    one_signed: tuple[str, ...] = ()
 
     @property
     def is_flat(self) -> bool:

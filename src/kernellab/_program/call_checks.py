@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -33,8 +34,8 @@ from kernellab._program.targets import Target
 from kernellab._program.trials import Trial
 from kernellab._program.watching import profiling, tensors_in, uncompiled
 
-MOST_CHECKED = 64
-"""Of the calls at one site and shape."""
+_ALWAYS_CHECKED, _SECONDS_FOR_MORE = 64, 30.0
+"""Of the calls at one site and shape. The later ones of all sites share that time."""
 _Site = tuple[tuple[str, Value], ...]
 
 
@@ -131,14 +132,18 @@ class _Checks:
         self._step, self._swap, self._backward, self._folder = step, swap, backward, save_failed
         self._runs: dict[_Site, Run] = {}
         self._counts: Counter[_Site] = Counter()
+        self._unchecked: Counter[_Site] = Counter()
         self._last: _Site | None = None
+        self._deadline = time.monotonic() + _SECONDS_FOR_MORE
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         target, impl = self._swap.target, self._swap.impl
         site = _site(target, args, kwargs)
         run = self._runs.setdefault(site, self._blank(site))
         self._counts[site] += 1
-        if run.verdict != "right" or self._counts[site] > MOST_CHECKED:
+        is_late = self._counts[site] > _ALWAYS_CHECKED and time.monotonic() > self._deadline
+        self._unchecked[site] += is_late
+        if run.verdict != "right" or is_late:
             return target.original(*args, **kwargs)
         trial, launches, returned = Trial(args, kwargs), interpreter.launches.count, []
 
@@ -197,15 +202,15 @@ class _Checks:
         self._fail(self._last, failure_of(error).after(preface))
 
     def runs(self) -> list[Run]:
-        note = f"Only the first {MOST_CHECKED} of these calls were checked."
-        return [
-            msgspec.structs.replace(
-                run,
-                count=self._counts[site],
-                notes=[*run.notes, *[note] * (self._counts[site] > MOST_CHECKED)],
-            )
-            for site, run in self._runs.items()
-        ]
+        runs = []
+        for site, run in self._runs.items():
+            count, notes = self._counts[site], list(run.notes)
+            if run.verdict == "right" and (left := self._unchecked[site]):
+                notes.append(
+                    f"There was time to check only the first {count - left} of these calls."
+                )
+            runs.append(msgspec.structs.replace(run, count=count, notes=notes))
+        return runs
 
     def _blank(self, site: _Site) -> Run:
         return Run(

@@ -10,6 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from kernellab._check.op_counter import flops_of
 from kernellab._check.work import GATHERS, OVERWRITES, UPDATES
+from kernellab._libraries.torch import cast
 from kernellab._program.watching import Op, tensors_in
 
 _BACKWARD_ATTENTION = 2.5
@@ -72,7 +73,7 @@ class Ledger:
         flops = _flops(op, made)
         matrices = [t for t in op.tensors if t.ndim > 1 and t.is_floating_point()] if flops else []
         uses_weights = any(self.access(t).memory not in self._written for t in matrices)
-        is_cast = op.name == "_to_copy" and reads and reads[0].memory not in self._written
+        is_cast = op.name == cast.name and reads and reads[0].memory not in self._written
         self._blank -= {each.memory for each in writes}
         self._written |= set() if is_cast else {each.memory for each in writes}
         dtype = min((t.dtype for t in matrices), key=lambda each: each.itemsize, default=None)

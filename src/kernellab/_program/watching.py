@@ -15,7 +15,7 @@ from kernellab._libraries import triton
 from kernellab._model.trace import Kind
 
 _tree_leaves = internals.tree_leaves.get()
-_NO_WORK = ("_unsafe_view", "set_", "resize_", "record_stream", "is_same_size")
+_NO_WORK = (internals.unsafe_view.name, "set_", "resize_", "record_stream", "is_same_size")
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -74,7 +75,7 @@ def _general(arguments: Arguments, fixed: Collection[int]) -> Statement:
     scatters = has_indices and _scatters(arguments)
     # The longest part of the example is not that of the splits which the lab draws.
     longest = {int(tensors[name].diff().max()): end for name, end in axes.splits.items()}
-    inputs = []
+    inputs, one_signed = [], list[str]()
     for name, value in arguments.values.items():
         if name not in tensors:
             value = longest.get(value, value) if type(value) is int else value
@@ -88,13 +89,15 @@ def _general(arguments: Arguments, fixed: Collection[int]) -> Statement:
             domain = domains.of_a_weight(value)
         elif value.is_floating_point():
             domain = domains.of_floats(value)
+            one_signed += [name] if domain else []
         else:
             domain = domains.of_integers(value, axes.names, scatters)
         inputs.append(_tensor(name, value, axes.names, generic) + domain)
     case: dict[str, object] = {name: size for size, name in axes.names.items()}
     case |= {"dtype": str(generic).removeprefix("torch.")} if generic else {}
     followers = _followers(arguments, outcome, generic)
-    return _statement(arguments, outcome, inputs, axes, followers) | {"cases": case}
+    own = {"cases": case, "_form": replace(arguments.form, one_signed=tuple(one_signed))}
+    return _statement(arguments, outcome, inputs, axes, followers) | own
 
 
 def _statement(

@@ -1,15 +1,12 @@
 """What an error is that arises while CuTe DSL traces or compiles a function."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kernellab._binaries.launch_log import CompileError
-from kernellab._files.tracebacks import describe_error, quoted_line, users_frame
+from kernellab._files.tracebacks import describe_error, quoted_line, users_frame, without_colours
 from kernellab._libraries import cute as internals
 from kernellab._model.errors import Unsupported, UsageError
-
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 @contextmanager
@@ -29,7 +26,7 @@ def _text(error: Exception) -> str:
     """Its `str` is a page in colours."""
     fields = vars(error)
     cause = fields["cause"]
-    message = _COLOUR.sub("", f"{fields['message']} {cause or ''}").strip()[:1500]
+    message = without_colours(f"{fields['message']} {cause or ''}").strip()[:1500]
     if fields["filename"] and fields["line"]:
         return f"{message}\nat {quoted_line(fields['filename'], fields['line'])}"
     frame = users_frame(error)
