@@ -18,15 +18,25 @@ import torch
 import triton
 import triton.language as tl
 
-# Bytes of keys in a step, keys in a part, warps, stages.
+from kernellab.kernels.triton_gpu import current_gpu
+
+# Bytes of keys in a step, keys in a part, warps, stages. Triton shares the stages between the
+# table's load and the cache's, so it takes 5 to keep two steps of keys in shared memory.
 Tile = tuple[int, int, int, int]
 
-_DEFAULT: Tile = (16384, 512, 4, 3)
+_HOPPER: Tile = (16384, 512, 4, 5)
+_ANY_GPU: Tile = (8192, 512, 4, 5)
 _MOST_KEYS = 128
 _MOST_PARTS = 256
 _MERGED_ELEMENTS = 4096
 
-SPACE = {"tile": [_DEFAULT]}
+SPACE = {
+    "tile": [
+        (step_bytes, part_length, warps, stages)
+        for step_bytes, warps, stages in ((16384, 4, 5), (16384, 4, 3), (8192, 4, 5), (8192, 2, 7))
+        for part_length in (256, 512, 1024)
+    ]
+}
 
 # Unlike minus infinity, it can be subtracted from itself.
 LOWEST = tl.constexpr(-3e38)
@@ -58,10 +68,11 @@ def part_kernel(
     total, weight = tl.zeros((BM, BD), tl.float32), tl.zeros((BM,), tl.float32)
     top = tl.full((BM,), LOWEST, tl.float32)
     for first in range(start, stop, BN):
-        tokens = first + tl.arange(0, BN)
-        exists = tokens < stop
-        pages = tl.load(table + tokens // PAGE * table_strides[1], exists, 0).to(tl.int64)[:, None]
-        slots, inside = (tokens % PAGE).to(tl.int64)[:, None], exists[:, None] & (columns < D)
+        exists = first + tl.arange(0, BN) < stop
+        tokens = (first + tl.arange(0, BN)).to(tl.uint32)  # Unsigned, it divides by a shift.
+        pages = tl.load(table + (tokens // PAGE).to(tl.int64) * table_strides[1], exists, 0)
+        pages, slots = pages.to(tl.int64)[:, None], (tokens % PAGE).to(tl.int64)[:, None]
+        inside = exists[:, None] & (columns < D)
         keys = tl.load(k + (pages * k_strides[0] + slots * k_strides[1]), inside, 0.0)
         values = tl.load(v + (pages * v_strides[0] + slots * v_strides[1]), inside, 0.0)
         scores = tl.where(exists[None, :], tl.dot(queries, keys.T) * scale, float("-inf"))
@@ -102,10 +113,10 @@ def paged_attention(
     lens: torch.Tensor,
     scale: float,
     *,
-    tile: Tile = _DEFAULT,
+    tile: Tile | None = None,
 ) -> torch.Tensor:
     (b, h, d), (_, page, hk, _), out = q.shape, k.shape, q.new_empty(q.shape)
-    step_bytes, part_length, warps, stages = tile
+    step_bytes, part_length, warps, stages = tile or (_HOPPER if current_gpu().sm == 90 else _ANY_GPU)
     bm, bd = (max(16, triton.next_power_of_2(size)) for size in (h // hk, d))
     bn, longest = min(step_bytes // (bd * k.itemsize), _MOST_KEYS), table.shape[1] * page
     part_length *= triton.cdiv(longest, part_length * _MOST_PARTS)
