@@ -85,6 +85,12 @@ def test_a_large_pool_leaves_the_number_of_tokens_awkward():
     assert max(case.values["t"] for case in sizes.awkward()) > 256
 
 
+def test_large_weights_of_experts_leave_the_number_of_tokens_awkward():
+    problem = kl.Problem(print, "x:f32[t,k] w:f32[e,k,n] starts:i32[e+1] splits t -> f32[t,n]")
+    sizes = Sizes(problem, Case(dict.fromkeys("tken", 64)), None, DeviceInfo("cpu", ""))
+    assert max(case.values["t"] for case in sizes.awkward()) > 128
+
+
 def test_no_call_breaks_what_the_problem_requires():
     def pairs(x):
         if len(x) % 2:

@@ -77,8 +77,11 @@ class Sizes:
         for axis in self.axes[:-1]:
             if self._elements(cut) > _AWKWARD_ELEMENTS:
                 cut[axis] = length
-        # Among many axes, the first was often cut for the sake of a tensor that lacks it.
-        for axis in self.axes if len(self.axes) > _FEW_AXES else ():
+        # An axis may have been cut for the sake of a tensor that lacks it, as most are among many.
+        for axis in self.axes:
+            is_spared = self._elements({**values, axis: length}) == self._elements(values)
+            if len(self.axes) <= _FEW_AXES and not is_spared:
+                continue
             if 0 < self._elements({**cut, axis: values[axis]}) <= _AWKWARD_ELEMENTS:
                 cut[axis] = values[axis]
         return cut
