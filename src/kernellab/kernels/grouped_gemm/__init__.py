@@ -9,7 +9,7 @@ import torch.nn.functional as F
 import kernellab as kl
 from kernellab.kernels.optional import triton_impl
 
-_ALIGNED = "t > 0 and k % 8 == 0"
+_ALIGNED = "t * n * k > 0 and k % 8 == 0"
 # Experts, and the rows and columns of their weights.
 _LAYERS = [
     (128, 1536, 2048),  # Qwen3 30B-A3B: gate and up

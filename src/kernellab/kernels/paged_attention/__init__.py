@@ -74,7 +74,7 @@ PROBLEM = kl.Problem(
     paged_attention,
     "q:T[b,h,d] k:T[p,s,hk,d] v:T[p,s,hk,d] table:i32[b,m] in 0..p unique overall "
     "lens:i32[b] in 1..m*s+1 scale:float=1/sqrt(d) -> T[b,h,d]",
-    requires="h % hk == 0",
+    requires="h % hk == 0 and hk <= 128",  # Else the lab would try a thousand heads.
     flops=_flops,
     bytes=_bytes,
     cases=[

@@ -28,7 +28,7 @@ _HOPPER: Tile = (16384, 512, 4, 5)
 _ANY_GPU: Tile = (8192, 512, 4, 5)
 _MOST_KEYS = 128
 _MOST_PARTS = 256
-_MERGED_ELEMENTS = 4096
+_MERGED_ELEMENTS = 2048
 
 SPACE = {
     "tile": [
@@ -89,20 +89,22 @@ def part_kernel(
 
 @triton.jit
 def merge_kernel(
-    totals, weights, tops, lens, out, parts, part_length, lens_stride,
-    H: tl.constexpr, D: tl.constexpr, BP: tl.constexpr, BD: tl.constexpr,
+    totals, weights, tops, lens, out, count, parts, part_length, lens_stride,
+    H: tl.constexpr, D: tl.constexpr, BH: tl.constexpr, BP: tl.constexpr, BD: tl.constexpr,
 ):  # fmt: skip
-    """Some columns of one head, from the parts that were written."""
-    head, part = tl.program_id(0).to(tl.int64), tl.arange(0, BP)
-    columns = tl.program_id(1) * BD + tl.arange(0, BD)
-    is_written = part < tl.cdiv(tl.load(lens + head // H * lens_stride), part_length)
-    rows, inside = head * parts + part, is_written[:, None] & (columns < D)[None, :]
+    """Some columns of some of the `count` heads, from the parts that were written."""
+    heads = (tl.program_id(0) * BH + tl.arange(0, BH)).to(tl.int64)[:, None]
+    part, columns = tl.arange(0, BP)[None, :], tl.program_id(1) * BD + tl.arange(0, BD)[None, :]
+    lengths = tl.load(lens + heads // H * lens_stride, heads < count, 0)
+    rows, is_written = heads * parts + part, part * part_length < lengths
     top = tl.load(tops + rows, is_written, LOWEST)
     weight = tl.load(weights + rows, is_written, 0.0)
-    total = tl.load(totals + rows[:, None] * D + columns[None, :], inside, 0.0)
-    fade = tl.exp2(top - tl.max(top, 0))
-    merged = tl.sum(total * fade[:, None], 0) / tl.sum(weight * fade, 0)
-    tl.store(out + head * D + columns, merged.to(out.dtype.element_ty), columns < D)
+    inside = is_written[:, :, None] & (columns < D)[:, None, :]
+    total = tl.load(totals + rows[:, :, None] * D + columns[:, None, :], inside, 0.0)
+    fade = tl.exp2(top - tl.max(top, 1)[:, None])
+    merged = tl.sum(total * fade[:, :, None], 1) / tl.sum(weight * fade, 1)[:, None]
+    out += heads * D + columns
+    tl.store(out, merged.to(out.dtype.element_ty), (heads < count) & (columns < D))
 
 
 def paged_attention(
@@ -132,7 +134,9 @@ def paged_attention(
     )
     bp = triton.next_power_of_2(parts)
     bd = min(bd, _MERGED_ELEMENTS // bp)
-    merge_kernel[(b * h, triton.cdiv(d, bd))](
-        totals, weights, tops, lens, out, parts, part_length, lens.stride(0), h, d, bp, bd
+    bh = _MERGED_ELEMENTS // (bp * bd)
+    merge_kernel[(triton.cdiv(b * h, bh), triton.cdiv(d, bd))](
+        *(totals, weights, tops, lens, out, b * h, parts, part_length, lens.stride(0)),
+        *(h, d, bh, bp, bd),
     )
     return out

@@ -11,7 +11,7 @@ import kernellab as kl
 from kernellab.kernels.optional import triton_impl
 
 _BLOCK = 128
-_ALIGNED = "m > 0 and k % 16 == 0"
+_ALIGNED = "m * n * k > 0 and k % 16 == 0"
 # Rows and columns of the weights.
 _LAYERS = [
     (4096, 14336),  # Llama 3.1 8B: down
