@@ -23,6 +23,9 @@ KERNELS = [
     ("softmax", "f16", "triton cutile cuda"),
     ("rms_norm", "f16", "triton cuda"),
     ("attention", "f16", "triton cuda"),
+    ("paged_attention", "bf16", "triton"),
+    ("scaled_gemm", "f8e4m3", "triton"),
+    ("grouped_gemm", "bf16", "triton"),
 ]
 
 
@@ -43,13 +46,15 @@ def cell(result: kl.Compilation, target: str) -> str:
 
 
 def main(problems: list[str]) -> int:
-    print(" " * 21, *(f"{target:>7}" for target in EVERY_TARGET))
+    print(" " * 29, *(f"{target:>7}" for target in EVERY_TARGET))
     is_unsound = False
     for problem, dtype, impls in KERNELS:
         for impl in impls.split() if problem in problems or not problems else ():
             result = kl.compile(problem, impl, dtype=dtype, target=EVERY_TARGET)
             cells = [cell(result, target) for target in EVERY_TARGET]
-            print(f"{problem:<10} {dtype} {impl:<6}", *(f"{each:>7}" for each in cells), flush=True)
+            print(
+                f"{problem:<15} {dtype:<6} {impl:<6}", *(f"{each:>7}" for each in cells), flush=True
+            )
             is_unsound |= any(each.endswith("!") for each in cells)
     return int(is_unsound)
 

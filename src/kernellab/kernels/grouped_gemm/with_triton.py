@@ -35,7 +35,9 @@ def grouped_kernel(
     BE: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
 ):  # fmt: skip
     experts = tl.arange(0, BE)
-    loads = tl.load(starts + experts + 1, experts < e, 0) - tl.load(starts + experts, experts < e, 0)
+    loads = tl.load(starts + experts + 1, experts < e, 0) - tl.load(
+        starts + experts, experts < e, 0
+    )
     counts = tl.cdiv(loads, BM) * tl.cdiv(n, BN)
     ends = tl.cumsum(counts, 0)
     for index in tl.range(tl.program_id(0), tl.sum(counts, 0), tl.num_programs(0), flatten=True):
@@ -59,7 +61,9 @@ def grouped_gemm(
     x: torch.Tensor, w: torch.Tensor, starts: torch.Tensor, *, tile: Tile | None = None
 ) -> torch.Tensor:
     if not suits_tma(x) or not suits_tma(w.mT):
-        raise kl.Unsupported("TMA needs the rows of x and w.mT contiguous, and aligned to 16 bytes.")
+        raise kl.Unsupported(
+            "TMA needs the rows of x and w.mT contiguous, and aligned to 16 bytes."
+        )
     t, (e, k, n), gpu = len(x), w.shape, current_gpu()
     if tile is None:
         tile = _ANY_GPU if gpu.sm != 90 else _LARGE if t > 32 * e else _SMALL

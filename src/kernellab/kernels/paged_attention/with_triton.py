@@ -118,7 +118,9 @@ def paged_attention(
     tile: Tile | None = None,
 ) -> torch.Tensor:
     (b, h, d), (_, page, hk, _), out = q.shape, k.shape, q.new_empty(q.shape)
-    step_bytes, part_length, warps, stages = tile or (_HOPPER if current_gpu().sm == 90 else _ANY_GPU)
+    step_bytes, part_length, warps, stages = tile or (
+        _HOPPER if current_gpu().sm == 90 else _ANY_GPU
+    )
     bm, bd = (max(16, triton.next_power_of_2(size)) for size in (h // hk, d))
     bn, longest = min(step_bytes // (bd * k.itemsize), _MOST_KEYS), table.shape[1] * page
     part_length *= triton.cdiv(longest, part_length * _MOST_PARTS)
