@@ -285,10 +285,7 @@ def test_tune_takes_helions_configurations(helion, device):
 @pytest.mark.parametrize("language", MODULES)
 def test_it_is_checked_and_timed_on_a_gpu(language, problem, name, require):
     require(importlib.util.find_spec(MODULES[language]), language)
-    impl, case = (
-        f"{EXAMPLES}/with_{language}.py:{name}",
-        "n=65536" if name == "add" else "m=n=k=512",
-    )
+    impl, case = f"{EXAMPLES}/with_{language}.py:{name}", "n=65536" if name == "add" else "m=n=k=512"
     [run] = [r for r in kl.bench(problem, impl, cases=case, dtype="f16").runs if r.impl == impl]
     assert run.verdict == "right", run.reason
     assert run.time_us > 0

@@ -30,12 +30,7 @@ def render(runs: list[Run]) -> RenderableType:
 def _row(run: Run) -> list[str]:
     tensors = " ".join(str(value) for name, value in run.case.items() if name != "at")
     place = str(run.case.get("at", "")).rpartition("/")[2]
-    return [
-        words.verdict(run),
-        f"{run.count or ''}",
-        place,
-        tensors + " with gradients" * run.backward,
-    ]
+    return [words.verdict(run), f"{run.count or ''}", place, tensors + " with gradients" * run.backward]
 
 
 def _messages(runs: list[Run]) -> Iterator[str]:

@@ -50,7 +50,9 @@ def _new_kernel(
         named["target"], named["target_host"], named["execution_backend"]
     )
     if asked.module.name != "cuda":
-        raise NeedsGpu(f"Without a GPU, TileLang compiles for cuda, not for {asked.module.name}.")
+        raise NeedsGpu(
+            f"Without a GPU, TileLang compiles for cuda, not for {asked.module.name}."
+        )
     if (architecture := str(asked.target.attrs["arch"])).rstrip("af") != f"sm_{target.sm}":
         raise DeviceLimit(f"It asks for {architecture}. Drop that, or change --target.")
     named["backend_context"] = internals.resolve_backend(asked.target, asked.target_host, "tvm_ffi")
