@@ -52,18 +52,18 @@ def scaled(draws: random.Random, shrink: int) -> dict[str, int]:
 
 
 def grouped(draws: random.Random, shrink: int) -> dict[str, int]:
+    e = 2 ** draws.randint(3, 7)
     while True:
-        e, (n, k) = 2 ** draws.randint(3, 7), draws.choice(EXPERTS)
-        t = e * between(draws, 16, 2048)
+        t, (n, k) = e * between(draws, 16, 2048), draws.choice(EXPERTS)
         if e * n * k <= MOST_WEIGHTS and t * max(n, k) <= MOST_RESULTS:
             sizes = {"t": shrunk(t, shrink), "n": shrunk(n, shrink, 8), "k": shrunk(k, shrink, 8)}
             return {**sizes, "e": shrunk(e, math.isqrt(shrink))}
 
 
 def paged(draws: random.Random, shrink: int) -> dict[str, int]:
+    b = between(draws, 1, 256)
     while True:
-        b, length = between(draws, 1, 256), between(draws, 1024, 65536, 1024)
-        h, hk = draws.choice(HEADS)
+        length, (h, hk) = between(draws, 1024, 65536, 1024), draws.choice(HEADS)
         if LEAST_CACHE_BYTES <= 4 * b * length * hk * HEAD <= MOST_CACHE_BYTES:
             b, m = shrunk(b, shrink), shrunk(length // PAGE, shrink)
             return {"b": b, "h": h, "hk": hk, "d": HEAD, "s": PAGE, "m": m, "p": b * m}

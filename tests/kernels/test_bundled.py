@@ -36,6 +36,9 @@ def impl(request, require):
         *(("softmax", impl, "bf16") for impl in ("triton", "cutile", "cuda")),
         *(("rms_norm", impl, "bf16") for impl in ("triton", "cuda")),
         *(("attention", impl, "bf16") for impl in ("triton", "cuda", "flash", "cudnn")),
+        *(("paged_attention", impl, "bf16") for impl in ("triton", "torch")),
+        *(("scaled_gemm", impl, "f8e4m3") for impl in ("triton", "scaled_mm")),
+        *(("grouped_gemm", impl, "bf16") for impl in ("triton", "grouped_mm")),
     ],
     indirect=["impl"],
 )

@@ -8,7 +8,7 @@
 - One descriptor serves all of x, since TMA can start at any row. An expert's last tile runs on
   into the next expert's tokens. No row affects another, so it is enough to mask the store.
 - With few tokens for each expert, reading the weights is all that takes time. Tiles then have
-  fewer rows, which leaves shared memory for a deeper pipeline.
+  fewer rows and columns, so that they waste less, and there are more of them to deal out.
 """
 
 import torch
@@ -66,7 +66,8 @@ def grouped_gemm(
         )
     t, (e, k, n), gpu = len(x), w.shape, current_gpu()
     if tile is None:
-        tile = _ANY_GPU if gpu.sm != 90 else _LARGE if t > 32 * e else _SMALL
+        # With unaligned rows the store goes element by element, and a large tile would spill.
+        tile = _ANY_GPU if gpu.sm != 90 else _LARGE if t > 32 * e and n % 16 == 0 else _SMALL
     (bm, bn, bk, warps, stages), out = tile, x.new_empty(t, n)
     tokens, weights = map(TensorDescriptor.from_tensor, (x, w.mT), ([bm, bk], [1, bn, bk]))
     grouped_kernel[(gpu.multiprocessors,)](

@@ -36,8 +36,9 @@ def _scaled_mm(
     if not hasattr(F, "scaled_mm"):
         raise kl.Unsupported("It needs torch 2.10 or later, for torch.nn.functional.scaled_mm.")
     kinds = F.ScalingType
-    if not blocks:
-        return F.scaled_mm(a, b, sa, kinds.RowWise, sb.view(-1)[None], kinds.RowWise)
+    if not blocks:  # torch checks even the stride of an axis of length 1.
+        sa, sb = sa.flatten()[:, None], sb.flatten()[None]
+        return F.scaled_mm(a, b, sa, kinds.RowWise, sb, kinds.RowWise)
     if spare := -len(sb) % 4:  # cuBLAS wants each column of sb aligned to 16 bytes.
         sb = F.pad(sb.T, (0, spare)).T
     return F.scaled_mm(a, b, sa, kinds.BlockWise1x128, sb, kinds.BlockWise128x128)
@@ -66,7 +67,7 @@ PROBLEM = kl.Problem(
                 kl.has("tensor_cores"),
                 kl.has("QGMMA", stage="sass", when="sm == 90"),
                 kl.has("block_loads", when="sm >= 90"),
-                kl.lacks("spills", when="sm == 90"),
+                kl.lacks("spills", when="sm == 90 and not blocks"),  # `tune` may pick two halves.
             ],
         ),
     },
