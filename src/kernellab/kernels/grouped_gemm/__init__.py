@@ -23,7 +23,7 @@ def grouped_gemm(x: torch.Tensor, w: torch.Tensor, starts: torch.Tensor) -> torc
     return torch.cat([tokens @ weights for tokens, weights in zip(groups, w, strict=True)])
 
 
-def _grouped_mm(x: torch.Tensor, w: torch.Tensor, starts: torch.Tensor) -> torch.Tensor:
+def _by_torch(x: torch.Tensor, w: torch.Tensor, starts: torch.Tensor) -> torch.Tensor:
     if not hasattr(F, "grouped_mm"):
         raise kl.Unsupported("It needs torch 2.10 or later, for torch.nn.functional.grouped_mm.")
     return F.grouped_mm(x, w, offs=starts[1:])
@@ -44,7 +44,7 @@ PROBLEM = kl.Problem(
     impls={
         "torch": kl.Impl(grouped_gemm),
         "grouped_mm": kl.Impl(
-            _grouped_mm,
+            _by_torch,
             requires=f"{_ALIGNED} and n % 8 == 0 and e < 1024 and layout == 'contiguous' "
             "and dtype in ('f16', 'bf16', 'f32') and (sm == 0 or sm >= 80)",
         ),

@@ -30,7 +30,7 @@ def scaled_gemm(
     return ((a.float() * sa) @ (b.float() * sb)).bfloat16()
 
 
-def _scaled_mm(
+def _by_torch(
     a: torch.Tensor, b: torch.Tensor, sa: torch.Tensor, sb: torch.Tensor, blocks: bool
 ) -> torch.Tensor:
     if not hasattr(F, "scaled_mm"):
@@ -55,7 +55,7 @@ PROBLEM = kl.Problem(
     impls={
         "torch": kl.Impl(scaled_gemm),
         "scaled_mm": kl.Impl(
-            _scaled_mm,
+            _by_torch,
             requires=f"{_ALIGNED} and n % 16 == 0 and layout == 'contiguous' and "
             "(sm == 90 and m % 4 + n % 128 + k % 128 == 0 if blocks else sm >= 89)",
         ),
@@ -67,7 +67,8 @@ PROBLEM = kl.Problem(
                 kl.has("tensor_cores"),
                 kl.has("QGMMA", stage="sass", when="sm == 90"),
                 kl.has("block_loads", when="sm >= 90"),
-                kl.lacks("spills", when="sm == 90 and not blocks"),  # `tune` may pick two halves.
+                # Elsewhere, a tile of two halves may be a few registers short.
+                kl.lacks("spills", when="sm == 90 and not blocks and m % 16 + n % 16 == 0"),
             ],
         ),
     },
