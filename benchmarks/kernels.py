@@ -1,4 +1,4 @@
-"""The best bundled kernel over the vendor's, in the same shuffled rounds with a cold cache.
+"""The best bundled kernel over the vendor's, in the same shuffled rounds.
 
 Words choose the rows whose titles hold them: `drawn` is all whose shapes come from the seed. Needs
 a Hopper GPU for the targets to mean anything. Without a GPU, the drawn rows are checked at small
