@@ -242,3 +242,16 @@ def test_a_selection_may_break_ties_in_any_way_and_must_pass_over_minus_infinity
     assert kl.check(problem, last_of_the_largest, cases="m=8 n=40")
     starts_at_zero = lambda x: x.nan_to_num(neginf=math.inf).argmax(-1)  # noqa: E731
     assert not kl.check(problem, starts_at_zero, cases="m=8 n=40")
+
+
+def test_a_length_that_ends_with_a_tile_is_tried():
+    def total(x, lens):
+        return x.where(torch.arange(x.shape[1]) < lens[:, None], 0).sum(-1)
+
+    def loses_a_full_last_tile(x, lens):
+        return total(x, lens - 128 * (lens % 128 == 0))
+
+    problem = kl.Problem(total, "x:f32[b,n] lens:i32[b] in 1..n+1 -> f32[b]")
+    [run] = kl.check(problem, loses_a_full_last_tile, cases="b=3 n=1000", device="cpu").runs
+    assert run.verdict == "wrong"
+    assert "multiples of a tile's size" in run.reason

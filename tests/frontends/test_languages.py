@@ -183,12 +183,16 @@ def test_a_matmul_and_an_add_compile_and_compare_with_tritons(compiled, language
 
 
 @pytest.mark.parametrize(
-    ("language", "line"),
-    [("cute", "cute.gemm("), ("tilelang", "T.gemm("), ("helion", "torch.addmm(")],
+    ("language", "kind", "line"),
+    [
+        ("cute", "matrix", "cute.gemm("),
+        ("tilelang", "store", "T.copy(total"),
+        ("helion", "matrix", "torch.addmm("),
+    ],
 )
-def test_the_matrix_instructions_have_the_users_line(compiled, language, line):
+def test_the_instructions_have_the_users_line(compiled, language, kind, line):
     matmul = compiled(language)["both", "sm_90"].binaries[0]
-    places = [instruction.place for instruction in Code.of(matmul).all_of("matrix")]
+    places = [instruction.place for instruction in Code.of(matmul).all_of(kind)]
     # ptxas may give the very last one the line of the store that waits for it.
     assert {line in linecache.getline(*place) for place in places[:-1] or places} == {True}
 

@@ -21,6 +21,7 @@ _MEANS = {"f64": 256.0, "f32": 256.0, "f16": 32.0, "bf16": 16.0}
 _HUGE = 2.0**13
 _OCTAVES = 12
 _MOST_MASKED = 4
+_SMALLEST_TILE = 16
 
 _Edit = Callable[[torch.Tensor, TensorType, float, torch.Generator], None]
 """Changes one input in place, at a scale."""
@@ -114,6 +115,8 @@ def _of_integers(task: Task) -> Iterator[Distribution]:
     yield from _case(crowded, dict.fromkeys(indices, _equal), may_crowd)
     yield from _case("skewed indices", dict.fromkeys(indices, _skewed), may_crowd)
     yield from _case("indices at both ends", dict.fromkeys(indices, _ends), may_crowd)
+    long = [t for t in repeatable if _range(t)[1] >= _SMALLEST_TILE]
+    yield from _case("multiples of a tile's size", dict.fromkeys(long, _round), may_crowd)
     yield from _case("one long part", dict.fromkeys(splits, partial(_split, "skewed")))
     yield from _case("empty parts", dict.fromkeys(splits, partial(_split, "empty")))
     yield from _case("masks that are nearly all false", dict.fromkeys(masks, _nearly_false))
@@ -198,6 +201,14 @@ def _ends(tensor: torch.Tensor, type_: TensorType, _: float, generator: torch.Ge
     low, high = _range(type_)
     tensor.fill_(high).masked_fill_(_uniform(tensor, generator) < 0.5, low)
     _rows(tensor)[0, : -(-_rows(tensor).shape[1] // 8)] = low
+
+
+def _round(tensor: torch.Tensor, type_: TensorType, *_: object) -> None:
+    """Each keeps its two highest bits, so that a length ends just where a tile does."""
+    values = tensor.long()
+    shifts = (values.double().frexp().exponent.long() - 2).clamp_(min=0)
+    rounded = values >> shifts << shifts
+    tensor.copy_(rounded.where(rounded >= _range(type_)[0], values))
 
 
 def _repeated(tensor: torch.Tensor, *_: object) -> None:

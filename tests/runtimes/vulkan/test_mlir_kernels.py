@@ -240,6 +240,13 @@ def test_matmul_is_right_at_awkward_sizes_and_timed(mlir):
     assert [run.timer for run in result.runs if "mlir" in run.impl] == ["vulkan"] * 2
 
 
+def test_one_strided_element_is_taken_and_an_empty_axis_is_refused(mlir):
+    cases = ["m=n=k=1", "m=n=4 k=0"]
+    one, empty = kl.check("gemm", EXAMPLES / "matmul.mlir", cases=cases, dtype="f32").runs
+    assert (one.verdict, one.properties["strides"]) == ("right", "holds")
+    assert empty.verdict == "unsupported"
+
+
 def test_mistakes_get_their_verdicts_and_right_kernels_are_ranked(mlir):
     text = (EXAMPLES / "vadd.mlir").read_text()
     paths = [

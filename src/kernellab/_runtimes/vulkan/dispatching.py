@@ -94,7 +94,7 @@ def _has_loops(module: Module) -> bool:
 def _as_bytes(content: torch.Tensor | bytes) -> torch.Tensor:
     if isinstance(content, bytes):
         return torch.tensor(list(content), dtype=torch.uint8, device="cpu")
-    return content.detach().view(torch.uint8)
+    return content.detach().as_strided([content.numel()], [1]).view(torch.uint8)
 
 
 def _require_apart(dispatch: Dispatch, names: list[str]) -> None:
