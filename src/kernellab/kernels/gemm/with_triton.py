@@ -17,14 +17,13 @@ for a whole row or column of the tile. Triton pipelines that loop `num_stages` d
 Every other shape and GPU takes the kernel with pointers and masks.
 """
 
-import functools
-
 import torch
 import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernellab.kernels.gemm.shapes import Tile, batched, is_tf32, plan, suits_tma, tiles
+from kernellab.kernels.triton_gpu import current_gpu
 
 # Rows, columns, depth in bytes, warps, stages.
 _LARGE: Tile = (128, 256, 128, 8, 3)
@@ -116,29 +115,21 @@ def sum_kernel(layers, c, count, PARTS: tl.constexpr, BLOCK: tl.constexpr):
     tl.store(c + offsets, total.to(c.dtype.element_ty), offsets < count)
 
 
-@functools.cache
-def _multiprocessors(device: int) -> int:
-    properties = triton.runtime.driver.active.utils.get_device_properties(device)
-    return int(properties["multiprocessor_count"])
-
-
 def matmul(
     a: torch.Tensor, b: torch.Tensor, *, tile: Tile | None = None, parts: int | None = None
 ) -> torch.Tensor:
     out = a.new_empty(*a.shape[:-1], b.shape[-1])
     a, b, c = batched(a, b, out)
     (batches, m, k), n = a.shape, b.shape[2]
-    driver = triton.runtime.driver.active
-    target = driver.get_current_target()
-    multiprocessors = _multiprocessors(driver.get_current_device())
+    sm, multiprocessors = current_gpu()
     is_exact = a.itemsize == 4 and not is_tf32(a)
     stored = b if b.stride(2) == 1 else b.mT
-    use_tma = target.backend == "cuda" and target.arch >= 90 and not is_exact
+    use_tma = sm >= 90 and not is_exact
     use_tma &= all(map(suits_tma, (a, stored, c)))
 
     choices: tuple[Tile, ...] = (tile or (_WITHOUT_TENSOR_CORES if is_exact else _ANY_GPU),)
     swap = use_tma and a.itemsize == 4 and stored is b
-    if tile is None and use_tma and target.arch < 120:  # Consumer GPUs lack the shared memory.
+    if tile is None and use_tma and sm < 120:  # Consumer GPUs lack the shared memory.
         choices = (_TALL if swap else _LARGE, _MEDIUM, _SMALL) if m > 32 else (_THIN,)
     tile, best = plan(choices, c.shape, k * a.itemsize, multiprocessors)
     bm, bn, depth_bytes, warps, stages = tile
