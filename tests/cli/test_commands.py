@@ -65,6 +65,7 @@ def test_a_named_implementation_that_ran_nothing_gives_3(cli):
         ("bench add --device cuda:99", "GPU"),
         ("bench add --precision tf32", "a share such as 2%"),
         ("bench add --timeout 0", "above 0"),
+        ("profile add triton --cache rotating", "of one call"),
         ("bench add --json mine.py/r.json", "Cannot write"),
         ("bench add mien.py:fast", "Did you mean 'mine.py'?"),
         ("bench add mine.py:fats", "Did you mean 'fast'?"),

@@ -58,7 +58,7 @@ def _run(parsed: argparse.Namespace) -> Answer:
 
 
 DIFF = Command(
-    "How do two binaries, or two `compile` folders, differ?",
+    "How does the code of two implementations, binaries or `compile` folders differ?",
     "[PROBLEM IMPL IMPL | A B | PROJECT] [options]",
     "kernellab diff gemm triton cutile --target sm_100",
     _add_arguments,

@@ -259,7 +259,7 @@ class Options(Struct, frozen=True, kw_only=True):
         float,
         _timing(
             "SHARE",
-            "stop once speed-ups are this exact (1%)",
+            "stop once speed-ups, or else times, are this exact (1%)",
             lambda v: share(v, "precision"),
             *_STEP,
         ),
