@@ -255,3 +255,15 @@ def test_a_length_that_ends_with_a_tile_is_tried():
     [run] = kl.check(problem, loses_a_full_last_tile, cases="b=3 n=1000", device="cpu").runs
     assert run.verdict == "wrong"
     assert "multiples of a tile's size" in run.reason
+
+
+def test_a_failure_shrinks_to_sizes_that_have_fewer_edge_cases():
+    def reference(x, picks):
+        return x.softmax(-1) + 0 * picks[:, None]
+
+    def fails_on_a_mask(x, picks):
+        return reference(x, picks).where(x > -math.inf, 1)
+
+    problem = kl.Problem(reference, "x:f32[b,n] picks:i32[b] in 0..n -> f32[b,n]")
+    [run] = kl.check(problem, fails_on_a_mask, cases="b=1 n=100", device="cpu").runs
+    assert run.reason.endswith("The smallest failing case found is b=1 n=2.")

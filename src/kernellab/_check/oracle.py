@@ -69,6 +69,11 @@ def require_intact(runtime: Runtime, task: Task, error: BaseException) -> None:
         ) from None
 
 
+def every_distribution(task: Task) -> list[Distribution]:
+    """Which there are depends on the sizes too."""
+    return [*distributions(task), *edge_cases(task)]
+
+
 class Oracle(InputSource):
     """The source of drawn inputs. A problem with a generator of its own gives the last three.
 
@@ -91,7 +96,7 @@ class Oracle(InputSource):
     ) -> None:
         super().__init__(task, free := runtime.free_bytes())
         self._runtime, self._seed, self._announce = runtime, seed, announce
-        self._distributions = own_distributions or [*distributions(task), *edge_cases(task)]
+        self._distributions = own_distributions or every_distribution(task)
         self._accuracy = Accuracy()
         self._draw = own_draw or partial(draw, task, device=runtime.device)
         self._reference = reference or Reference(task, runtime.device)

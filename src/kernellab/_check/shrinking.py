@@ -8,6 +8,7 @@ from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.checker import Checker, compiled_graphs
 from kernellab._check.failures import Failure, Wrong
 from kernellab._check.guarded_buffers import GuardedBuffers
+from kernellab._check.oracle import every_distribution
 from kernellab._check.sizes import Sizes
 from kernellab._frontends.triton import interpreter
 from kernellab._model.cases import Case
@@ -96,12 +97,21 @@ class Shrinker:
             self._known[key] = self._attempt(case, self._seed + draw)
         return self._known.get(key)
 
+    def _index_in(self, task: Task) -> int | None:
+        """Of the test vector that is like the failing one, if those sizes have it."""
+        index = self._wrong.vector_index or 0
+        own, names = ([d.name for d in every_distribution(t)] for t in (self._bound.task, task))
+        places = [place for place, name in enumerate(names) if name == own[index]]
+        return min(places, key=lambda place: abs(place - index), default=None)
+
     def _attempt(self, case: Case, seed: int) -> bool | None:
         own, runtime = self._bound.task, self._buffers.runtime
-        index, last = self._wrong.vector_index or 0, None
+        index, last = None, None
         try:
             task = Task.of(own.problem, case, backward=own.backward)
             if task.largest_numel > max(own.largest_numel, _MOST_ELEMENTS):
+                return None
+            if (index := self._index_in(task)) is None:
                 return None
             checker = Checker.of(task, runtime, seed, self._buffers.announce)
             for last in dict.fromkeys([0, index]):
