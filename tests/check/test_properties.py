@@ -39,6 +39,18 @@ def test_nan_must_reach_what_it_reaches_in_the_reference_and_no_more(device):
     assert found == ["holds", "fails", "fails"]
 
 
+def test_nan_in_the_few_slots_beyond_a_length_must_not_be_read(device):
+    def total(x, lens):
+        return x.where(torch.arange(x.shape[1], device=x.device) < lens[:, None], 0).sum(-1)
+
+    def weighs_one_more_by_zero(x, lens):
+        return total(x, lens) + 0 * x.gather(1, lens[:, None])[:, 0]
+
+    problem = kl.Problem(total, "x:f32[m,n] lens:i64[m] in 0..n-9 -> f32[m]")
+    found = holdings("nan", problem, total, weighs_one_more_by_zero, device=device)
+    assert found == ["holds", "fails"]
+
+
 def test_strides_hold_fail_or_are_refused(device):
     def assumes_rows(x):
         return x.as_strided(x.shape, (x.stride(0), 1)).relu()

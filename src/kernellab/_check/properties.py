@@ -1,6 +1,6 @@
 """What a kernel needs in production, beside being right. Each is tried on a right one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,6 +11,7 @@ from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.checker import Checker, compiled_graphs
 from kernellab._check.failures import Refused, Wrong
 from kernellab._check.guarded_buffers import GuardedBuffers
+from kernellab._check.inputs import NORMAL, draw
 from kernellab._check.oracle import Oracle
 from kernellab._check.reference import Reference
 from kernellab._check.sizes import is_allowed
@@ -23,6 +24,7 @@ from kernellab._model.task import Task
 from kernellab._runtimes.graphs import captured
 
 _MOST_WITH_NAN = 6
+_MOST_DIFFERENTIATED = 1 << 24
 
 
 class Untested(Exception):
@@ -56,6 +58,35 @@ def _nan(checker: Checker, source: Oracle, bound: BoundImpl) -> None:
         tried = True
     if not tried:
         raise Untested
+    for name, is_unused in _unused(source, first, names, checker.buffers.runtime.device):
+        tensor = first.inputs[name].masked_fill(is_unused, torch.nan)
+        vector = replace(first, inputs={**first.inputs, name: tensor})
+        wanted = source.own_results(vector.inputs, vector.seed)
+        if wanted and not _has_nan(wanted) and _has_nan(checker.call(bound, vector)):
+            raise Wrong(f"NaN in elements of '{name}' that the reference ignores reaches a result.")
+
+
+def _has_nan(results: list[torch.Tensor]) -> bool:
+    return any(result.float().isnan().any() for result in results)
+
+
+def _unused(
+    source: Oracle, vector: TestVector, names: list[str], device: torch.device
+) -> Iterator[tuple[str, torch.Tensor]]:
+    """What indices, lengths and masks pass over, such as a cache's free slots, has no gradient."""
+    task = source.task
+    selects = any(not t.dtype.is_float for t in task.inputs)
+    if task.backward or not selects or task.largest_numel > _MOST_DIFFERENTIATED:
+        return
+    try:
+        task = Task.of(task.problem, task.case, backward=True)
+        inputs = draw(task, NORMAL, vector.seed, device) | vector.inputs
+        results = Reference(task, device)(inputs, vector.seed)[len(task.outputs) :]
+    except Exception:  # Not every reference can be differentiated.
+        return
+    for type_, gradient in zip(task.differentiated, results, strict=False):
+        if type_.name in names and gradient.itemsize > 1 and (is_unused := gradient == 0).any():
+            yield type_.name, is_unused
 
 
 def _strides(checker: Checker, source: Oracle, bound: BoundImpl) -> None:
