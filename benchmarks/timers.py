@@ -80,7 +80,9 @@ class Bench:
         self.keys = [
             BoundImpl(i, Loaded(kl.Impl(fn), TorchSettings()), {}, task) for i, fn in enumerate(fns)
         ]
-        self.blank = kl.Run(problem="", case={}, impl="", verdict="right")
+        self.blank = kl.Run(
+            problem="", case={}, impl="", verdict="right", properties={"graph": "holds"}
+        )
         self.benchmark.warm_up(dict.fromkeys(self.keys, self.blank))
         self.rounds.warm_up(self.keys, 1)
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab._bench import rotation
+from kernellab._bench import rotation, sampling
 from kernellab._bench.benchmark import Benchmark
 from kernellab._bench.rotation import counts_for
 from kernellab._bench.sampling import Dropped, Sampler
@@ -107,11 +107,12 @@ def test_one_that_replays_wrong_makes_all_eager(monkeypatch, lazy, cache, time_u
     checker, bounds = set_up(
         torch.neg, lambda x, out: (lazy and replaying) or torch.neg(x, out=out)
     )
-    runs = {b: kl.Run(problem="", case={}, impl=f"f{b.index}", verdict="right") for b in bounds}
+    right = {"problem": "", "case": {}, "verdict": "right", "properties": {"graph": "holds"}}
+    runs = {bound: kl.Run(impl=f"f{bound.index}", **right) for bound in bounds}
     timed = Benchmark(checker, Counting(), Options(cache="rotating", rounds=3)).bench(runs, None)
     for run in timed.values():
         assert (run.cache, run.time_us.value) == (cache, pytest.approx(time_us))
-        assert [note[:21] for note in run.notes] == ["f1 cannot be replayed"] * lazy
+        assert [note[:15] for note in run.notes] == ["f1 is not known"] * lazy
 
 
 def test_updates_in_place_and_gradients_start_from_valid_data(device):
@@ -122,6 +123,19 @@ def test_updates_in_place_and_gradients_start_from_valid_data(device):
     assert {run.cache for run in backward.runs} == {"rotating eager"}
     assert "rotating buffers, eager" in str(backward)
     assert all(run.time_us and run.cache.startswith("rotating") for run in updated.runs)
+
+
+@pytest.mark.parametrize(
+    ("cache", "method", "calls"),
+    [("cold", "sustained", 20), ("rotating", "rotating eager sustained", 8)],
+)
+def test_a_sustained_sample_follows_a_load(monkeypatch, cache, method, calls):
+    monkeypatch.setattr(sampling, "_STEADY_SECONDS", 0.05)
+    made = []
+    checker, [bound] = set_up(lambda x: made.append(None) or -x)
+    sampler = Sampler(checker, Counting(), Options(cache=cache, sustained=True))
+    assert (sampler(bound, 0).busy_us, sampler.method) == (16 / calls, method)
+    assert len(made) > calls + 4
 
 
 def test_a_clock_has_settled_once_the_rate_stands_still():

@@ -93,7 +93,7 @@ class Sampler:
         """Graphs are used only if all allow it, since a ratio is of times taken the same way."""
         if not self._rotation or not self._rotation.may_capture:
             return
-        unfit = next((b for b, run in runs.items() if run.properties.get("graph") == "fails"), None)
+        unfit = next((b for b, run in runs.items() if run.properties.get("graph") != "holds"), None)
         for bound in () if unfit else runs:
             with _dropping(bound):
                 if not self._rotation.capture(bound, self._vectors):
@@ -102,8 +102,8 @@ class Sampler:
         self._rotation.in_graphs = unfit is None
         if unfit:
             self.note = (
-                f"{runs[unfit].impl} cannot be replayed in a CUDA graph, so this case was timed "
-                "eagerly. The gaps between launches are not counted."
+                f"{runs[unfit].impl} is not known to replay right in a CUDA graph, so this case "
+                "was timed eagerly. The gaps between launches are not counted."
             )
 
     def __call__(self, bound: BoundImpl, turn: int) -> Timed:

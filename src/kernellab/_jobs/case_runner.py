@@ -81,6 +81,10 @@ class CaseRunner:
         for index, state in enumerate(self.job.states):
             if state.in_reserve and self._needs_reserve():
                 self._admit(index)
+        if self.job.options.cache == "rotating" and self.isolated and self.job.action != "screen":
+            for bound in self._right:  # Rotation must know, and a failed capture costs the worker.
+                self._extras.try_once("graph", bound)
+                self._right[bound] = self._states[bound.index].run
         while self._right and self.job.action != "screen":
             self._time()
         for index, state in enumerate(self._states):

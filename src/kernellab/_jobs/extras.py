@@ -54,10 +54,13 @@ class Extras:
         is_asked = self.loaded.entries[state.impl].competes and self.isolated
         is_asked &= self.job.action != "tune" or state.run.best
         for name in PROPERTIES if is_asked and any(t.numel for t in bound.task.judged) else ():
-            if name not in state.tried:
-                with self.states.trying(name, index), interpreting(bound.task.largest_numel):
-                    self._try_property(name, bound)
+            self.try_once(name, bound)
         self.states.record(index, self.states[index].run, "done")
+
+    def try_once(self, name: Property, bound: BoundImpl) -> None:
+        if name not in self.states[bound.index].tried:
+            with self.states.trying(name, bound.index), interpreting(bound.task.largest_numel):
+                self._try_property(name, bound)
 
     def _try_property(self, name: Property, bound: BoundImpl) -> None:
         run, is_harmed = self.states[bound.index].run, False
