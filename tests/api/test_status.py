@@ -25,7 +25,9 @@ def test_a_smaller_case_does_not_stand_in_for_a_named_one():
 def test_nor_for_one_in_the_users_problem():
     signature = "a:f32[n,n] b:f32[n,n] -> f32[n,n]"
     gemm = kl.Problem(torch.matmul, signature, flops="2*n**3", cases="n=64,4096")
-    assert kl.bench(gemm, lambda a, b: a @ b, rounds=2).status == 3
+    result = kl.bench(gemm, kl.Impl(lambda a, b: a @ b, requires="n in (64, 4096)"), rounds=2)
+    assert result.status == 3
+    assert {run.cause for run in result.runs if run.case["n"] == 4096} == {"too-large"}
 
 
 @pytest.mark.parametrize(

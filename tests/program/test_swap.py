@@ -289,7 +289,15 @@ def test_a_crash_costs_only_the_worker(write, cli):
     write("model.py", MODEL)
     write("helper.py", "import torch\nx = torch.randn(8)")
     write("mine.py", "import ctypes\nkernel = lambda x: ctypes.string_at(0)")
-    done = cli("swap", "model.py:step", "model.activation=mine.py:kernel", "--json", "r.json")
+    done = cli(
+        "swap",
+        "model.py:step",
+        "model.activation=mine.py:kernel",
+        "--rounds",
+        2,
+        "--json",
+        "r.json",
+    )
     assert done.returncode == 1
     assert "SIGSEGV" in kl.load("r.json").runs[0].reason
 
@@ -306,10 +314,10 @@ def test_a_kernel_never_gets_the_models_helper(write, cli):
 
 
 def test_a_late_call_at_one_site_is_checked_too():
-    xs = [torch.ones(8)] * 70 + [-torch.ones(8)]
+    xs = [torch.ones(8)] * 64 + [-torch.ones(8)]
 
     def step():
         return [torch.nn.functional.relu(x) for x in xs]
 
-    [run] = kl.swap(step, {"torch.nn.functional.relu": lambda x: x.clone()}).runs
-    assert (run.verdict, run.reason[:10]) == ("wrong", "In call 71")
+    [run] = swap(step, "torch.nn.functional.relu", lambda x: x.clone()).runs
+    assert (run.verdict, run.reason[:10]) == ("wrong", "In call 65")
