@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernellab._model.export import Branch, Condition, Rule, Variables
+from kernellab._model.export import Branch, Condition, Rule, Variables, product_of
 
 READABLE_LEAVES = 16
 MOST_LEAVES = 64
@@ -89,7 +89,7 @@ def _conditions(cases: Sequence[Variables]) -> Iterator[Condition]:
     products += itertools.combinations(sizes, 2) if len(sizes) <= _MOST_AXES_IN_PAIRS else ()
     products += [tuple(sizes)] if len(sizes) > 2 else []
     for names in products:
-        values = sorted({_product(case, names) for case in cases})[:-1]
+        values = sorted({product_of(case, names) for case in cases})[:-1]
         step = -(-len(values) // _MOST_THRESHOLDS) or 1
         yield from (Condition(names, "at-most", value) for value in values[::step])
     for name, multiple in itertools.product(sizes, _MULTIPLES):
@@ -100,11 +100,6 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def _product(case: Variables, names: Sequence[str]) -> Any:
-    numbers: list[Any] = [case[name] for name in names]
-    return math.prod(numbers)
-
-
 def _centred(rule: Rule, cases: Sequence[Variables]) -> Rule:
     """Puts each threshold midway between two cases, so that a new size goes with the nearer."""
     if not isinstance(rule, Branch):
@@ -113,8 +108,8 @@ def _centred(rule: Rule, cases: Sequence[Variables]) -> Rule:
     inside = [case for case in cases if condition.holds(case)]
     outside = [case for case in cases if not condition.holds(case)]
     if condition.test == "at-most":
-        low = max(_product(case, condition.names) for case in inside)
-        high = min(_product(case, condition.names) for case in outside)
+        low = max(product_of(case, condition.names) for case in inside)
+        high = min(product_of(case, condition.names) for case in outside)
         condition = Condition(condition.names, "at-most", _between(low, high))
     return Branch(condition, _centred(rule.then, inside), _centred(rule.otherwise, outside))
 

@@ -66,10 +66,10 @@ class FixedRounds:
 
 def has_settled(rates: Sequence[float]) -> bool:
     """Whether a GPU has found its clock, by the calls that it made in each period of load."""
-    if not _FEWEST_PERIODS <= len(rates) < _MOST_PERIODS:
-        return len(rates) >= _MOST_PERIODS
+    if len(rates) < _FEWEST_PERIODS:
+        return False
     last = rates[-_STEADY_PERIODS:]
-    return max(last) <= min(last) * (1 + _STEADY_WITHIN)
+    return len(rates) >= _MOST_PERIODS or max(last) <= min(last) * (1 + _STEADY_WITHIN)
 
 
 def rule_of(options: Options) -> Rule:

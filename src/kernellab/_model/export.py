@@ -1,7 +1,7 @@
 """What `tune --export` found: a few configurations, their rule, and what the rule loses."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -16,6 +16,11 @@ Obstacle = Literal["not-timed", "none-right", "too-few", "several-gpus"]
 ExportOutcome = Literal["holds", "missed", "unclear", "not-written"]
 
 
+def product_of(case: Variables, names: Sequence[str]) -> Any:
+    numbers: list[Any] = [case[name] for name in names]
+    return math.prod(numbers)
+
+
 class Condition(Struct, frozen=True):
     """A test of one variable, or of the product of several."""
 
@@ -26,8 +31,7 @@ class Condition(Struct, frozen=True):
     def holds(self, case: Variables) -> bool:
         if self.test == "is":
             return case[self.names[0]] == self.value
-        numbers: list[Any] = [case[name] for name in self.names]
-        product: Any = math.prod(numbers)
+        product = product_of(case, self.names)
         return bool(product <= self.value if self.test == "at-most" else product % self.value == 0)
 
 

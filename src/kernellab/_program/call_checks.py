@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 import torch
 
+from kernellab._check.buffers import Shape
 from kernellab._check.examples.arguments import parameters_of
 from kernellab._check.failures import Failure, Refused, Wrong, failure_of
 from kernellab._check.matching import matched_call
@@ -257,5 +258,6 @@ def _copied(tensor: torch.Tensor) -> torch.Tensor:
     tensor = tensor.detach()
     if not all(tensor.stride()) or not tensor.numel():
         return tensor.clone()
-    reach = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.new_zeros(reach + 1).as_strided(tensor.shape, tensor.stride()).copy_(tensor)
+    shape = Shape(tensor.dtype, tuple(tensor.shape), tensor.stride())
+    memory = tensor.new_zeros(shape.nbytes // tensor.itemsize)
+    return memory.as_strided(shape.sizes, shape.strides).copy_(tensor)

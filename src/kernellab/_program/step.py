@@ -116,7 +116,8 @@ class RepeatedStep:
 
     def restore(self) -> None:
         for storage, copy in self._saved:
-            storage.resize_(copy.nbytes()) if storage.nbytes() != copy.nbytes() else None
+            if storage.nbytes() != copy.nbytes():
+                storage.resize_(copy.nbytes())
             storage.copy_(copy)
 
     def footprint(self) -> Footprint:

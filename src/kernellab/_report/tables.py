@@ -78,9 +78,9 @@ def table_of(
     return FittedTable([_Column.of(c[0], list(map(plain, c))) for c in every if any(c[1:])], wraps)
 
 
-def shortened(line: str) -> str:
-    """For a quoted line of source, whose place says where the rest is."""
-    return line if len(line) <= WIDTH else f"{line[: WIDTH - 3]}..."
+def shortened(line: str, width: int = WIDTH) -> str:
+    """For text whose rest can be found elsewhere, as a quoted line of source at its place."""
+    return line if len(line) <= width else f"{line[: width - 3]}..."
 
 
 def _total(widths: Sequence[int]) -> int:

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from kernellab._model.trace import Calls, Operand, Operation, StepTrace
 from kernellab._report import words
-from kernellab._report.tables import WIDTH, table_of
+from kernellab._report.tables import WIDTH, shortened, table_of
 
 HEADERS = ("operation", "calls", "time", "share", "of limit", "could save")
 _MOST_ROWS = 15
@@ -63,21 +63,18 @@ def remarks(trace: StepTrace) -> list[str]:
     return [*[advice] * (trace.timer != "wall" and trace.idle_us > trace.busy_us), *trace.notes]
 
 
-def _cut(text: str) -> str:
-    return text if len(text) <= _NAME_WIDTH else f"{text[: _NAME_WIDTH - 3]}..."
-
-
 def _rows(trace: StepTrace) -> Iterator[list[str]]:
     for operation in trace.operations[:_MOST_ROWS]:
         is_single = operation.kind != "function" and len(operation.callers) == 1
         name = f"{title(operation)} in {operation.callers[0]}" if is_single else title(operation)
-        yield [_cut(name if name == _cut(name) else title(operation)), *figures(operation)]
+        name = name if len(name) <= _NAME_WIDTH else shortened(title(operation), _NAME_WIDTH)
+        yield [name, *figures(operation)]
         for calls in () if operation.backward else operation.calls[:_SHOWN_CALLS]:
             count, time = f"{calls.count:,}", words.duration(calls.time_us)
             own = [count, time] if len(operation.calls) > 1 else ["", ""]
             shapes = " ".join(f"{each.dtype}{list(each.shape)}" for each in calls.operands)
             if shapes:
-                yield [_cut(f"  {shapes.replace(', ', ',')}"), *own, "", "", ""]
+                yield [shortened(f"  {shapes.replace(', ', ',')}", _NAME_WIDTH), *own, "", "", ""]
     if rest := trace.operations[_MOST_ROWS:]:
         time_us, total = sum(each.time_us for each in rest), sum(each.count for each in rest)
         share = f"{time_us / trace.busy_us:.1%}"
