@@ -18,6 +18,7 @@ class Job:
     """A right kernel, a wrong one and one that kills its worker, in files that need one another.
 
     The right one leaves a note of each size and fork server, and stalls once where it is told to.
+    A check also calls it on the first row and the first half, so no case is half of another.
     """
 
     def __init__(self, write, tmp_path):
@@ -46,15 +47,15 @@ class Job:
                 return arithmetic.plus(a, b) * int((HERE / "scale.txt").read_text())
 
             def wrong(a, b):
-                return a - b if len(a) == 2 else 1 / 0
+                return a - b if len(a) == 12 else 1 / 0
 
             def fatal(a, b):
-                return a + b if len(a) > 1 else os.abort()
+                return os.abort() if len(a) == 11 else a + b
             """,
         )
         file = "my kernels/k $(touch x).py"
         self.impls = [f"{file}:right", f"{tmp_path / file}:wrong", f"{file}:fatal"]
-        self.words = ["bench", "add", *self.impls, "--case", "n=1:4", "--rounds", "2"]
+        self.words = ["bench", "add", *self.impls, "--case", "n=11:14", "--rounds", "2"]
 
     def stall_at(self, size):
         (self.notes / f"stall {size}").touch()
@@ -72,7 +73,7 @@ class Job:
         def told(run):
             return run.case, run.impl, run.verdict, run.reason, bool(run.time_us), run.device
 
-        here = kl.bench("add", self.impls, cases="n=1:4", rounds=2, device="cpu")
+        here = kl.bench("add", self.impls, cases="n=11:14", rounds=2, device="cpu")
         assert {run.verdict for run in here.runs} == {"right", "wrong", "crashed"}
         assert list(map(told, result.runs)) == list(map(told, here.runs))
 

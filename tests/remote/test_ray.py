@@ -29,8 +29,8 @@ def start(words, variables):
 
 
 def test_with_no_cluster_it_starts_one_that_keeps_to_loopback(job, variables):
-    job.stall_at(2)
-    words = ["check", "add", job.impls[0], "--case", "n=1,2", "--device", "cpu", "--on", "ray"]
+    job.stall_at(12)
+    words = ["check", "add", job.impls[0], "--case", "n=11,12", "--device", "cpu", "--on", "ray"]
     with start(words, variables) as lab:
         job.stalled()
         processes = [lab, *lab.children(recursive=True)]
@@ -44,7 +44,7 @@ def test_with_no_cluster_it_starts_one_that_keeps_to_loopback(job, variables):
     for end in (end for each in sockets for end in (each.laddr, each.raddr) if end):
         assert ipaddress.ip_address(end.ip.removeprefix("::ffff:")).is_loopback
     assert lab.returncode == 130, said
-    assert [(run.case["n"], run.verdict) for run in kl.load("out.json").runs] == [(1, "right")]
+    assert [(run.case["n"], run.verdict) for run in kl.load("out.json").runs] == [(11, "right")]
     psutil.wait_procs(processes, 20)
     assert not [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
@@ -82,8 +82,8 @@ def test_a_node_is_killed_in_mid_run_and_the_result_is_whole(job, cluster, varia
         return not list(job.notes.glob("stall *"))
 
     address, (_, node) = cluster
-    job.stall_at(3)
-    job.stall_at(4)
+    job.stall_at(13)
+    job.stall_at(14)
     with start([*job.words, "--on", f"ray://{address}"], variables) as lab:
         servers.wait_until(lambda: lab.poll() is not None or both_nodes_stall())
         servers.kill([node, *node.children(recursive=True)])
@@ -91,8 +91,8 @@ def test_a_node_is_killed_in_mid_run_and_the_result_is_whole(job, cluster, varia
         said = lab.stderr.read()
     assert lab.returncode == 1, said
     assert "Its case runs again" in said
-    assert sorted(job.agents_of(size) for size in (3, 4)) == [1, 2]
-    assert job.agents_of(2) == 1
+    assert sorted(job.agents_of(size) for size in (13, 14)) == [1, 2]
+    assert [job.agents_of(size) for size in (11, 12)] == [1, 1]
     result = kl.load("out.json")
     job.assert_same_as_here(result)
     assert all(" GPU " in run.card for run in result.runs)

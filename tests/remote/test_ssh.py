@@ -40,8 +40,8 @@ def test_a_cut_connection_costs_nothing_and_a_lost_machine_is_resumed(
         sshd.stop()
 
     workers, call = [], [*job.words, "--on", "ssh://far", "--device", "cpu", "--json", "out.json"]
-    job.stall_at(2)
-    job.stall_at(4)
+    job.stall_at(12)
+    job.stall_at(14)
     (thread := threading.Thread(target=mishaps)).start()
     lost = cli(*call)
     thread.join()
@@ -49,11 +49,11 @@ def test_a_cut_connection_costs_nothing_and_a_lost_machine_is_resumed(
     assert lost.returncode == 130
     assert "The connection to far was lost" in lost.stderr
     assert "Cannot reach far" in lost.stderr
-    assert {run.case["n"] for run in kl.load("out.json").runs} == {1, 3}
+    assert {run.case["n"] for run in kl.load("out.json").runs} == {11, 13}
     assert not psutil.wait_procs(workers, 30)[1]
 
     assert cli(*call, "--resume").returncode == 1
-    assert [job.agents_of(size) for size in (2, 3, 4)] == [2, 1, 2]
+    assert [job.agents_of(size) for size in (12, 13, 14)] == [2, 1, 2]
     result = kl.load("out.json")
     job.assert_same_as_here(result)
     assert all(run.again.endswith(" --on ssh://far") and run.card for run in result.runs)
