@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -42,8 +43,25 @@ def fork_servers():
 
 
 @pytest.fixture(autouse=True)
+def frozen_heap():
+    """A job in this process collects garbage, and need not search all that pytest has imported."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("KERNELLAB_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def shared_builds(tmp_path, tmp_path_factory):
+    """For tests that compile the same kernels, and do not ask whether a compiler ran."""
+    run = tmp_path_factory.getbasetemp()
+    builds = (run.parent if "PYTEST_XDIST_WORKER" in os.environ else run) / "builds"
+    builds.mkdir(exist_ok=True)
+    (tmp_path / "cache").mkdir(exist_ok=True)
+    (tmp_path / "cache/builds").symlink_to(builds)
 
 
 @pytest.fixture(scope="session")

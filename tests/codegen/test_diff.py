@@ -5,6 +5,8 @@ import pytest
 
 import kernellab as kl
 
+pytestmark = pytest.mark.usefixtures("shared_builds")
+
 KERNEL = """\
     import torch, triton, triton.language as tl
 

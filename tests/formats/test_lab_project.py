@@ -9,6 +9,8 @@ import torch
 import kernellab as kl
 from kernellab._formats.lab_project.shapes import protocol_of
 
+pytestmark = pytest.mark.usefixtures("shared_builds")
+
 FILES = runpy.run_path(str(Path(__file__).with_name("six_steps.py")))["FILES"]
 SUITE = "tests/test_matmul/test_triton_matmul.py"
 

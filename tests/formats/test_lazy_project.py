@@ -6,6 +6,8 @@ import pytest
 
 import kernellab as kl
 
+pytestmark = pytest.mark.usefixtures("shared_builds")
+
 FILES = runpy.run_path(str(Path(__file__).with_name("lazy_project.py")))["FILES"]
 ON_THE_CPU = {"compile_only": False, "backends": "triton", "device": "cpu"}
 

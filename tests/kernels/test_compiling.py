@@ -6,6 +6,8 @@ import torch
 import kernellab as kl
 from kernellab._toolchains.versions import nvrtc_library
 
+pytestmark = pytest.mark.usefixtures("shared_builds")
+
 LANGUAGES = ("triton", "cutile", "cuda")
 STAGES = {
     "triton": {"ttir", "ttgir", "llir", "ptx", "cubin", "sass"},

@@ -11,6 +11,8 @@ import pytest
 
 import kernellab as kl
 
+pytestmark = pytest.mark.usefixtures("shared_builds")
+
 MOST_SPILL_BYTES = 512
 AMD = "gfx942"
 BEFORE_AMPERE = f"sm_75 {AMD}"

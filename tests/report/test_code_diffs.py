@@ -5,6 +5,8 @@ import pytest
 import kernellab as kl
 from kernellab._session.session import Session
 
+pytestmark = pytest.mark.usefixtures("shared_builds")
+
 KERNELS = """
 import torch, triton, triton.language as tl
 import kernellab as kl

@@ -12,6 +12,8 @@ from kernellab._binaries.launch_log import CompileError
 from kernellab._frontends.mlir import generic
 from kernellab._runtimes import queues
 
+pytestmark = pytest.mark.usefixtures("shared_builds")
+
 EXAMPLES = Path(__file__).parents[3] / "examples" / "vulkan"
 VECTOR = "memref<128xf32>"
 # The kernel's names and the host's tell nothing of which is which.
