@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 
 # Tests run side by side, and threads that spin for a core would slow them all severalfold.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -89,6 +90,18 @@ def require_triton():
             pytest.skip("{} needs Triton {}.{} or later".format(feature, *release))
 
     return require_triton
+
+
+@pytest.fixture(scope="session")
+def spend():
+    """`spend(seconds)` in a kernel moves its worker's timer on. A sleep would show the load too."""
+
+    def spend(seconds):
+        ahead_ns = getattr(time.perf_counter_ns, "ahead_ns", 0) + int(seconds * 1e9)
+        time.perf_counter_ns = lambda: time.monotonic_ns() + ahead_ns
+        time.perf_counter_ns.ahead_ns = ahead_ns
+
+    return spend
 
 
 @pytest.fixture

@@ -1,5 +1,4 @@
-import time
-
+import pytest
 import torch
 
 import kernellab as kl
@@ -8,11 +7,12 @@ from kernellab._stats.estimates import ratio_interval, time_interval
 NEGATE = kl.Problem(torch.neg, "x:f32[n] -> f32[n]")
 
 
-def taking(ms):
-    return lambda x: time.sleep(ms / 1000) or -x
+@pytest.fixture
+def taking(spend):
+    return lambda seconds: lambda x: spend(seconds) or -x
 
 
-def test_the_winner_is_measured_again_and_figures_follow_from_the_samples():
+def test_the_winner_is_measured_again_and_figures_follow_from_the_samples(taking):
     impls = {"slow": taking(12), "quick": taking(2), "wrong": torch.abs}
     result = kl.bench(NEGATE, impls, baseline=taking(6), cases={"n": 9}, rounds=8, device="cpu")
     slow, quick, wrong, baseline = result.runs
@@ -27,12 +27,12 @@ def test_the_winner_is_measured_again_and_figures_follow_from_the_samples():
     assert slow.speedup.value < 1 < quick.speedup.value
 
 
-def test_a_wrong_baseline_gives_no_speedup():
+def test_a_wrong_baseline_gives_no_speedup(taking):
     result = kl.bench(NEGATE, taking(0), baseline=torch.abs, cases={"n": 9}, rounds=2, device="cpu")
     assert [(run.verdict, run.speedup) for run in result.runs] == [("right", None), ("wrong", None)]
 
 
-def test_the_reference_stands_in_for_a_baseline_that_cannot_run_here():
+def test_the_reference_stands_in_for_a_baseline_that_cannot_run_here(taking):
     impls = {"vendor": kl.Impl(torch.negative, requires="sm > 1000")}
     problem = kl.Problem(torch.neg, "x:f32[n] -> f32[n]", impls=impls, baseline="vendor")
     result = kl.bench(problem, taking(0), cases={"n": 9}, rounds=2, device="cpu", cache="warm")

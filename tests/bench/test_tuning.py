@@ -1,6 +1,5 @@
 import json
 import os
-import time
 from pathlib import Path
 
 import pytest
@@ -37,25 +36,24 @@ AUTOTUNED = """
 """
 
 
-def sleeper(x, *, ms, fault=None):
-    if fault == "dies":
-        os.abort()
-    time.sleep(ms / 1000)
-    return x if fault == "wrong" else -x
+def test_the_fastest_right_configuration_wins_and_bench_uses_it(spend):
+    def negate(x, *, seconds, fault=None):
+        if fault == "dies":
+            os.abort()
+        spend(seconds)
+        return x if fault == "wrong" else -x
 
-
-def test_the_fastest_right_configuration_wins_and_bench_uses_it():
-    space = [{"ms": [6, 1, 3]}, {"ms": 0, "fault": ["wrong", "dies"]}]
-    impl = kl.Impl(sleeper, tune=space)
+    space = [{"seconds": [6, 1, 3]}, {"seconds": 0, "fault": ["wrong", "dies"]}]
+    impl = kl.Impl(negate, tune=space)
     assert kl.check(NEGATE, impl, cases={"n": 1000}, device="cpu").runs[0].config == {}
 
     result = kl.tune(NEGATE, impl, **OPTIONS)
     assert [run.verdict for run in result.runs] == [*["right"] * 3, "wrong", "crashed", "right"]
-    assert [run.config for run in result.runs if run.time_us] == [{"ms": 1}, {}]
-    assert "ms=1" in result.runs[1].notes[-1]
+    assert [run.config for run in result.runs if run.time_us] == [{"seconds": 1}, {}]
+    assert "seconds=1" in result.runs[1].notes[-1]
     assert result.status == 1
 
-    assert kl.bench(NEGATE, impl, **OPTIONS).runs[0].config == {"ms": 1}
+    assert kl.bench(NEGATE, impl, **OPTIONS).runs[0].config == {"seconds": 1}
     assert kl.check(NEGATE, impl, cases={"n": 999}, device="cpu").runs[0].config == {}
 
 

@@ -1,4 +1,3 @@
-import time
 
 import pytest
 import torch
@@ -149,9 +148,9 @@ def test_speed_is_judged_by_the_whole_interval(interval, state):
     assert judge_speed(kl.faster_than("other", by=1.2), Interval(*interval)).state == state
 
 
-def test_bench_times_the_rival_and_judges_speed():
+def test_bench_times_the_rival_and_judges_speed(spend):
     def dawdle(a, b):
-        time.sleep(0.03)
+        spend(1000)
         return a + b
 
     def wrong(a, b):
