@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from sysconfig import get_path
 
 import pytest
 
@@ -167,6 +168,48 @@ def test_what_has_no_revision_gets_a_warning(repo, write, monkeypatch):
     ignored, installed = run.warnings
     assert (run.verdict, ignored) == ("right", "git ignores pkg/_version.py, so it is today's.")
     assert "has copied, but it is imported as a library" in installed
+
+
+NATIVE = """
+#include <Python.h>
+static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "built"};
+PyMODINIT_FUNC PyInit_built(void) { return PyModule_Create(&module); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("built", "edited", "is_refused"),
+    [
+        ("built.so", "csrc/kernel.cu", True),
+        ("built.so", "setup.py", True),
+        ("built.so", "generate.py", False),
+        ("built.py", "generate.py", True),
+        ("built.py", "README.md", False),
+    ],
+)
+def test_todays_build_does_not_pass_for_an_old_one(built, edited, is_refused, repo, require):
+    sources = ["csrc/kernel.cu", "setup.py", "generate.py", "README.md"]
+    for name in sources:
+        repo(name, "# old\n")
+    repo(".gitignore", "built.*")
+    repo("k.py", f"import built\n{PLUS}")
+    commit()
+    if built.endswith(".py"):
+        repo(built, MINUS)
+    else:
+        words = [require(shutil.which("cc"), "cc"), "-shared", "-fPIC", "-o", built]
+        subprocess.run([*words, "-I", get_path("include"), repo("built.c", NATIVE)], check=True)
+    for name in sources:
+        os.utime(name, (1, 1))  # A new time is no change.
+    repo(edited, "# new\n")
+    index = Path(".git/index").read_bytes()
+    if is_refused:
+        with pytest.raises(kl.UsageError, match=f"git ignores {built}.* from {edited}") as raised:
+            kl.check("add", "k.py:op@HEAD", **SMALL)
+        assert raised.value.cause == "revision"
+    else:
+        assert kl.check("add", "k.py:op@HEAD", **SMALL).ok
+    assert Path(".git/index").read_bytes() == index
 
 
 def test_it_is_a_baseline_and_its_again_line_outlasts_a_commit(repo, cli, monkeypatch):

@@ -131,6 +131,12 @@ def earlier_path(root: Path, commit: str, path: str) -> str | None:
     return dict(zip(fields[2::3], fields[1::3], strict=False)).get(path)
 
 
+def changed_since(root: Path, commit: str) -> list[str]:
+    """The tracked files whose content in the work tree is not that of the commit."""
+    rows = _output(root, "diff-index", "--numstat", "-z", commit, "--").split("\0")[:-1]
+    return [row.split("\t", 2)[2] for row in rows]  # --name-only would go by times alone.
+
+
 def is_ignored(file: Path) -> bool:
     """Such as what a build makes. A tracked file never is."""
     return _says_yes(file, "check-ignore", "--quiet", "--", f"./{file.name}")

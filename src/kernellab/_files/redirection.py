@@ -14,12 +14,13 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from kernellab._files import git
 from kernellab._files.dependency_scan import CODE
 from kernellab._files.git_snapshots import unshare
+from kernellab._files.reading import compile_python
 from kernellab._files.snapshot_paths import (
     in_copy_of_current_folder,
     in_snapshot,
@@ -33,6 +34,7 @@ from kernellab._model.snapshot import Snapshot
 # They read a file to show a line of it, or to see what it mentions.
 _ONLY_LOOK = ("linecache", "tokenize", "filecmp", "kernellab._files.dependency_scan")
 _CALLERS = 4
+_PROSE = (".md", ".rst")
 _PACKAGE_HOMES = (".", "src", "python")
 _ABSOLUTE_PATH = re.compile(r"""(?:(?<![\w./-])|(?<=-I))/[^\s:;,'"]*""")
 _STAYS = re.compile(r"(TRITON_|CUDA_)?(HOME|PATH)|TMPDIR|TORCH_EXTENSIONS_DIR|LD_.*|.*CACHE.*")
@@ -169,9 +171,27 @@ class Redirection:
     def _may_borrow(self, file: str) -> bool:
         real = os.path.realpath(file)
         if real not in self._borrowed and self.snapshot.commit and git.is_ignored(Path(real)):
+            self._require_same_sources(real)
             self._borrowed.add(real)
             self._warn(f"git ignores {short_path(real)}, so it is today's.")
         return real in self._borrowed
+
+    def _require_same_sources(self, file: str) -> None:
+        """Else today's build would be checked and timed under the old revision's name."""
+        is_python = file.endswith(".py")
+        if is_python and not _defines_code(Path(file)):  # Such as _version.py.
+            return
+        for path in git.changed_since(Path(self.snapshot.root), self.snapshot.commit):
+            is_source = is_python or not path.endswith(".py") or Path(path).name == "setup.py"
+            if is_source and not path.endswith(_PROSE):
+                shown, label = short_path(file), self.snapshot.label
+                raise UsageError(
+                    f"git ignores {shown}, so there is only today's, and it may be built from "
+                    f"{path}, which has changed since {label}. Build {label} in another folder "
+                    "(`git worktree add`), and name the file there.",
+                    cause="revision",
+                    place=Place(shown, revision=label),
+                )
 
     def _warn_if_installed(self, name: str, file: str | None) -> None:
         if file and (name in self._libraries or not is_users_file(os.path.realpath(file))):
@@ -222,6 +242,11 @@ class Redirection:
             cause="revision",
             place=Place(shown, revision=self.snapshot.label),
         )
+
+
+def _defines_code(file: Path) -> bool:
+    constants = compile_python(file.read_bytes(), file).co_consts
+    return any(isinstance(constant, CodeType) for constant in constants)
 
 
 def _set_variables(wanted: dict[str, str]) -> None:
