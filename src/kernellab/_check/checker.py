@@ -13,6 +13,7 @@ from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.buffers import POISONS, Buffer, GuardedAllocations
 from kernellab._check.comparators import comparator_for
 from kernellab._check.failures import Crashed, Failure, Overrun, Refused, Wrong
+from kernellab._check.first_launch import attempt_without_a_gpu
 from kernellab._check.guarded_buffers import Call, GuardedBuffers
 from kernellab._check.inputs import NORMAL, Distribution
 from kernellab._check.oracle import Oracle
@@ -22,8 +23,6 @@ from kernellab._check.tensors import same_bits
 from kernellab._check.vectors import CheckReport, Comparator, InputSource, Results, TestVector
 from kernellab._files.imports import ImportScope
 from kernellab._frontends.triton import interpreter
-from kernellab._frontends.triton.autotune import distinct_when_interpreted, list_configs
-from kernellab._libraries.cutile import launch as cutile_launch
 from kernellab._libraries.torch import dynamo_counters
 from kernellab._model.errors import Unsupported
 from kernellab._model.problem import Config
@@ -188,47 +187,13 @@ class Checker:
                 raise failure.after(preface) from None
 
     def _first_attempt(self, bound: BoundImpl, vector: TestVector) -> list[Config]:
-        """Returns the configurations that its autotuners would choose among, if it is interpreted.
-
-        Without a GPU, a host function that insists on one may still reach the interpreter.
-        """
+        """Returns the configurations that its autotuners would choose among, if it has no GPU."""
         attempt = partial(self._attempt, bound, vector, POISONS[0], guard=False)
-        if self._runtime.info.kind != "cpu":
-            with self._refusing(bound, vector):
-                attempt()
-            return []
-
-        def listing() -> list[Config]:
-            if bound.config and not bound.impl.tune:
-                attempt()
-                return []
-            configs = list_configs(attempt, launch=True)
-            return [] if bound.impl.tune else distinct_when_interpreted(configs)
-
-        launches = interpreter.launches.count
         with self._refusing(bound, vector):
-            try:
-                return listing()
-            except (Crashed, Refused) as failure:
-                if not (error := failure.__cause__) or (
-                    interpreter.launches.count > launches
-                    and not interpreter.host_keeps_failing(error, listing)
-                ):
-                    raise
-                needs_gpu = Refused(f"It needs a CUDA GPU. {failure}", "needs-gpu")
-            bound.needs_fake_cuda = True
-            try:
-                configs = listing()
-            except Wrong:
-                if interpreter.launches.count > launches:
-                    raise
-            except Crashed as crashed:  # cuTile's launch takes no fake stream.
-                if not cutile_launch.is_loaded or not isinstance(crashed.__cause__, TypeError):
-                    raise
-                raise needs_gpu from None
-            if interpreter.launches.count == launches:
-                raise needs_gpu
-            return configs
+            if self._runtime.info.kind == "cpu":
+                return attempt_without_a_gpu(bound, attempt)
+            attempt()
+        return []
 
     @contextmanager
     def _refusing(self, bound: BoundImpl, vector: TestVector) -> Iterator[None]:

@@ -1,11 +1,10 @@
 """Gives each of the user's files the modules that Python would give it alone, in one process.
 
 A scope holds the user's own modules, `sys.path` and the variables that its file set. Libraries are
-shared. So is a module that claims a name which a process has only once: see `_claim`.
+shared. So is a module that claims a name which a process has only once: see `shared_modules`.
 """
 
 import dis
-import functools
 import importlib.util
 import itertools
 import os
@@ -14,34 +13,28 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.machinery import (
     EXTENSION_SUFFIXES,
-    ExtensionFileLoader,
     ModuleSpec,
     PathFinder,
-    SourceFileLoader,
 )
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, TypeVar
 
+from kernellab._files.import_hooks import LIBRARIES, install_hooks
 from kernellab._files.reading import compile_python
 from kernellab._files.redirection import Redirection
+from kernellab._files.shared_modules import execute, extension_builds, shared_module
 from kernellab._files.snapshot_paths import in_work_tree, snapshot_holding
 from kernellab._files.tracebacks import is_users_file, short_path
-from kernellab._libraries.torch import built_extensions, dynamo_import
+from kernellab._libraries.torch import dynamo_import
 from kernellab._model.errors import UsageError
 from kernellab._model.snapshot import Snapshot
 
-_LIBRARIES = frozenset({"kernellab", "torch", "triton", "numpy", "cuda"})
-_NEVER_OWN = _LIBRARIES | {"__main__", "__mp_main__"}
+_NEVER_OWN = LIBRARIES | {"__main__", "__mp_main__"}
 _SUFFIXES = (".py", *EXTENSION_SUFFIXES)
-_PYC_MARGIN_SECONDS = 2
 _T = TypeVar("_T")
 
 _active: "ImportScope | None" = None
-_executing: list[ModuleType] = []
-_executed: set[str] = set()
-_owners: dict[str, tuple[str, "ImportScope | None"]] = {}
-_shared: dict[str, tuple[ModuleType, dict[str, str]]] = {}
 _builds: dict[str, Any] = {}
 _replaced: dict[str, dict[str, str | None]] = {}
 
@@ -56,6 +49,7 @@ class ImportScope:
 
     Attributes:
         redirection: Set where its folders are in a snapshot.
+        outer_path: `sys.path` as it was when the scope became active.
     """
 
     def __init__(
@@ -68,6 +62,7 @@ class ImportScope:
         self._file = file
         self.files, self.modules = dict(files or {}), dict(modules or {})
         self._path: list[str] | None = None
+        self.outer_path: list[str] = []
         self._first = list(map(str, first))
         self._shadowing = self._first
         self._variables: dict[str, str] = {}
@@ -75,7 +70,7 @@ class ImportScope:
         self._shadowed: list[str] = []
         self._seen = -1
         snapshot = snapshot_holding(self._first[-1]) if first else None
-        self.redirection = Redirection(snapshot, _LIBRARIES) if snapshot else None
+        self.redirection = Redirection(snapshot, LIBRARIES) if snapshot else None
         self._redirecting = ExitStack()
 
     @staticmethod
@@ -144,17 +139,17 @@ class ImportScope:
 
     def _hides_more(self) -> bool:
         """Whether it put a folder first that has its own copy of a library that is loaded."""
-        ahead = itertools.takewhile(lambda folder: folder not in self._outer_path, sys.path)
+        ahead = itertools.takewhile(lambda folder: folder not in self.outer_path, sys.path)
         new = [f for f in ahead if f not in self._shadowing and is_users_file(f)]
         self._shadowing = [*self._shadowing, *new]
         return not self._outer_names.isdisjoint(_provided_by(new))
 
     def _enter(self) -> None:
-        self._outer_path = sys.path[:]
+        self.outer_path = sys.path[:]
         own = self._path or [*self._first, *sys.path]
         if self.redirection and not self._path:
             own = self.redirection.with_copies(own)
-        sys.path[:] = [*own, *(folder for folder in self._outer_path if folder not in own)]
+        sys.path[:] = [*own, *(folder for folder in self.outer_path if folder not in own)]
         if self._seen != len(sys.modules):
             provided = {*self.files, *_provided_by(self._shadowing)}
             self._shadowed = [n for n in list(sys.modules) if n.partition(".")[0] in provided]
@@ -171,7 +166,7 @@ class ImportScope:
             self._redirecting.enter_context(self.redirection.active())
             self._undo_todays_variables(self.redirection.snapshot)
         os.environ.update(self._variables)
-        if built := _built_extensions():
+        if built := extension_builds():
             # torch knows an extension by its name and sources, and not by its headers. With no
             # hash, another scope's build under that name is never taken for this one's.
             built.update({n: e._replace(hash=None) for n, e in _builds.items()} | self._extensions)
@@ -190,9 +185,9 @@ class ImportScope:
         self.modules = {name: sys.modules.pop(name) for name in own}
         sys.modules.update(self._hidden)
         # A library adds its folders only at its first import, so they stay for all.
-        kept = [f for f in sys.path if f not in self._outer_path and not is_users_file(str(f))]
-        self._path, sys.path[:] = sys.path[:], [*self._outer_path, *kept]
-        for name, entry in _built_extensions().items():
+        kept = [f for f in sys.path if f not in self.outer_path and not is_users_file(str(f))]
+        self._path, sys.path[:] = sys.path[:], [*self.outer_path, *kept]
+        for name, entry in extension_builds().items():
             if entry != self._outer_extensions.get(name):
                 self._extensions[name] = _builds[name] = entry
         if dynamo_import.is_loaded:
@@ -213,10 +208,6 @@ class ImportScope:
         return any(is_users_file(place) for place in places)
 
 
-def _built_extensions() -> dict[str, Any]:
-    return built_extensions.get() if built_extensions.is_loaded else {}
-
-
 def _provided_by(folders: Iterable[str]) -> set[str]:
     names = {
         entry.name.partition(".")[0]
@@ -224,19 +215,18 @@ def _provided_by(folders: Iterable[str]) -> set[str]:
         for entry in os.scandir(folder)
         if entry.name.endswith(_SUFFIXES) or os.path.isfile(f"{entry.path}/__init__.py")
     }
-    return names - _LIBRARIES - sys.stdlib_module_names - {"__main__"}
+    return names - LIBRARIES - sys.stdlib_module_names - {"__main__"}
 
 
-def executed_files() -> list[str]:
-    """The user's Python files that have run in any scope."""
-    return sorted(_executed)
+def _active_scope() -> ImportScope | None:
+    return _active
 
 
 def _switch(scope: ImportScope | None) -> None:
     global _active
     if scope is _active:
         return
-    _install()
+    install_hooks(_active_scope)
     if _active:
         _active._leave()
     _active = scope
@@ -260,7 +250,7 @@ def scope_of(path: Path) -> ImportScope:
 def import_file(path: Path) -> ModuleType:
     """Within the file's scope. It may have any name, also one that `import` could not reach."""
     package = _package_of(path)[1]
-    if package and package[0] in _LIBRARIES and is_users_file(str(path)):
+    if package and package[0] in LIBRARIES and is_users_file(str(path)):
         package = []
     if package:
         importlib.import_module(".".join(package))
@@ -268,7 +258,7 @@ def import_file(path: Path) -> ModuleType:
         if type(module) is ModuleType and vars(module).get("__file__") == str(path):
             return module
     name = ".".join([*package, path.stem.replace(".", "_")])
-    while name in sys.modules or name in _LIBRARIES or name in sys.stdlib_module_names:
+    while name in sys.modules or name in LIBRARIES or name in sys.stdlib_module_names:
         name += "_"
     if shared := shared_module(path):
         return sys.modules.setdefault(name, shared)
@@ -277,135 +267,3 @@ def import_file(path: Path) -> ModuleType:
     module.__file__ = str(path)
     execute(module, compile_python(path.read_bytes(), path))
     return module
-
-
-def execute(module: ModuleType, code: CodeType) -> None:
-    _executing.append(module)
-    _executed.add(code.co_filename)
-    before = dict(_built_extensions())
-    try:
-        exec(code, vars(module))
-        if any(before.get(name) != entry for name, entry in _built_extensions().items()):
-            _share(module)
-    finally:
-        _executing.pop()
-
-
-def shared_module(path: Path) -> ModuleType | None:
-    """The module that this file gave before, if it must not run twice."""
-    if not (found := _shared.get(os.path.realpath(path))):
-        return None
-    module, used = found
-    for name, file in used.items():
-        spec = PathFinder.find_spec(name)
-        if spec and spec.origin and os.path.realpath(spec.origin) != os.path.realpath(file):
-            raise UsageError(
-                f"{short_path(str(path))} registers an operator or builds an extension, so it can "
-                f"run only once, but its `import {name}` means both {short_path(file)} and "
-                f"{short_path(spec.origin)}. Run the two apart, and use `kernellab compare`."
-            )
-    return module
-
-
-def _share(module: ModuleType) -> None:
-    homes = {
-        (value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None))
-        for value in vars(module).values()
-        if isinstance(value, ModuleType) or callable(value)
-    }
-    tops = {home.partition(".")[0] for home in homes if isinstance(home, str)}
-    files = {top: getattr(sys.modules.get(top), "__file__", None) for top in tops}
-    used = {top: file for top, file in files.items() if file and is_users_file(file)}
-    _shared[os.path.realpath(str(module.__file__))] = module, used
-
-
-def _claim(what: str, file: str) -> None:
-    """An operator's or a native module's name stands for one thing in a process."""
-    owner, scope = _owners.setdefault(what, (file, _active))
-    if scope is not _active and os.path.realpath(owner) != os.path.realpath(file):
-        raise UsageError(
-            f"{short_path(owner)} and {short_path(file)} both define {what}, and a process can "
-            "hold only one. Rename one, or run them apart and use `kernellab compare`.",
-            cause="import",
-        )
-
-
-class _Loader(SourceFileLoader):
-    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
-        return shared_module(Path(self.path))
-
-    def exec_module(self, module: ModuleType) -> None:
-        if module is not shared_module(Path(self.path)) and (code := self.get_code(self.name)):
-            execute(module, code)
-
-
-class _Finder:
-    """Comes before Python's own search of `sys.path`."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if not _active:
-            return None
-        if file := _active.files.get(name):
-            spec = importlib.util.spec_from_file_location(name, file)
-        else:
-            spec = PathFinder.find_spec(name, path, target)
-        if not spec or not spec.origin or not is_users_file(spec.origin):
-            return None
-        # A user's triton.py is no Triton, and their profile.py is not the one that torch wants.
-        if name in _LIBRARIES or (name in sys.stdlib_module_names and not _is_users_import()):
-            return PathFinder.find_spec(name, _active._outer_path)
-        if type(spec.loader) is SourceFileLoader:
-            spec.loader = _Loader(name, spec.origin)
-        elif isinstance(spec.loader, ExtensionFileLoader):
-            _claim(f"the native module {name}", spec.origin)
-        return spec
-
-
-def _is_users_import() -> bool:
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "importlib":
-        frame = frame.f_back
-    return is_users_file(frame.f_code.co_filename)
-
-
-@functools.cache
-def _install() -> None:
-    """Outside a scope none of this has any effect."""
-    from torch.library import Library
-
-    get_code = SourceFileLoader.get_code
-    define: Any = Library.define
-
-    def get_current_code(loader: SourceFileLoader, name: str) -> CodeType | None:
-        """A .pyc knows its source by size and second, which a quick edit leaves as they were."""
-        if _active and is_users_file(loader.path):
-            _executed.add(loader.path)
-            cached = Path(importlib.util.cache_from_source(loader.path))
-            changed = os.stat(loader.path).st_ctime
-            if cached.exists() and cached.stat().st_mtime < changed + _PYC_MARGIN_SECONDS:
-                return loader.source_to_code(loader.get_data(loader.path), loader.path)
-        return get_code(loader, name)
-
-    @functools.wraps(define)
-    def define_once(library: Library, schema: str, *args: Any, **kwargs: Any) -> Any:
-        if _active and (file := _defining_file()):
-            name = schema.partition("(")[0].rpartition("::")[2].strip()
-            if _executing:
-                _share(_executing[-1])
-                file = str(_executing[-1].__file__)
-            _claim(f"the operator {library.ns}::{name}", file)
-        return define(library, schema, *args, **kwargs)
-
-    setattr(SourceFileLoader, "get_code", get_current_code)  # noqa: B010
-    setattr(Library, "define", define_once)  # noqa: B010
-    sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder())
-
-
-def _defining_file() -> str | None:
-    """The user's file that this call comes from. None within a library's own import."""
-    frame: Any = sys._getframe(1)
-    while frame and not is_users_file(frame.f_code.co_filename):
-        if frame.f_code.co_name == "<module>":
-            return None
-        frame = frame.f_back
-    return frame.f_code.co_filename if frame else None

@@ -14,7 +14,7 @@ from kernellab._check.failures import Failure
 from kernellab._check.op_counter import TooLargeForTheCpu
 from kernellab._check.properties import PROPERTIES
 from kernellab._check.sizes import Sizes, is_allowed
-from kernellab._files.imports import executed_files
+from kernellab._files.shared_modules import executed
 from kernellab._frontends.triton.autotune import list_configs, values_of
 from kernellab._jobs import case_selection as selection
 from kernellab._jobs.blank_runs import blank_run
@@ -89,7 +89,7 @@ class Planner:
         cases = [self._only] if self._only else self._cases(rivals, budget)
         jobs = [*self._screenings(budget), *(self.job(case, impls) for case, impls in cases)]
         versions = environment() | runtime.versions()
-        modules = [] if self._only else executed_files()
+        modules = [] if self._only else sorted(executed)
         return Planned(jobs, self._info, runtime.free_bytes(), versions, modules)
 
     def rivals(self) -> list[int]:

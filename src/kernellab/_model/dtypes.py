@@ -111,6 +111,12 @@ def plain_dtype(name: str, user: str) -> DType:
     return DTYPES["f32" if name == TF32 else name]
 
 
+def shown_dtype(dtype: object) -> str:
+    """The lab's name for one of torch's types, or torch's own if the lab has none."""
+    known = lab_dtype(dtype) or encoding_of(dtype)
+    return known.name if known else str(dtype).removeprefix("torch.")
+
+
 def dtype_name(spelling: object) -> str:
     """The lab's name for a type, given that name, torch's name or a `torch.dtype`."""
     word = str(spelling).strip().lower().removeprefix("torch.")

@@ -13,6 +13,16 @@ class Operand(Struct, frozen=True):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
+    @property
+    def type_text(self) -> str:
+        """Such as `f16[4,8]`. Its strides follow unless it is contiguous."""
+        text, step = f"{self.dtype}{list(self.shape)}", 1
+        for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
+            if size > 1 and stride != step and all(self.shape):
+                return f"{text}/{list(self.strides)}".replace(" ", "")
+            step *= size
+        return text.replace(" ", "")
+
 
 class Calls(Struct, frozen=True, kw_only=True):
     """The calls of an operation that have the same operands. Each figure is for all of them."""

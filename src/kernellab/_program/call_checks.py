@@ -24,12 +24,13 @@ from kernellab._files.tracebacks import short_path
 from kernellab._files.writing import write_atomically
 from kernellab._frontends.triton import interpreter
 from kernellab._libraries.torch import tree_map, tree_map_only
-from kernellab._model.dtypes import lab_dtype
+from kernellab._model.dtypes import shown_dtype
 from kernellab._model.errors import UsageError
 from kernellab._model.formula import Value
 from kernellab._model.problem import Impl
 from kernellab._model.run import Run
 from kernellab._model.steps import Step
+from kernellab._model.trace import Operand
 from kernellab._program.step import RepeatedStep
 from kernellab._program.targets import Target
 from kernellab._program.trials import Trial
@@ -118,10 +119,7 @@ def _site(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Sit
 
 
 def _describe(tensor: torch.Tensor) -> str:
-    dtype = lab_dtype(tensor.dtype)
-    text = f"{dtype.name if dtype else str(tensor.dtype)[6:]}{list(tensor.shape)}"
-    text += "" if tensor.is_contiguous() else f"/{list(tensor.stride())}"
-    return text.replace(" ", "")
+    return Operand("", shown_dtype(tensor.dtype), tuple(tensor.shape), tensor.stride()).type_text
 
 
 class _Checks:

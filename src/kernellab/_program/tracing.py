@@ -12,7 +12,7 @@ from kernellab._bench.stopping import rule_of
 from kernellab._binaries.symbols import kernel_name
 from kernellab._check.checker import compiled_graphs
 from kernellab._libraries.torch import dynamo_counters
-from kernellab._model.dtypes import encoding_of, lab_dtype
+from kernellab._model.dtypes import shown_dtype
 from kernellab._model.options import Options
 from kernellab._model.run import Part
 from kernellab._model.steps import Step
@@ -93,8 +93,7 @@ def _undisturbed(step: RepeatedStep, timer: Timer, options: Options) -> tuple[fl
 
 def _operands(unit: Unit) -> tuple[Operand, ...]:
     def operand(name: str, value: Value) -> Operand:
-        dtype = lab_dtype(value.dtype) or encoding_of(value.dtype)
-        return Operand(name, dtype.name if dtype else str(value.dtype), value.shape, value.strides)
+        return Operand(name, shown_dtype(value.dtype), value.shape, value.strides)
 
     return tuple(operand(*each) for each in list(unit.operands.items())[:_MOST_OPERANDS])
 

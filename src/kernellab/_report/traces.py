@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from kernellab._model.trace import Calls, Operand, Operation, StepTrace
+from kernellab._model.trace import Calls, Operation, StepTrace
 from kernellab._report import words
 from kernellab._report.tables import WIDTH, shortened, table_of
 
@@ -42,17 +42,7 @@ def figures(operation: Operation) -> list[str]:
 
 
 def operands(calls: Calls) -> str:
-    return " ".join(map(_operand, calls.operands))
-
-
-def _operand(operand: Operand) -> str:
-    """Its strides show unless it is contiguous."""
-    text, step = f"{operand.dtype}{list(operand.shape)}", 1
-    for size, stride in zip(reversed(operand.shape), reversed(operand.strides), strict=True):
-        if size > 1 and stride != step:
-            return f"{text}/{list(operand.strides)}".replace(" ", "")
-        step *= size
-    return text.replace(" ", "")
+    return " ".join(operand.type_text for operand in calls.operands)
 
 
 def remarks(trace: StepTrace) -> list[str]:

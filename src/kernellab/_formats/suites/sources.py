@@ -14,8 +14,9 @@ import torch
 
 from kernellab._binaries.launch_log import NeedsGpu
 from kernellab._check.failures import Crashed
-from kernellab._files.imports import ImportScope, execute
+from kernellab._files.imports import ImportScope
 from kernellab._files.reading import compile_python, read_at_most
+from kernellab._files.shared_modules import execute
 from kernellab._files.tracebacks import describe_error, is_missing_package
 from kernellab._files.writing import write_atomically
 from kernellab._formats.suites.kinds import MAX_FILE_BYTES
