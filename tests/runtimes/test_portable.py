@@ -187,7 +187,7 @@ def test_a_bench_keeps_its_sizes_and_names_the_timer_and_the_missing_guard(cli_a
         import torch, kernellab as kl
         add = kl.Problem(torch.add, "a:f32[n] b:f32[n] -> f32[n]", cases={"n": 2**20})
         def right(a, b): return b + a
-        def wrong(a, b): return a - b
+        def wrong(a, b): return (a + b)[1:]
         """,
     )
     names = ["mine.py:add", "mine.py:right", "mine.py:wrong"]
