@@ -138,7 +138,7 @@ def _keep_cluster():
         from ray.cluster_utils import Cluster
 
         cluster, size = Cluster(), {"num_cpus": 1, "num_gpus": 1, "object_store_memory": 80 << 20}
-        quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
+        quick = {"health_check_period_ms": 1000}
         head = {"include_dashboard": False, "no_monitor": True, "_system_config": quick}
         nodes = [cluster.add_node(**size, **head), cluster.add_node(**size)]
         pids = [node.all_processes["raylet"][0].process.pid for node in nodes]
