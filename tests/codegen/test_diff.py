@@ -1,3 +1,4 @@
+import importlib.util
 import re
 from pathlib import Path
 
@@ -21,7 +22,8 @@ KERNEL = """\
 """
 
 
-def test_triton_and_cutile_are_compared_with_no_gpu(cli):
+def test_triton_and_cutile_are_compared_with_no_gpu(cli, require):
+    require(importlib.util.find_spec("cuda.tile"), "cuTile")
     done = cli("diff", "gemm", "triton", "cutile", "--target", "sm_100")
     assert done.returncode == 0, done
     assert done.stdout.startswith("triton and cutile: the code differs.")
@@ -60,7 +62,8 @@ def test_a_stored_folder_is_a_baseline(cli, write, require_triton):
     assert "Only old has add mine.py:add n=4096 f32 on gfx942" in fewer.stdout
 
 
-def test_a_project_compares_its_pairs_and_takes_the_flags(cli, write):
+def test_a_project_compares_its_pairs_and_takes_the_flags(cli, write, require):
+    require(importlib.util.find_spec("cuda.tile"), "cuTile")
     write(
         "config.yaml",
         """\

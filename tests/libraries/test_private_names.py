@@ -81,7 +81,8 @@ def test_without_one_of_the_interpreters_names_only_tritons_kernels_are_refused(
 
 def test_listing_the_names_imports_no_library(python):
     imports = "; ".join(f"import kernellab._libraries.{library}" for library in LIBRARIES)
-    done = python("-c", f"import sys; {imports}; print(sys.modules.keys() & {ROOTS})")
+    absent = f"absent = {set(ROOTS)} - sys.modules.keys()"  # A .pth file may import one.
+    done = python("-c", f"import sys; {absent}; {imports}; print(absent & sys.modules.keys())")
     assert done.stdout == "set()\n", done.stderr
 
 

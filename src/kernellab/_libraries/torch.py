@@ -31,7 +31,7 @@ operator_packet = _name("torch._ops:OpOverloadPacket")
 operator_schema = _name("torch._ops:OpOverload._schema")
 check_with = _name("torch:_check_with")
 next_sequence_number = _name("torch._C._autograd:_get_sequence_nr")
-sequence_number = _name("torch.autograd.graph:Node._sequence_nr")
+sequence_number = _name("torch._C:_FunctionBase._sequence_nr")
 running_autograd_node = _name("torch._C:_current_autograd_node")
 
 # These take seconds to import, so ask `is_loaded` first.
