@@ -107,6 +107,9 @@ class _Operators(internals.dispatch_mode()):  # type: ignore[misc]
         named = dict(zip((each.name for each in formal), args, strict=False)) | kwargs
         written = [named.get(a.name) for a in formal if a.alias_info and a.alias_info.is_write]
         kind: Kind = "operator" if func.namespace == "aten" else "custom operator"
+        if kind == "custom operator":
+            # Its first call imports dynamo, which on torch 2.8 needs torch functions switched on.
+            internals.dynamo_reset.get()
         op = Op(func.overloadpacket.__name__, kind, named, tensors_in(written), func, args)
         return self._show(op, call)
 
