@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import shutil
 import sys
@@ -83,6 +84,7 @@ class TestWhatTravels:
 
     def test_what_was_compiled_here_needs_no_compiler_there(self, far, write, require):
         require(any(Path("/usr/bin").glob("mlir-opt*")), "mlir-opt")
+        require(importlib.util.find_spec("vulkan"), "vulkan")
         shutil.copy(ROOT / "examples/vulkan/vadd.mlir", "vadd.mlir")
         kernel = kl.Kernel("vadd.mlir", grid="cdiv(n, 64)")
         (unbuilt,) = kl.check("add", kernel, cases="n=1024", **far).runs

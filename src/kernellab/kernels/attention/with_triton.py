@@ -24,8 +24,10 @@ Tile = tuple[int, int, int, int]
 
 _HOPPER: Tile = (64, 64, 4, 3)
 _ANY_GPU: Tile = (64, 64, 4, 2)
+_AMPERE: Tile = (128, 32, 8, 2)  # With no TMA, each load's addresses take registers.
+_BY_ARCH = {90: _HOPPER, 80: _AMPERE, 86: _AMPERE, 87: _AMPERE, 89: _AMPERE}
 
-SPACE = {"tile": [_HOPPER, _ANY_GPU, (128, 128, 8, 3), (128, 128, 8, 2), (128, 64, 8, 3)]}
+SPACE = {"tile": [_HOPPER, _ANY_GPU, _AMPERE, (128, 128, 8, 3), (128, 128, 8, 2), (128, 64, 8, 3)]}
 
 
 @triton.jit
@@ -76,8 +78,7 @@ def attention(
 ) -> torch.Tensor:
     (b, h, s, d), out = q.shape, q.new_empty(q.shape)
     target = triton.runtime.driver.active.get_current_target()
-    is_hopper = target.backend == "cuda" and target.arch == 90
-    bm, bn, warps, stages = tile or (_HOPPER if is_hopper else _ANY_GPU)
+    bm, bn, warps, stages = tile or _BY_ARCH.get(target.arch, _ANY_GPU)
     width = max(16, triton.next_power_of_2(d))
     descriptors = [
         TensorDescriptor.from_tensor(x.view(b * h, s, d), [1, rows, width])
