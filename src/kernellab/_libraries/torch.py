@@ -7,7 +7,7 @@ from typing import Any
 
 from kernellab._libraries import Library, Name
 
-_name = partial(Name, Library("torch", "torch", "2.8 to 2.13"))
+_name = partial(Name, Library("torch", "torch", "2.8 to 2.16"))
 
 tree_flatten = _name("torch.utils._pytree:tree_flatten")
 tree_flatten_with_path = _name("torch.utils._pytree:tree_flatten_with_path")

@@ -6,7 +6,7 @@ from typing import Any
 
 from kernellab._libraries import Library, Name
 
-TRITON = Library("Triton", "triton", "3.4 to 3.7")
+TRITON = Library("Triton", "triton", "3.4 to 3.9")
 _name = partial(Name, TRITON)
 
 set_driver = _name("triton.runtime.driver:driver.set_active")
@@ -44,8 +44,8 @@ combine_max = _name("triton.language.standard:_elementwise_max")
 combine_min = _name("triton.language.standard:_elementwise_min")
 
 
-def _in_interpreter(path: str) -> Name:
-    return _name(f"triton.runtime.interpreter:{path}")
+def _in_interpreter(path: str, **releases: tuple[int, int]) -> Name:
+    return _name(f"triton.runtime.interpreter:{path}", **releases)
 
 
 interpreted_function = _in_interpreter("InterpretedFunction")
@@ -75,14 +75,14 @@ create_clamp = _in_interpreter("InterpreterBuilder.create_clampf")
 create_fma = _in_interpreter("InterpreterBuilder.create_fma")
 create_dot = _in_interpreter("InterpreterBuilder.create_dot")
 create_atomic = _in_interpreter("InterpreterBuilder.create_atomic_rmw")
-create_block_load = _in_interpreter("InterpreterBuilder.create_tensor_pointer_load")
+create_block_load = _in_interpreter("InterpreterBuilder.create_tensor_pointer_load", before=(3, 8))
 create_descriptor_load = _in_interpreter("InterpreterBuilder.create_descriptor_load")
 create_extern = _in_interpreter("InterpreterBuilder.create_extern_elementwise")
 create_assembly = _in_interpreter("InterpreterBuilder.create_inline_asm")
 MEMBERS_OF_GIVEN_OBJECTS = [
     *map(_in_interpreter, ("GridExecutor.fn", "GridExecutor.grid", "TensorHandle.data")),
     *map(_in_interpreter, ("InterpreterBuilder.create_load", "InterpreterBuilder.create_store")),
-    _in_interpreter("BlockPointerHandle.materialize_pointers"),
+    _in_interpreter("BlockPointerHandle.materialize_pointers", before=(3, 8)),
     _in_interpreter("TensorDescHandle.materialize_pointers"),
     _in_interpreter("interpreter_builder.options.sanitize_overflow"),
     _name("triton.language:tensor.handle"),
@@ -93,7 +93,7 @@ MEMBERS_OF_GIVEN_OBJECTS = [
 ]
 INTERPRETERS_OWN_CHECKS = [
     _in_interpreter("_patch_lang_core._new_to_ir"),
-    _name("triton.runtime.interpreter:TensorHandle.__post_init__", since=(3, 6)),
+    _in_interpreter("TensorHandle.__post_init__", since=(3, 6)),
 ]
 
 out_of_resources = _name("triton:OutOfResources")

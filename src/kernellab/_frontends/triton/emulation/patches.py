@@ -47,12 +47,13 @@ def install() -> None:
     }
     wrapped: dict[Name, Function] = {
         internals.create_atomic: arithmetic.atomic,
-        internals.create_block_load: arithmetic.load_block,
         internals.create_descriptor_load: arithmetic.load_by_descriptor,
         internals.validate_descriptor: _validate_descriptor,
         internals.aggregate: _with_methods,
         internals.patch_language: lambda patch, fn: _patch_language(patch),
     }
+    if internals.create_block_load.exists():  # Later releases make it an ordinary masked load.
+        wrapped[internals.create_block_load] = arithmetic.load_block
     for name, function in replaced.items():
         name.patched(function).__enter__()
     for name, around in wrapped.items():
