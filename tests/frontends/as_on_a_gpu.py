@@ -26,6 +26,7 @@ from triton.language.extra.libdevice import tanh as renamed  # noqa: E402
 BF16, E4M3, E5M2 = torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2
 INF, NAN = float("inf"), float("nan")
 HALF = tl.constexpr(0.5)
+RELEASE = tuple(map(int, triton.__version__.split(".")[:2]))
 
 
 def tensor(values, dtype=torch.float32):
@@ -115,6 +116,14 @@ def check_bf16_arithmetic_rounds_each_result():
 
     x, y = normal(512), normal(512, seed=1)
     same(mapped(mixed, x, y), torch.where(x < y, -(x + y).abs(), x * y))
+
+
+def check_a_sum_of_two_masks_wraps():
+    @triton.jit
+    def masks(x, y):
+        return (x > 0) + (y > 0)
+
+    same(mapped(masks, tensor([0, 1, 0, 1]), tensor([0, 0, 1, 1])), [0, 1, 1, 0])
 
 
 def check_a_constant_takes_the_type_of_bf16():
@@ -235,6 +244,13 @@ def check_atomic_adds_of_bf16_round_one_by_one():
     same(bins, [6, 256])
     same(before.sort().values, [0, 1, 2, 3, 4, 5, 254, 255, 256, 256, 256, 256])
 
+    @triton.jit
+    def count_one(Bins):
+        tl.atomic_add(Bins, tl.full([], 2, tl.bfloat16))
+
+    count_one[(3,)](bins)
+    same(bins, [12, 256])
+
 
 def check_bf16_is_padded_with_nan():
     @triton.jit
@@ -242,8 +258,9 @@ def check_bf16_is_padded_with_nan():
         block = tl.make_block_ptr(X, (2,), (1,), (0,), (4,), (0,))
         tl.store(Out + tl.arange(0, 4), tl.load(block, boundary_check=(0,), padding_option="nan"))
 
-    padded[(1,)](tensor([1, 2], BF16), out := tensor([0] * 4))
-    same(out, [1, 2, NAN, NAN])
+    if RELEASE < (3, 9):  # Which has no block pointers.
+        padded[(1,)](tensor([1, 2], BF16), out := tensor([0] * 4))
+        same(out, [1, 2, NAN, NAN])
 
 
 def check_libdevice_however_it_is_imported():
@@ -308,7 +325,7 @@ def check_waiting_for_the_launch_before():
         gdc_wait()
         return x
 
-    if not triton.__version__.startswith("3.4"):  # Where its compiler cannot call it either.
+    if RELEASE > (3, 4):  # Whose compiler cannot call it either.
         same(mapped(waiting, tensor([0, 1])), [0, 1])
 
 

@@ -1,6 +1,7 @@
 """With no GPU, ordinary Triton gets the verdict that a GPU would give, or is refused by name."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -126,12 +127,37 @@ def check(write):
     return check
 
 
-def test_it_computes_what_a_gpu_computes(device, python):
-    done = python(AS_ON_A_GPU, device)
+def assert_as_on_a_gpu(done):
     assert done.returncode == 0, done.stderr
     failures = json.loads(done.stdout.splitlines()[-1])
     assert list(failures) == CHECKS
     assert not any(failures.values()), "\n".join(filter(None, failures.values()))
+
+
+def test_it_computes_what_a_gpu_computes(device, python):
+    assert_as_on_a_gpu(python(AS_ON_A_GPU, device))
+
+
+NAMES = """
+import triton
+from kernellab._libraries import Name, triton as names
+
+for member in vars(names).values():
+    for name in member if isinstance(member, list) else [member]:
+        isinstance(name, Name) and name.exists()
+print(triton.__version__, names.TRITON.known)
+"""
+
+
+@pytest.mark.parametrize("end", [0, -1], ids=["oldest", "newest"])
+def test_so_does_each_end_of_the_supported_releases(end, python, require, monkeypatch):
+    home = Path(require(os.environ.get("KERNELLAB_TRITONS"), "other releases of Triton"))
+    monkeypatch.setenv("PYTHONPATH", str(sorted(home.glob("3.*"))[end]), prepend=os.pathsep)
+    done = python("-c", NAMES)
+    assert done.returncode == 0, done.stderr
+    version, *known = done.stdout.split()
+    assert version.startswith(f"{known[end]}.")
+    assert_as_on_a_gpu(python(AS_ON_A_GPU, "cpu"))
 
 
 def test_libdevice_and_methods_of_scalars_get_a_verdict_in_bf16(check):

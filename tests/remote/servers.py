@@ -12,7 +12,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -154,5 +153,5 @@ if __name__ == "__main__":
 @contextlib.contextmanager
 def one_connection():
     """Calls share it, as the problems of one call do. Each new one would import torch again."""
-    with Session() as first, mock.patch.object(Session, "_cluster", partial(first._cluster)):
+    with Session() as first, mock.patch.object(Session, "_cluster", staticmethod(first._cluster)):
         yield

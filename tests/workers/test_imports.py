@@ -258,3 +258,12 @@ def test_a_winner_is_dropped_when_what_the_function_reads_changes(write, holder)
     assert kl.check("add", "k.py:tuned", **SMALL).runs[0].config
     write("helper.py", definition.format(2))
     assert not kl.check("add", "k.py:tuned", **SMALL).runs[0].config
+
+
+def test_the_import_hooks_start_no_import_of_their_own(python):
+    """They would be asked about it before they had their answer."""
+    code = (
+        "import sys; from kernellab._files.tracebacks import is_users_file; "
+        "before = set(sys.modules); is_users_file('mine.py'); print(set(sys.modules) - before)"
+    )
+    assert python("-c", code).stdout == "set()\n"

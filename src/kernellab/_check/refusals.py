@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
+import torch
 from torch.overrides import TorchFunctionMode
 
 from kernellab._check.failures import Refused
@@ -25,6 +26,8 @@ from kernellab._model.errors import Unsupported
 
 _LAUNCHERS = (triton.jit_run, triton.interpreted_launch, cutile.launch)
 _READS_VALUES = ("numpy", "tolist", "__array__")
+_SUBTRACTIONS = ("sub", "isub", "rsub", "subtract", "neg", "negative")
+"""No device does these to bools, though torch 2.16 raises NotImplementedError for it."""
 _VENDOR_KERNELS = ("scaled_dot_product_attention", *(f.name for f in internals.VENDOR_PRODUCTS))
 """Functions of torch that only wrap another's kernel, and state that kernel's limits."""
 
@@ -35,6 +38,7 @@ class Progress:
 
     has_computed: bool = False
     failed_in: str | None = None
+    subtracts_bools: bool = False
 
 
 class _Functions(TorchFunctionMode):
@@ -55,6 +59,9 @@ class _Functions(TorchFunctionMode):
             )
             if not is_operator or str(func).startswith("aten."):
                 self._progress.failed_in = name
+                self._progress.subtracts_bools = name.strip("_") in _SUBTRACTIONS and any(
+                    torch.is_tensor(arg) and arg.dtype == torch.bool for arg in args
+                )
             raise
 
 
@@ -99,7 +106,11 @@ def refusal_of(
 ) -> Refused | None:
     """A size that the user asked for is given less benefit of the doubt than one of the lab's."""
     origin, text = frames_of(error)[-1], describe_error(error)
-    if isinstance(error, NotImplementedError) and progress.failed_in:
+    if (
+        isinstance(error, NotImplementedError)
+        and progress.failed_in
+        and not progress.subtracts_bools
+    ):
         return Refused(f"torch lacks it for this type or device. {text}", "device-limit")
     is_library = origin.is_in("torch", "triton", "numpy", *sys.stdlib_module_names)
     # All that a TORCH_CHECK in an extension can raise.

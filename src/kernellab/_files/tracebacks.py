@@ -17,7 +17,8 @@ from kernellab._model.errors import Place
 KERNEL_MARK = "__kernellab__"
 """A free variable of each function that the interpreter runs as a kernel."""
 
-_PACKAGE = Path(__file__).parents[1]
+# Not found later: sysconfig imports a module, and the import hooks would ask it again meanwhile.
+_NOT_USERS = (Path(__file__).parents[1], sysconfig.get_path("stdlib"), Path(sys.base_prefix, "lib"))
 _LONGEST_MESSAGE = 1500
 _GPU_LIBRARIES = (
     *("torch.cuda", "torch.accelerator", set_driver.module, nvidia_driver.module),
@@ -30,8 +31,7 @@ _GPU_LANGUAGES = ("cutlass", "tilelang")
 def is_users_file(filename: str) -> bool:
     if filename.startswith(("<frozen", "<string>")) or is_installed_file(filename):
         return False
-    homes = [_PACKAGE, Path(sysconfig.get_path("stdlib")), Path(sys.base_prefix) / "lib"]
-    return not any(Path(filename).is_relative_to(home) for home in homes)
+    return not any(Path(filename).is_relative_to(home) for home in _NOT_USERS)
 
 
 @functools.cache

@@ -68,6 +68,7 @@ numpy_type = _in_interpreter("_get_np_dtype")
 validate_descriptor = _in_interpreter("TensorDescHandle.validate")
 create_cast = _in_interpreter("InterpreterBuilder.cast_impl")
 create_conversion = _in_interpreter("InterpreterBuilder.create_fp_to_fp")
+create_unary = _in_interpreter("InterpreterBuilder.unary_op")
 create_binary = _in_interpreter("InterpreterBuilder.binary_op")
 create_minimum = _in_interpreter("InterpreterBuilder.create_minnumf")
 create_maximum = _in_interpreter("InterpreterBuilder.create_maxnumf")
@@ -81,7 +82,6 @@ create_extern = _in_interpreter("InterpreterBuilder.create_extern_elementwise")
 create_assembly = _in_interpreter("InterpreterBuilder.create_inline_asm")
 MEMBERS_OF_GIVEN_OBJECTS = [
     *map(_in_interpreter, ("GridExecutor.fn", "GridExecutor.grid", "TensorHandle.data")),
-    *map(_in_interpreter, ("InterpreterBuilder.create_load", "InterpreterBuilder.create_store")),
     _in_interpreter("BlockPointerHandle.materialize_pointers", before=(3, 8)),
     _in_interpreter("TensorDescHandle.materialize_pointers"),
     _in_interpreter("interpreter_builder.options.sanitize_overflow"),

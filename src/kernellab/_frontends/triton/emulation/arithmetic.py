@@ -8,7 +8,13 @@ import triton.language as tl
 
 from kernellab._frontends.triton.emulation import floats
 from kernellab._frontends.triton.emulation.floats import Array
-from kernellab._frontends.triton.emulation.values import Handle, handle_of, new_handle, numbers_of
+from kernellab._frontends.triton.emulation.values import (
+    Handle,
+    handle_of,
+    new_handle,
+    numbers_of,
+    tensor_of,
+)
 from kernellab._frontends.triton.gaps import refuse
 
 Inner = Callable[..., Any]
@@ -31,10 +37,16 @@ def convert(builder: Any, source: Handle, dtype: Any, rounding: Any) -> Handle:
     return handle_of(numbers, dtype)
 
 
+def unary(builder: Any, x: Handle, operation: Callable[[Array], Array]) -> Handle:
+    return handle_of(operation(numbers_of(x)), x.dtype)
+
+
 def binary(builder: Any, a: Handle, b: Handle, operation: Callable[..., Array]) -> Handle:
     """f32 has over twice the digits of bf16, so rounding to both in turn does no harm."""
     if a.dtype.scalar.name.startswith("fp8"):
         refuse("arithmetic on fp8 values")
+    if a.data.dtype == b.data.dtype == np.bool_:  # A sum of int1 wraps, and numpy's would not.
+        return handle_of(operation(a.data.astype(np.int8), b.data.astype(np.int8)) & 1, tl.int1)
     result = operation(numbers_of(a), numbers_of(b))
     return handle_of(result, tl.int1 if result.dtype == np.bool_ else a.dtype)
 
@@ -72,14 +84,14 @@ def atomic(
     if not value.dtype.scalar.is_bf16():
         return inner(builder, kind, pointers, value, mask, *rest)
     before = np.zeros(pointers.data.shape, np.uint16)
-    waiting = np.flatnonzero(mask.data)
+    at, waiting = tensor_of(pointers.data, pointers.dtype.scalar), np.flatnonzero(mask.data)
     while waiting.size:
-        addresses, first = np.unique(pointers.data.flat[waiting], return_index=True)
-        at, turn = new_handle(addresses, pointers.dtype), waiting[first]
-        old = builder.create_load(at, None, None, False)
-        added = new_handle(value.data.flat[turn], tl.bfloat16)
-        builder.create_store(at, binary(builder, old, added, np.add), None, None)
-        before.flat[turn], waiting = old.data, np.delete(waiting, first)
+        first = np.unique(pointers.data.flat[waiting], return_index=True)[1]
+        is_next = np.zeros(before.shape, np.bool_)
+        is_next.flat[waiting[first]] = True
+        old = tl.load(at, turn := tensor_of(is_next, tl.int1)).handle
+        tl.store(at, tensor_of(binary(builder, old, value, np.add).data, tl.bfloat16), turn)
+        before[is_next], waiting = old.data[is_next], np.delete(waiting, first)
     return new_handle(before, tl.bfloat16)
 
 

@@ -5,7 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import triton.language as tl
@@ -26,7 +26,8 @@ from kernellab._libraries import triton as internals
 Function = Callable[..., Any]
 
 _NOT_EMULATED = ("dot_scaled", "map_elementwise")
-_ORDERS_LAUNCHES = "griddepcontrol."
+# In assembly, and as the operations that replace it. Here, each launch ends before the next starts.
+_ORDERS_LAUNCHES = ("griddepcontrol.", "create_grid_dependency_")
 
 
 def install() -> None:
@@ -36,6 +37,7 @@ def install() -> None:
         internals.interpreted_call: lambda kernel, /, *a, **k: rewritten(kernel.fn)(*a, **k),
         internals.create_cast: arithmetic.cast,
         internals.create_conversion: arithmetic.convert,
+        internals.create_unary: arithmetic.unary,
         internals.create_binary: arithmetic.binary,
         internals.create_minimum: arithmetic.minimum,
         internals.create_maximum: arithmetic.maximum,
@@ -96,14 +98,16 @@ def _with_methods(aggregate: Function, given: type) -> Any:
     return made
 
 
-def _missing(builder: Any, name: str) -> NoReturn:
+def _missing(builder: Any, name: str) -> Callable[[], None]:
     if name.startswith("_"):
         raise AttributeError(name)
-    refuse(f"the operation {name.removeprefix('create_')}")
+    if not name.startswith(_ORDERS_LAUNCHES):
+        refuse(f"the operation {name.removeprefix('create_')}")
+    return lambda: None
 
 
 def _assembly(builder: Any, text: str, *_: object) -> object:
-    if not text.startswith(_ORDERS_LAUNCHES):  # Here, each launch ends before the next starts.
+    if not text.startswith(_ORDERS_LAUNCHES):
         refuse("inline assembly")
     return SimpleNamespace(get_result=lambda _: handle_of(np.zeros(1), tl.int32))
 
