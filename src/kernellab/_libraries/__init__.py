@@ -96,7 +96,8 @@ class Name:
         """Its owner, and its name there."""
         *parts, name = self.path.partition(":")[2].split(".")
         try:
-            owner = importlib.import_module(self.module)
+            # A profile hook may ask from within an import, whose lock Python 3.10 would take again.
+            owner = sys.modules.get(self.module) or importlib.import_module(self.module)
             for part in parts:
                 owner = getattr(owner, part)
         except (ModuleNotFoundError, AttributeError):

@@ -102,6 +102,20 @@ def function_name(func: Any) -> str:
     return name.removesuffix(".__get__")
 
 
+def _qualified_name(frame: FrameType) -> str:
+    """Of the function that runs in it. In Python 3.10, code does not know its class."""
+    code = frame.f_code
+    if sys.version_info >= (3, 11):
+        return code.co_qualname
+    classes = [each for each in frame.f_globals.values() if isinstance(each, type)]
+    classes += type(frame.f_locals.get("self")).__mro__
+    for members in (frame.f_globals, *map(vars, classes)):
+        found = inspect.unwrap(members.get(code.co_name, object))
+        if getattr(found, "__code__", None) is code:
+            return str(found.__qualname__)
+    return f"<locals>.{code.co_name}"
+
+
 class Recorder(TorchFunctionMode):
     """Times each launch by itself, where it stands. The Values in `keep` keep their tensors."""
 
@@ -159,7 +173,6 @@ class Recorder(TorchFunctionMode):
     def _node_for(self, frame: FrameType) -> Node | None:
         """Only a function that is given tensors, and that has a name to reach it by."""
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-        name = getattr(code, "co_qualname", code.co_name)
         is_library = module.partition(".")[0] in _LIBRARIES
         is_bundled = module.startswith("kernellab.kernels.")
         if is_library and not is_bundled and code.co_name != "step":
@@ -171,6 +184,7 @@ class Recorder(TorchFunctionMode):
         own = given.get("self")
         if isinstance(own, torch.optim.Optimizer) and code.co_name == "step":
             return Node(f"{type(own).__name__}.step", "optimizer")
+        name = _qualified_name(frame)
         is_wrapper = "<locals>" in name and code.co_flags & inspect.CO_VARARGS
         if (is_library and not is_bundled) or is_wrapper or not tensors_in(given):
             return None

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import importlib
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -71,6 +73,9 @@ def install() -> None:
 @functools.cache
 def _patch_language(patch: Function) -> object:
     """Triton would do this anew at each launch and each call, which takes a millisecond."""
+    for name in internals.FIRST_LAUNCH_IMPORTS:  # Gluon copies the language as it finds it.
+        with suppress(ImportError):
+            importlib.import_module(name)
     modules = tl, tl.core, tl.math
     before = [dict(vars(module)) for module in modules]
     patch(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
