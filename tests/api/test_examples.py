@@ -57,6 +57,8 @@ SIGNATURES = [
     (swiglu, randn(6, 64), "x:T[n,64] -> T[n,32]"),
     (lambda x: torch.cat([x, x]).flatten(), randn(3, 7), "x:T[m,n] -> T[2*m*n]"),
     (lambda p: p.log(), torch.linspace(0.1, 0.9, 50), "p:T[n] in 0.05..1 -> T[n]"),
+    (lambda g: g.exp(), torch.linspace(-2, -1, 8), "g:T[n] in -4..-0.5 -> T[n]"),
+    (lambda g: g.exp(), torch.linspace(-2, -1, 3), "g:T[n] -> T[n]"),
     (lambda x, g: x.add_(g), (randn(20), randn(20)), "x:T[n] g:T[n] -> T[n]"),
 ]
 

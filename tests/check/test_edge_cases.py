@@ -140,6 +140,18 @@ def test_an_empty_batch_is_tried_and_may_be_refused():
     assert sorted(failed) == [("divides", "crashed", 0), ("refuses", "unsupported", 0)]
 
 
+def test_being_right_only_on_an_empty_batch_proves_nothing():
+    def launches_nothing_or_refuses(x):
+        assert len(x) == 0
+        return x * 2
+
+    problem = kl.Problem(lambda x: x * 2, ROWS)
+    result = kl.check(problem, launches_nothing_or_refuses, device="cpu")
+    assert [run.case["m"] for run in result.runs if run.verdict == "right"] == [0]
+    assert result.status == 3
+    assert "ran at no case here" in str(result)
+
+
 def test_an_axis_of_one_and_an_empty_sum_are_tried():
     def squeezes(a, b):
         return (a.squeeze() if len(a) > 1 else a) @ b

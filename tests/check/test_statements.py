@@ -149,6 +149,7 @@ MISSING = {
         lambda x, ids: x[ids.clamp(0, len(x) - 1)],
     ),
     "in 0.0625..4": (torch.abs, "x:f32[n] {} -> f32[n]", lambda x: x.log().exp()),
+    "in -4..-0.0625": (torch.exp, "x:f32[n] {} -> f32[n]", lambda x: x.clamp(max=0).exp()),
 }
 
 

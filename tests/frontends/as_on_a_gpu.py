@@ -6,6 +6,7 @@ As a script, it runs them all on the device that is named, and prints their fail
 import json
 import sys
 import traceback
+from types import SimpleNamespace
 
 import torch
 
@@ -413,6 +414,39 @@ def check_an_aggregate_has_its_methods():
         return Offset(y).added_to(x)
 
     same(mapped(shifted, tensor([1, 2]), tensor([3, 5])), [4, 7])
+
+
+@triton.jit(do_not_specialize=["shift"])
+def scale_and_shift(X, Out, scale, shift, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(Out + at, tl.load(X + at) * scale + shift)
+
+
+def check_a_host_function_sees_a_jit_function():
+    kernel = triton.heuristics({"BLOCK": lambda _: 2})(scale_and_shift)
+    while not isinstance(kernel, triton.runtime.JITFunction):
+        kernel = kernel.fn
+    assert [parameter.do_not_specialize for parameter in kernel.params] == [0, 0, 0, 1, 0]
+    assert kernel.src.startswith("def scale_and_shift(")
+    assert kernel.__globals__ is globals()
+    assert kernel.cache_key != apply.cache_key
+
+
+def check_a_compiled_kernel_is_launched_again_with_its_first_constants():
+    x, out = tensor([1, 2, 3, 4]), tensor([0, 0, 0, 0])
+    general = scale_and_shift[(1,)](x, out, 3, 1, 2)
+    general[1, 1, 1](x, out, 5, 7, 4)
+    same(out, [12, 17, 0, 0])
+    with_a_scale_of_one = scale_and_shift.warmup(x, out, 1, 1, 4, grid=(1,))
+    with_a_scale_of_one[1, 1, 1](x, out, 5, 7, 4)
+    same(out, [8, 9, 10, 11])
+
+
+def check_any_object_with_an_address_and_a_type_is_a_pointer():
+    x, out = tensor([0, 0, 0, 0, 1, 2]), tensor([0, 0])
+    tail = SimpleNamespace(data_ptr=lambda: x.data_ptr() + 16, dtype=x.dtype)
+    scale_and_shift[(1,)](tail, out, 3, 1, 2)
+    same(out, [4, 7])
 
 
 def failure_of(check):

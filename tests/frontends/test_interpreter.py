@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 import kernellab as kl
 
@@ -82,6 +83,12 @@ MINE = """
     @triton.jit
     def of_amd(x, s):
         return x + tl.zeros([8], tl.float8e4b8).to(tl.float32)
+
+    BY_DEVICE = [by_method for _ in range(torch.cuda.device_count())]
+    def by_device(x): return BY_DEVICE[torch.cuda.current_device()](x)
+
+    def by_memory(x):
+        return by_method(x[: torch.cuda.get_device_properties(0).total_memory])
 
     def registers(x):
         return kernel.warmup(x, x, 5, 2.0, None, grid=(1,)).n_regs
@@ -184,6 +191,20 @@ def test_fp8_gets_a_verdict(write):
 def test_a_backward_pass_may_ask_for_cuda(check):
     (run,) = check("with_backward", backward=True)
     assert (run.verdict, run.interpreted) == ("right", True), run.reason
+
+
+def test_only_users_of_triton_count_a_gpu(check, write):
+    write("plain.py", "import torch\ndef twice(x): return (2 + torch.cuda.device_count()) * x")
+    (run,) = check("by_device")
+    assert run.verdict == "right", run.reason
+    result = kl.check("mine.py:problem", "plain.py:twice", cases="n=5", device="cpu")
+    assert result.ok or torch.cuda.device_count()
+
+
+def test_a_property_that_only_a_gpu_has_is_not_the_kernels_fault(check):
+    (run,) = check("by_memory")
+    assert (run.verdict, run.cause) == ("unsupported", "needs-gpu"), run.reason
+    assert "total_memory" in run.reason
 
 
 def test_the_fake_gpu_hides_no_crash(check):

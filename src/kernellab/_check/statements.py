@@ -10,6 +10,8 @@ from kernellab._model.task import Task, TensorType
 
 _MOST_TRIED = 12
 _SECONDS = 5.0
+_ONE_SIGN = {"positive": (2**-4, 4), "negative": (-4, -(2**-4))}
+"""As scales and variances are; as the logarithms of gates and decays are."""
 _DRAWN_REACH = 100
 """Integers with no domain were drawn up to here, so no smaller domain brings a new index."""
 
@@ -132,10 +134,10 @@ def _of_floats(task: Task) -> Iterator[_Statement]:
                     f"The values of '{type_.name}' come in any order; if they must ascend, write "
                     "`sorted` after it.",
                 )
-    for type_ in floats:
-        if not type_.domain:
-            yield _Statement(
-                (replace(type_, domain=(2**-4, 4)),),
-                f"'{type_.name}' has values of both signs; if they are always positive, give it a "
-                "domain, such as `in 0.0625..4`.",
-            )
+    free = sorted((t for t in floats if not t.domain), key=lambda type_: type_.numel)
+    for type_, (sign, (low, high)) in itertools.product(free, _ONE_SIGN.items()):
+        yield _Statement(
+            (replace(type_, domain=(low, high)),),
+            f"'{type_.name}' has values of both signs; if they are always {sign}, give it a "
+            f"domain, such as `in {low}..{high}`.",
+        )

@@ -53,6 +53,7 @@ def blank_run(
         backward=task.backward,
         named=entry.named,
         asked=[name for name in asked if asked[name] and (entry.competes or entry.named)],
+        empty=not case.named and any(case.values[a] == 0 for a in task.problem._parsed.axes),
         names=(problem, entry.argument) if problem and entry.argument else None,
         seed=None if target else options.seed,
         again=_again(again, problem, entry, case, options, target),

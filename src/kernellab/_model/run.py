@@ -111,6 +111,7 @@ class Run(Struct, frozen=True, kw_only=True):
     backward: bool = False
     named: bool = False
     asked: list[Asked] = field(default_factory=list)
+    empty: bool = False
     seed: int | None = None
     checked_against: str | None = None
     interpreted: bool = False
@@ -221,7 +222,12 @@ def unmet(runs: Sequence[Run], compile_only: bool = False) -> list[tuple[Asked, 
 
 
 def _is_complete(run: Run, compile_only: bool) -> bool:
-    """A right run has a cause if a part of its check or its timing had to be left out."""
+    """A right run has a cause if a part of its check or its timing had to be left out.
+
+    An empty one shows nothing of a kernel, which is seldom even launched there.
+    """
+    if run.empty:
+        return False
     return run.verdict == "compiled" if compile_only else run.verdict == "right" and not run.cause
 
 

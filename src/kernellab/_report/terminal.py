@@ -79,7 +79,7 @@ def render(runs: Sequence[Run]) -> RenderableType:
 def not_run(runs: Sequence[Run], compile_only: bool) -> list[str]:
     """What gives status 3: a sentence for each thing that was named and did not run."""
     sentences, nowhere = [], set()
-    for name, run in unmet(runs, compile_only):
+    for name, run in unmet([run for run in runs if not run.empty] or runs, compile_only):
         who = run.named and run.impl
         verb = "compiled" if compile_only else "ran"
         where = {

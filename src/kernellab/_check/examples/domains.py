@@ -10,7 +10,6 @@ import torch
 
 _FEWEST_SORTED = 5
 _CHANCE = 0.01
-_FEWEST_SIGNED = 16
 
 
 def of_a_weight(weight: torch.Tensor) -> str:
@@ -27,7 +26,7 @@ def of_floats(tensor: torch.Tensor) -> str:
     values = tensor.float() if tensor.itemsize == 1 else tensor
     values = values[values.isfinite()]
     low, high = (end.item() for end in values.aminmax()) if values.numel() else (0, 0)
-    if low < 0 < high or low == high == 0 or (high <= 0 and values.numel() < _FEWEST_SIGNED):
+    if low < 0 < high or low == high == 0 or (high <= 0 and 0.5 ** values.numel() >= _CHANCE):
         return ""
     near, far = sorted(map(abs, (low, high)))
     near, far = near / 2, 1 if 0.5 < far <= 1 else min(2 * far, torch.finfo(tensor.dtype).max)

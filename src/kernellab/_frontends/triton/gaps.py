@@ -1,6 +1,5 @@
 """What the interpreter cannot run, which is no fault of the kernel."""
 
-from dataclasses import dataclass
 from typing import NoReturn
 
 from kernellab._files.tracebacks import frames_of
@@ -30,13 +29,3 @@ def is_gap(error: BaseException) -> bool:
     is_stated = origin.opcode == "RAISE_VARARGS" and not isinstance(error, NotImplementedError)
     own_checks = (check.name for check in internals.INTERPRETERS_OWN_CHECKS if check.exists())
     return not is_stated or origin.function in own_checks
-
-
-@dataclass(frozen=True)
-class NoBinary:
-    """What a launch or a warm-up returns in the place of the compiled kernel."""
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        refuse(f"a host function that uses the compiled kernel ({name})")

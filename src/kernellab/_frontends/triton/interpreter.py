@@ -20,7 +20,7 @@ from kernellab._binaries.launch_log import NeedsGpu
 from kernellab._files.tracebacks import describe_error
 from kernellab._frontends.triton.errors import kernel_error
 from kernellab._frontends.triton.fake_driver import FakeDriver
-from kernellab._frontends.triton.gaps import NoBinary, NotInterpretable, is_gap
+from kernellab._frontends.triton.gaps import NotInterpretable, is_gap
 from kernellab._libraries import triton as internals
 from kernellab._model.errors import NotInstalled, Unsupported, UsageError
 from kernellab._model.gpu_properties import INTERPRETERS_GPU, gpu_queries
@@ -68,6 +68,8 @@ def switch_on() -> None:
     # Libraries ask Triton which GPU there is, and then torch, as they are imported.
     for name, answer in gpu_queries(INTERPRETERS_GPU).items():
         setattr(torch.cuda, name, _without_a_gpu(getattr(torch.cuda, name), answer))
+    for name, number in {"device_count": 1, "current_device": 0}.items():
+        setattr(torch.cuda, name, _for_users_of_triton(getattr(torch.cuda, name), number))
     try:
         from kernellab._frontends.triton.emulation import patches
 
@@ -103,6 +105,21 @@ def _without_a_gpu(real: Callable[..., Any], fake: Callable[..., Any]) -> Callab
     return query
 
 
+def _for_users_of_triton(real: Callable[[], int], answer: int) -> Callable[[], int]:
+    """They keep tables by device. Other code asks this to learn whether it may use a GPU."""
+
+    @functools.wraps(real)
+    def query() -> int:
+        package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        if package in ("torch", "kernellab") or torch.cuda.is_available():
+            return real()
+        own = (m for name, m in sys.modules.copy().items() if name.partition(".")[0] == package)
+        is_user = any("triton" in getattr(module, "__dict__", ()) for module in own)
+        return answer if is_user else real()
+
+    return query
+
+
 @dataclass
 class _RefusingDriver:
     why: str
@@ -116,21 +133,23 @@ def _refuse_compiled(kernel: Any, /, *_: object, **__: object) -> NoReturn:
     raise NeedsGpu(f"Triton's interpreter cannot run a {type(kernel).__name__}. It needs a GPU.")
 
 
-def _launch(inner: Callable[..., Any], executor: Any, /, *args: Any, **kwargs: Any) -> NoBinary:
-    from kernellab._frontends.triton.emulation import launching
+def _launch(inner: Callable[..., Any], executor: Any, /, *args: Any, **kwargs: Any) -> object:
+    from kernellab._frontends.triton.emulation import host_view, launching
 
     if torch.compiler.is_dynamo_compiling():  # It would trace the interpreter itself.
-        return torch.compiler.disable(_launch)(inner, executor, *args, **kwargs)  # type: ignore[no-any-return]
+        return torch.compiler.disable(_launch)(inner, executor, *args, **kwargs)
+    arguments, grid = launching.arguments_of(executor.fn, *args, **kwargs), executor.grid
+    typed = launching.typed(executor.fn, arguments)
+    compiled = host_view.CompiledKernel(executor.fn, typed)
     if kwargs.get("warmup"):
-        return NoBinary()
+        return compiled
     launches.count += 1
     if not launches.allowed:
         raise TooLargeToInterpret("Too large for Triton's interpreter. It needs a GPU.")
-    arguments, grid = launching.arguments_of(executor.fn, *args, **kwargs), executor.grid
     executor.grid = tuple(grid(arguments) if callable(grid) else grid)
     try:
         with np.errstate(all="ignore"):
-            inner(executor, **launching.typed(executor.fn, arguments))
+            inner(executor, **typed)
     except Exception as error:
         cause: BaseException = error
         while type(cause) is internals.interpreter_error.get() and cause.__cause__:
@@ -143,4 +162,4 @@ def _launch(inner: Callable[..., Any], executor: Any, /, *args: Any, **kwargs: A
         raise cause from None
     finally:
         executor.grid = grid
-    return NoBinary()
+    return compiled

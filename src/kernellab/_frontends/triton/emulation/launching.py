@@ -1,10 +1,12 @@
 """A launch: its grid, and its scalar arguments in the types that the compiler gives them."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 import triton.language as tl
 
 from kernellab._frontends.triton.emulation.rewriting import rewritten
@@ -17,18 +19,25 @@ _ANNOTATIONS = {
     **{f"u{bits}": tl.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
     **{name: tl.dtype(name) for name in ("fp16", "bf16", "fp32", "fp64")},
 }
-_parameters: dict[Callable[..., Any], list[Any]] = {}
+_kernels: dict[Callable[..., Any], Any] = {}
 
 
 def entry_point(kernel: Any) -> Callable[..., Any]:
     """The function that a launch runs for each program."""
     function = rewritten(kernel.fn)
-    if function not in _parameters:
-        options = internals.rewriter_options.of(internals.interpreted_rewriter.of(kernel))
-        _parameters[function] = internals.jit_parameters.of(
-            internals.jit_function(kernel.fn, **options)
-        )
+    _kernels.setdefault(function, kernel)
     return function
+
+
+def kernel_of(function: Callable[..., Any]) -> Any:
+    return _kernels[function]
+
+
+@functools.cache
+def jit_function_of(kernel: Any) -> Any:
+    """What `triton.jit` makes of the same source where there is a GPU."""
+    options = internals.rewriter_options.of(internals.interpreted_rewriter.of(kernel))
+    return internals.jit_function(kernel.fn, **options)
 
 
 def arguments_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -41,7 +50,7 @@ def arguments_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
 
 def typed(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
     result = dict(arguments)
-    for parameter in _parameters[function]:
+    for parameter in internals.jit_parameters.of(jit_function_of(kernel_of(function))):
         if not parameter.is_constexpr:
             dtype = _ANNOTATIONS.get(parameter.annotation_type)
             is_specialized = not (dtype or parameter.do_not_specialize)
@@ -49,10 +58,32 @@ def typed(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, 
     return result
 
 
+def passed_as(first: Any) -> Callable[[Any], Any]:
+    """How a binary takes an argument, if it was compiled for the typed argument `first`."""
+    if isinstance(first, tl.tensor):
+        return lambda value: _typed(value, first.dtype, is_specialized=False)
+    if isinstance(first, tuple):
+        parts = list(map(passed_as, first))
+        return lambda value: _like(value, [f(v) for f, v in zip(parts, value, strict=True)])
+    is_in_memory = hasattr(first, "data_ptr") or hasattr(first, "block_shape")
+    return (
+        (lambda value: value) if is_in_memory or isinstance(first, torch.dtype) else _fixed(first)
+    )
+
+
+def _fixed(constant: Any) -> Callable[[Any], Any]:
+    return lambda _: constant
+
+
+def _like(given: Any, parts: list[Any]) -> Any:
+    return type(given)(*parts) if hasattr(given, "_fields") else tuple(parts)
+
+
 def _typed(value: Any, dtype: Any, is_specialized: bool) -> Any:
     if isinstance(value, tuple):
-        parts = [_typed(part, None, is_specialized) for part in value]
-        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
+        return _like(value, [_typed(part, None, is_specialized) for part in value])
+    if hasattr(value, "data_ptr") and not hasattr(value, "new_empty"):
+        return internals.to_pointer(value)  # The interpreter would take it for a torch tensor.
     if not isinstance(value, int | float):
         return value
     if is_specialized and type(value) is int and value == 1:

@@ -14,6 +14,7 @@ import triton.language as tl
 
 from kernellab._frontends.triton.emulation import (
     arithmetic,
+    host_view,
     launching,
     libdevice,
     operators,
@@ -21,7 +22,7 @@ from kernellab._frontends.triton.emulation import (
 )
 from kernellab._frontends.triton.emulation.rewriting import rewritten
 from kernellab._frontends.triton.emulation.values import handle_of
-from kernellab._frontends.triton.gaps import NoBinary, NotInterpretable, refuse
+from kernellab._frontends.triton.gaps import NotInterpretable, refuse
 from kernellab._libraries import Name
 from kernellab._libraries import triton as internals
 
@@ -62,8 +63,8 @@ def install() -> None:
         name.patched(function).__enter__()
     for name, around in wrapped.items():
         name.wrapped(around).__enter__()
+    host_view.install()
     builder = internals.interpreter_builder.get()
-    internals.interpreted_function.get().warmup = lambda *_, **__: NoBinary()
     type(builder).get_bf16 = arithmetic.bf16_constant
     type(builder).__getattr__ = _missing
     # Its checks for overflow cost most of the time of integer arithmetic, and assert nothing.
