@@ -76,6 +76,24 @@ def quantised(x, signs_zero=True, bias=127):
     return packed.byte().view(torch.float4_e2m1fn_x2), scales.view(torch.float8_e8m0fnu)
 
 
+@pytest.mark.parametrize("is_inverse", [False, True])
+def test_a_quantiser_that_truncates_may_round_its_scale(is_inverse, verdicts):
+    def truncated(x, level=127, scale=lambda s: s, to_whole=torch.trunc):
+        top = x.abs().amax(-1, keepdim=True).clamp_min(0.01)
+        scaled = x * scale(level / top) if is_inverse else x / scale(top / level)
+        return to_whole(scaled).to(torch.int8)
+
+    found = verdicts(
+        kl.Problem(lambda x: truncated(x), "x:f16[m,64] -> i8[m,64]"),
+        "m=400",
+        lambda x: truncated(x.float(), scale=lambda s: s.half().float()),
+        lambda x: truncated(x.float(), level=126),
+        lambda x: truncated(x.float(), to_whole=torch.round),
+        lambda x: truncated(x.float(), to_whole=torch.floor),
+    )
+    assert [verdict[:5] for verdict in found] == ["right", "wrong", "wrong", "wrong"], found
+
+
 def test_a_quantiser_gives_packed_values_and_scales(verdicts):
     right, biased, swapped = verdicts(
         kl.Problem(lambda x: quantised(x), "x:f32[m,32] -> codes:f4x2[m,16] scales:e8m0[m]"),

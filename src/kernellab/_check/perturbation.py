@@ -16,6 +16,7 @@ from kernellab._model.dtypes import DTYPES
 from kernellab._model.task import Task
 
 _LATER_PERTURBATIONS = (4, 28)
+_INNER_TURNS = 3
 _POOLED_DRAWS = 16
 _CANCELLATION_ROUNDINGS = 16
 _SATURATION_ROUNDINGS = 6
@@ -36,6 +37,7 @@ class Perturber:
         first, second = _LATER_PERTURBATIONS
         vector.refinements = [
             partial(self._perturbation, turns=range(1, 1 + first)),
+            self._add_inner_roundings,
             self._add_floors,
             partial(self._perturbation, turns=range(1 + first, 1 + first + second)),
         ]
@@ -80,6 +82,15 @@ class Perturber:
             if results := self._perturbed(vector.inputs, vector.seed, turn, relative / 2):
                 for index, expected in perturbable.items():
                     if expected.relative == relative:
+                        expected.add_perturbed(results[index])
+
+    def _add_inner_roundings(self, vector: TestVector) -> None:
+        """Leaves the inputs as they are, since moving them parts the equal maxima of a row."""
+        for index, expected in enumerate(vector.expected):
+            if isinstance(expected, ExpectedIntegers) and expected.truth.dtype != torch.bool:
+                for turn in range(_INNER_TURNS):
+                    inner = Perturbation(expected.relative / 2, turn)
+                    if results := self.probe(vector.inputs, vector.seed, inner):
                         expected.add_perturbed(results[index])
 
     def _add_floors(self, vector: TestVector) -> None:

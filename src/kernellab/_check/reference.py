@@ -29,6 +29,7 @@ _CASTS = {
     torch.Tensor.bfloat16: torch.bfloat16,
 }
 _PERIODIC = {torch.sin, torch.cos, torch.polar, torch.Tensor.sin, torch.Tensor.cos}
+_DIVISIONS = {"div", "div_", "divide", "true_divide", "__rdiv__", "reciprocal"}
 _ANGLE_ERROR = 8 * 2.0**-24
 
 
@@ -49,6 +50,11 @@ class Perturbation:
     def angle(self, value: torch.Tensor) -> torch.Tensor:
         """Angles made from positions are large, and no input moves them."""
         return self._moved(value, min(self.size, _ANGLE_ERROR))
+
+    def quotient(self, value: torch.Tensor) -> torch.Tensor:
+        """A row's largest value over the row's scale is whole, however the inputs move. A kernel
+        that rounds the scale lands on either side of it, which a cast to an integer then shows."""
+        return self._moved(value, self.size)
 
     def in_own_type(self, tensor: torch.Tensor, salt: object, bias: float = 0.0) -> torch.Tensor:
         """A piece at a time, so that it takes little room. Turns come in opposite pairs."""
@@ -92,11 +98,11 @@ class _Widened(TorchFunctionMode):
     as in a fake quantiser, so it still rounds.
     """
 
-    def __init__(
-        self, wide: torch.dtype, working: set[torch.dtype], perturbation: Perturbation | None
-    ) -> None:
+    def __init__(self, wide: torch.dtype, task: Task, perturbation: Perturbation | None) -> None:
         super().__init__()
+        working = {torch_dtype(t.dtype) for t in (*task.inputs, *task.outputs)}
         self._perturbation = perturbation
+        self._may_quantise = any(not t.dtype.is_float for t in task.judged)
         self._wide, self._working = wide, {*working, torch.float32, torch.float64}
 
     def __torch_function__(
@@ -120,7 +126,14 @@ class _Widened(TorchFunctionMode):
         rest, kwargs = tree_map(self._widen, (args[len(kept) :], kwargs))
         if self._perturbation and func in _PERIODIC and rest and rest[-1].is_floating_point():
             rest = (*rest[:-1], self._perturbation.angle(rest[-1]))
-        return func(*kept, *rest, **kwargs)
+        result = func(*kept, *rest, **kwargs)
+        if self._perturbation and self._may_quantise and name in _DIVISIONS:
+            divisor = args[0] if name == "__rdiv__" else args[-1]
+            is_rounded = isinstance(divisor, torch.Tensor) and divisor.is_floating_point()
+            if is_rounded and not kwargs.get("rounding_mode"):
+                moved = self._perturbation.quotient(result)
+                return result.copy_(moved) if in_place else moved
+        return result
 
     def _widen(self, value: object) -> object:
         if isinstance(value, torch.dtype) and (is_real(value) or value.is_complex):
@@ -143,7 +156,6 @@ class Reference:
         self._task, self._device, self._settings, self._weights = task, device, settings, weights
         as_impl = Impl(task.problem.reference, name="The reference", outputs="returned")
         self._convention = convention_of(as_impl, task.problem)
-        self._working = {torch_dtype(t.dtype) for t in (*task.inputs, *task.outputs)}
 
     def __call__(
         self,
@@ -210,7 +222,7 @@ class Reference:
     ) -> tuple[list[Any], object]:
         """The outputs, and what the reference returned."""
         call = self._convention.bind(self._task.problem.reference, values_of(self._task, tensors))
-        with _Widened(wide, self._working, perturbation) if wide else nullcontext():
+        with _Widened(wide, self._task, perturbation) if wide else nullcontext():
             returned = call()
             outputs = as_outputs(returned, self._task)
         if len(outputs) != len(self._task.outputs):
