@@ -81,3 +81,58 @@ def test_a_slow_interpreter_is_cut_short_only_at_the_labs_own_sizes(write):
     )
     assert "only the first inputs" in chosen.runs[0].notes[0]
     assert (chosen.ok, named.ok, named.runs[0].notes) == (True, True, [])
+
+
+OWN_TUNER = """
+    import torch, triton, triton.language as tl
+
+    class Tuner(triton.runtime.Autotuner):
+        def run(self, *args, **kwargs):
+            times = {c: 0 for c in self.configs}
+            if len(self.configs) > 1:
+                times = {c: triton.testing.do_bench(lambda: None) for c in self.configs}
+            self.best_config = min(times, key=times.get)
+            return self.fn.run(*args, **kwargs, **self.best_config.all_kwargs())
+
+    @triton.jit
+    def kernel(A, B, Out, n, BLOCK: tl.constexpr):
+        i = tl.arange(0, BLOCK)
+        tl.store(Out + i, tl.load(A + i, i < n) + tl.load(B + i, i < n), i < n)
+
+    configs = [triton.Config({"BLOCK": size}) for size in (16, 8)]
+    tuned = Tuner(kernel, kernel.arg_names, configs, ["n"], None, None)
+
+    def add(a, b):
+        tuned[(1,)](a, b, out := torch.empty_like(a), len(a))
+        return out
+
+    kept = []
+
+    def add_and_keep(a, b):
+        out = torch.empty_like(a)
+        if kept:
+            kept[0][1, 1, 1](a, b, out, len(a), kept[1])
+        else:
+            kept.extend([tuned[(1,)](a, b, out, len(a)), tuned.best_config.kwargs["BLOCK"]])
+        return out
+"""
+
+
+@pytest.mark.parametrize("file", ["tuner.py", "late.py"])
+def test_a_subclass_of_the_autotuner_has_its_configurations_checked_and_built(file, write):
+    write("tuner.py", OWN_TUNER)
+    write("late.py", "def add(a, b):\n    import tuner\n    return tuner.add(a, b)")
+    (run,) = kl.check("add", f"{file}:add", cases="n=9", device="cpu").runs
+    assert (run.verdict, "BLOCK=8" in run.reason) == ("wrong", True), run.reason
+    built = kl.compile("add", f"{file}:add", cases="n=9", target="sm_90")
+    assert sorted((run.verdict, run.config["BLOCK"]) for run in built.runs) == [
+        ("compiled", 8),
+        ("compiled", 16),
+    ]
+
+
+def test_a_host_function_that_keeps_its_kernel_is_built_once(write):
+    write("tuner.py", OWN_TUNER)
+    (run,) = kl.compile("add", "tuner.py:add_and_keep", cases="n=9", target="sm_90").runs
+    assert run.verdict == "compiled", run.reason
+    assert "only the first of 2 configurations was built: BLOCK=16" in run.notes[0]

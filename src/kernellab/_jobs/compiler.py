@@ -1,6 +1,7 @@
 """Compiles one implementation: calls it on a fake GPU, and keeps what it launches."""
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ from kernellab._launch.fake_gpu import fake_gpu
 from kernellab._model.binary import Target
 from kernellab._model.errors import UsageError
 from kernellab._model.problem import Config
+from kernellab._model.run import config_text
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 
@@ -111,7 +113,7 @@ class Compiler:
                 if config or entry.impl.tune:
                     call()
                 else:
-                    self._configs = list_configs(call)
+                    self._configs = _configs_to_build(call, recorded)
         except (KeyboardInterrupt, UsageError):
             raise
         except BaseException as error:
@@ -130,6 +132,19 @@ class Compiler:
                 failure = refusal or refusal_of(error, job.case, progress, False) or failure
             raise failure from None
         return recorded
+
+
+def _configs_to_build(call: Callable[[], None], recorded: LaunchLog) -> list[Config]:
+    """A host function that uses its launch may keep the kernel too, and never ask for another."""
+    try:
+        return list_configs(call)
+    except (AttributeError, TypeError):
+        if configs := list_configs(call, launch=True):
+            recorded.notes.append(
+                "Its host function uses what the autotuner launched, so only the first of "
+                f"{len(configs)} configurations was built: {config_text(configs[0])}."
+            )
+        return []
 
 
 def _meta(shape: Shape) -> torch.Tensor:
