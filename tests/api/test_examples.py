@@ -190,3 +190,23 @@ def test_an_example_of_one_sign_says_that_the_other_was_not_tried():
 
     assert "Only the example's sign was tried for x" in run(torch.rand(99)).notes[0]
     assert run(torch.randn(99)).verdict == "wrong"
+
+
+@pytest.mark.skipif(not hasattr(F, "grouped_mm"), reason="needs torch 2.10")
+@pytest.mark.parametrize("first", [0, 3])
+def test_the_offsets_of_a_grouped_product_are_the_ends_of_parts(first):
+    def grouped(x, w, offs):
+        return F.grouped_mm(x, w, offs=offs)
+
+    def by_loop(x, w, offs):
+        return torch.cat(
+            [rows @ each for rows, each in zip(x.tensor_split(offs[:-1].long()), w, strict=True)]
+        )
+
+    def by_strict_bound(x, w, offs):
+        return by_loop(x, w, offs.clamp_min(1))
+
+    offs = torch.tensor([first, 9, 20], dtype=torch.int32)
+    problem = kl.Problem(grouped, example=(randn(20, 16), randn(3, 16, 8), offs))
+    assert "offs:i32[3] ends n" in problem.signature
+    assert verdicts(problem, by_loop, by_strict_bound, device="cpu") == ["right", "wrong"]

@@ -60,6 +60,13 @@ def test_splits_are_even_skewed_and_partly_empty(parts, total, device):
         assert any(each[0] == each[3] == each[4] == each[5] == 0 for each in lengths)
 
 
+@pytest.mark.parametrize(("parts", "total"), [(6, 600), (6, 2), (1, 5), (3, 0)])
+def test_ends_are_splits_without_their_zero(parts, total, device):
+    splits = every_draw("i32[b+1] splits t", device, b=parts, t=total)
+    ends = every_draw("i32[b] ends t", device, b=parts, t=total)
+    assert list(ends) == [each[1:] for each in splits]
+
+
 def test_the_labs_sizes_allow_what_the_problem_states():
     problem = kl.Problem(
         torch.add,

@@ -54,6 +54,7 @@ def test_t_is_f32_unless_it_is_set():
         ("a:f32[n] in 0..1 unique -> f16[n]", "for integers"),
         ("a:i32[n] in 0..n uniqe -> f16[n]", "column 18: 'uniqe' says nothing"),
         ("a:i32[n] in 0..n sorted sorted -> f16[n]", "stated twice"),
+        ("a:i32[n] ends t splits t -> f16[n]", "Leave 'splits' out"),
         ("a:i32[n] splits t in 0..9 -> f16[n]", "Leave 'in' out"),
         ("a:i32[] sorted -> f16[]", "needs a tensor with an axis"),
         ("a:f4x2[n] in 0..1 -> f16[n]", "no meaning for f4x2"),

@@ -42,7 +42,7 @@ def _distinct(rows: torch.Tensor, greatest: int) -> torch.Tensor:
 
 def draw_splits(type_: TensorType, parts: Parts, generator: torch.Generator) -> torch.Tensor:
     """In int64. Only with "empty" does a part have nothing, unless there are too many parts."""
-    total, count, device = type_.whole_domain[-1], type_.shape[-1] - 1, generator.device
+    total, count, device = type_.whole_domain[-1], type_.part_count, generator.device
     if count < 1:
         return torch.zeros(type_.shape, dtype=torch.int64, device=device)
     weights = torch.empty((*type_.shape[:-1], count), dtype=torch.float64, device=device)
@@ -61,4 +61,4 @@ def draw_splits(type_: TensorType, parts: Parts, generator: torch.Generator) -> 
     ends = ends.cummax(-1).values.clamp_max(total - least * count)  # A GPU's scan may round back.
     ends += least * torch.arange(1, count + 1, device=device)
     ends[..., -1] = total
-    return torch.nn.functional.pad(ends, (1, 0))
+    return ends if type_.order.omits_start else torch.nn.functional.pad(ends, (1, 0))

@@ -31,6 +31,7 @@ class Traits:
         takes_magnitudes: Then it is no mask, but the largest value.
         selects: It picks places by their values, so ties have several right answers.
         overwrites_by_index: Equal indices may have several right answers.
+        groups_by_ends: It multiplies groups of rows, and takes where each group ends.
         asserts_a_range: On a GPU, a value outside it would end the process.
     """
 
@@ -40,6 +41,7 @@ class Traits:
     selects: bool = False
     overwrites_by_index: bool = False
     sums_by_index: bool = False
+    groups_by_ends: bool = False
     asserts_a_range: bool = False
     casts_to_integers: bool = False
 
@@ -64,6 +66,7 @@ class _Watch(dispatch_mode()):  # type: ignore[misc]
             if self._is_strict and _writes_twice(name, *args):
                 raise Undefined
         traits.sums_by_index |= name in _SUMS_BY_INDEX or bool(accumulates)
+        traits.groups_by_ends |= "grouped_mm" in name
         traits.asserts_a_range |= name in _ASSERT_A_RANGE
         if name in _KEEP_PLACES or func.is_view or name.endswith("_like"):
             source = args[1] if name == "copy" else first

@@ -17,7 +17,8 @@ NONE = "None"
 
 RESERVED_NAMES = (TYPE_VARIABLE, "dtype", "sm", "sms", "device")
 MAX_CHARACTERS = 10_000
-_STATEMENTS = ("in", "or", "unique", "sorted", "splits")
+_PARTS = ("splits", "ends")
+_STATEMENTS = ("in", "or", "unique", "sorted", *_PARTS)
 _END = r",|->| \w+ *:"
 _KEYWORDS = ("if", "else", "and", "not")
 _NEXT_WORD = "".join(rf"(?<!\b{word})(?! +{word}\b)" for word in _KEYWORDS) + " +[a-z]"
@@ -35,11 +36,13 @@ class Order:
     Attributes:
         unique: No value repeats within a row, or in the whole tensor.
         splits: They are sorted, begin at the least of their domain and end at the greatest.
+        omits_start: Such splits hold only where each part ends.
     """
 
     unique: Literal["rows", "overall"] | None = None
     sorted: bool = False
     splits: bool = False
+    omits_start: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.unique or self.sorted)
@@ -237,9 +240,10 @@ class _Parser:
             return replace(tensor, domain=self.domain())
         if word == "or":
             return replace(tensor, sentinel=self.formula(_END_OF_STATEMENT))
-        if word == "splits":
+        if word in _PARTS:
             domain = Formula("0"), Formula(f"({self.formula(_END_OF_STATEMENT)})+1")
-            return replace(tensor, domain=domain, order=Order(sorted=True, splits=True))
+            order = Order(sorted=True, splits=True, omits_start=word == "ends")
+            return replace(tensor, domain=domain, order=order)
         if word == "sorted":
             return replace(tensor, order=replace(tensor.order, sorted=True))
         is_overall = self.take(r"overall\b(?! *:)")
@@ -250,16 +254,17 @@ class _Parser:
         encoding, plain = ENCODINGS.get(tensor.dtype), DTYPES.get(tensor.dtype)
         kind = encoding.kind if encoding else None
         is_whole = kind in (None, "unsigned") and not (plain and plain.is_float)
+        parts = next((word for word in said if word in _PARTS), None)
         for word, at in said.items():
             if kind == "packed" or (kind in ("complex", "exponent") and word != "in"):
                 self.fail(f"'{word}' has no meaning for {tensor.dtype}. Leave it out.", at)
-            if "splits" in said and word != "splits":
-                self.fail(f"'splits' says it all: ascending from 0. Leave '{word}' out.", at)
-            if word in ("unique", "splits") and (not is_whole or tensor.dtype == "bool"):
+            if parts and word != parts:
+                self.fail(f"'{parts}' says it all: ascending from 0. Leave '{word}' out.", at)
+            if word in ("unique", *_PARTS) and (not is_whole or tensor.dtype == "bool"):
                 self.fail(f"'{word}' is for integers, such as i32.", at)
             if word in ("unique", "or") and not tensor.domain:
                 self.fail(f"'{word}' needs a domain before it, such as 'in 0..n'.", at)
-            if word in ("unique", "sorted", "splits") and not tensor.axes:
+            if word in ("unique", "sorted", *_PARTS) and not tensor.axes:
                 self.fail(f"'{word}' needs a tensor with an axis.", at)
 
     def scalar(self, name: str, word: re.Match[str]) -> ScalarParameter:

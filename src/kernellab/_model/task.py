@@ -51,6 +51,11 @@ class TensorType:
         return range(math.ceil(self.domain[0]), math.ceil(self.domain[1]))
 
     @property
+    def part_count(self) -> int:
+        """Of splits."""
+        return self.shape[-1] - (not self.order.omits_start)
+
+    @property
     def lacking_values(self) -> int:
         """How many more its domain needs, if it is to be unique."""
         if not self.order.unique:
@@ -245,7 +250,7 @@ def _require_possible(type_: TensorType, case: Case) -> None:
             f"{where} is {type_} and unique, and its domain {domain.start}..{domain.stop} lacks "
             f"{type_.lacking_values:,} values for that. Choose other sizes."
         )
-    if type_.order.splits and type_.shape[-1] < min(2, type_.whole_domain.stop):
+    if type_.order.splits and type_.part_count < min(1, type_.whole_domain.stop - 1):
         raise UsageError(f"{where} is {type_}, too short to split anything. Give it a part.")
 
 

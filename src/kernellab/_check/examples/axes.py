@@ -44,17 +44,21 @@ def fixed_axes(outcome: Outcome) -> Axes:
     return Axes(outputs=outputs, flops=str(outcome.flops) if outcome.flops else None)
 
 
-def axes_of(arguments: Arguments, outcome: Outcome, known_fixed: Collection[int]) -> Axes:
+def axes_of(
+    arguments: Arguments, outcome: Outcome, known_fixed: Collection[int], has_ends: bool
+) -> Axes:
+    """Lengths in ascending order look like the ends of parts, so `has_ends` must tell."""
     tensors = arguments.tensors
     sizes = dict.fromkeys(size for tensor in tensors.values() for size in tensor.shape if size > 1)
-    splits = {n: end for n, t in tensors.items() if (end := split_length(t)) and end in sizes}
+    ends = {name: split_length(tensor, has_ends) for name, tensor in tensors.items()}
+    splits = {name: end for name, end in ends.items() if end and end in sizes}
     # A size that is also passed as a number, or that a weight has, cannot change alone.
     constants = internals.tree_leaves((arguments.form.args, dict(arguments.form.kwargs)))
     fixed = {each for each in (*constants, *arguments.values.values()) if type(each) is int}
     fixed |= {size for each in constants if isinstance(each, Slot) for size in each.expanded or ()}
     fixed |= {size for name in arguments.form.weights.values() for size in tensors[name].shape}
     fixed |= set(known_fixed)
-    fixed |= {len(tensors[name]) + more for name in splits for more in (-1, 0)}
+    fixed |= {len(tensors[name]) + more for name in splits for more in (0, 0 if has_ends else -1)}
     if any(type(value) is int for value in arguments.values.values()):
         fixed |= set(splits.values())
     probe = cache(partial(_probe, arguments, splits))

@@ -33,11 +33,12 @@ def of_floats(tensor: torch.Tensor) -> str:
     return f" in {near:.2g}..{far:.2g}" if high > 0 else f" in {-far:.2g}..{-near or 0:.2g}"
 
 
-def split_length(tensor: torch.Tensor) -> int | None:
+def split_length(tensor: torch.Tensor, may_omit_start: bool) -> int | None:
     """Where it ends, if it ascends from 0 as `cu_seqlens` does."""
     if tensor.dtype not in (torch.int32, torch.int64) or tensor.ndim != 1 or len(tensor) < 2:
         return None
-    return int(tensor[-1]) if tensor[0] == 0 and (tensor.diff() >= 0).all() else None
+    starts_well = tensor[0] >= 0 if may_omit_start else tensor[0] == 0
+    return int(tensor[-1]) if starts_well and (tensor.diff() >= 0).all() else None
 
 
 def of_integers(tensor: torch.Tensor, axes: Mapping[int, str], is_written_to: bool) -> str:

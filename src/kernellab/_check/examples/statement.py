@@ -19,7 +19,7 @@ from kernellab._check.examples.arguments import (
     weights_of,
 )
 from kernellab._check.examples.axes import Axes, axes_of, fixed_axes
-from kernellab._check.traits import traits_of
+from kernellab._check.traits import Traits, traits_of
 from kernellab._model.call_form import CallForm, Slot
 from kernellab._model.dtypes import encoding_of
 from kernellab._model.signature import TYPE_VARIABLE, parse_signature
@@ -70,9 +70,10 @@ def with_weights(module: torch.nn.Module, signature: str) -> Statement:
 
 def _general(arguments: Arguments, fixed: Collection[int]) -> Statement:
     outcome, tensors = arguments.first_run(), arguments.tensors
-    axes, generic = axes_of(arguments, outcome, fixed), _commonest(tensors.values())
     has_indices = any(t.dtype in (torch.int32, torch.int64) for t in tensors.values())
-    scatters = has_indices and _scatters(arguments)
+    traits = _traits(arguments) if has_indices else Traits()
+    axes = axes_of(arguments, outcome, fixed, traits.groups_by_ends)
+    generic = _commonest(tensors.values())
     # The longest part of the example is not that of the splits which the lab draws.
     longest = {int(tensors[name].diff().max()): end for name, end in axes.splits.items()}
     inputs, one_signed = [], list[str]()
@@ -82,7 +83,7 @@ def _general(arguments: Arguments, fixed: Collection[int]) -> Statement:
             inputs.append(f"{name}:{type(value).__name__}={value}")
             continue
         if end := axes.splits.get(name):
-            domain = f" splits {axes.names.get(end, end)}"
+            domain = f" {'ends' if traits.groups_by_ends else 'splits'} {axes.names.get(end, end)}"
         elif encoding_of(value.dtype):
             domain = ""
         elif name in arguments.form.weights.values():
@@ -91,7 +92,7 @@ def _general(arguments: Arguments, fixed: Collection[int]) -> Statement:
             domain = domains.of_floats(value)
             one_signed += [name] if domain else []
         else:
-            domain = domains.of_integers(value, axes.names, scatters)
+            domain = domains.of_integers(value, axes.names, traits.overwrites_by_index)
         inputs.append(_tensor(name, value, axes.names, generic) + domain)
     case: dict[str, object] = {name: size for size, name in axes.names.items()}
     case |= {"dtype": str(generic).removeprefix("torch.")} if generic else {}
@@ -119,11 +120,11 @@ def _statement(
     }
 
 
-def _scatters(arguments: Arguments) -> bool:
+def _traits(arguments: Arguments) -> Traits:
     try:
-        return traits_of(arguments.run).overwrites_by_index
+        return traits_of(arguments.run)
     except Exception:  # Some operations cannot be watched.
-        return True
+        return Traits(overwrites_by_index=True)
 
 
 def _followers(
