@@ -160,6 +160,48 @@ def test_buffers_are_judged(program):
     assert "forward" not in vars(torch.nn.BatchNorm1d)
 
 
+def test_buffers_and_gradients_are_judged_together(program):
+    def updating(self, x, weight=None):
+        self.num_batches_tracked.add_(1)
+        weight = self.weight if weight is None else weight
+        return F.batch_norm(x, self.running_mean, self.running_var, weight, self.bias, True)
+
+    module = program("""
+        norm = torch.nn.BatchNorm1d(20)
+        step = lambda: norm(model[0](tokens)).sin().sum().backward()
+    """)
+    kernels = {
+        updating: "right",
+        lambda self, x: updating(self, x, self.weight.detach()): "wrong",
+        lambda self, x: F.batch_norm(x, None, None, self.weight, self.bias, True): "wrong",
+    }
+    for swaps, (kernel, verdict) in enumerate(kernels.items(), 1):
+        assert verdicts(swap(module.step, "torch.nn.BatchNorm1d.forward", kernel)) == [verdict]
+        assert module.norm.num_batches_tracked == swaps
+
+
+@pytest.mark.parametrize("mode", ["no_grad", "inference_mode", "enable_grad"])
+def test_a_new_models_ones_and_zeros_hide_no_fault(program, mode, device):
+    layer_norm = F.layer_norm
+    module = program(
+        f"""
+        norm = torch.nn.LayerNorm(32, device=DEVICE)
+        step = torch.{mode}()(lambda: norm(model[0](tokens)))
+        """,
+        device=device,
+    )
+    kernels = {
+        "torch.nn.LayerNorm.forward": lambda self, x: layer_norm(x, [32], self.weight),
+        "torch.nn.functional.layer_norm": lambda x, n, w, b, eps: layer_norm(x, n, None, b, eps),
+    }
+    for target, kernel in kernels.items():
+        (run,) = swap(module.step, target, kernel).runs
+        assert (run.verdict, "weights that are constant" in run.reason) == ("wrong", True)
+    assert swap(module.step, target, lambda x, n, w, b, eps: layer_norm(x, n, eps=eps) * w + b)
+    assert (module.norm.weight == 1).all()
+    assert not module.norm.bias.any()
+
+
 def test_a_table_that_the_target_returns_is_left_whole(program):
     module = program("""
         table = torch.randn(20)

@@ -151,17 +151,10 @@ class _Checks:
             returned.append((target.original if is_interpreted else impl.fn)(*args, **kwargs))
             return trial.with_state(returned[0], (trial.args, kwargs))
 
-        match = partial(
-            matched_call,
-            replace(impl, fn=trial.repeatable(impl.fn)),
-            trial.repeatable(target.original),
-            announce=self._step.announce,
-            backward=run.backward,
-        )
         try:
-            if self._counts[site] == 1 and (small := trial.scaled_down()):
-                self._try_scaled(match, trial, *small)
-            match(trial.args, kwargs, last)
+            if self._counts[site] == 1:
+                self._try_other_values(trial, run.backward)
+            self._match(trial, run.backward, trial.args, kwargs, last)
             self._last = site
         except UsageError as error:
             self._fail(site, Refused(f"This call cannot be checked. {error}", "other"))
@@ -177,18 +170,48 @@ class _Checks:
         self._runs[site] = msgspec.structs.replace(self._runs[site], interpreted=is_interpreted)
         return returned[0] if returned else target.original(*args, **kwargs)
 
-    def _try_scaled(
-        self, match: Callable[..., object], trial: Trial, args: object, kwargs: object, power: int
+    def _match(
+        self,
+        trial: Trial,
+        backward: bool,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        last: Callable[[], object] | None = None,
     ) -> None:
+        """A check of gradients cannot judge an update in place, so buffers get one of their own."""
+        impl, original = self._swap.impl, self._swap.target.original
+        passes = [True, False] if backward and trial.has_buffers else [backward]
+        for is_backward in passes:
+            matched_call(
+                replace(impl, fn=trial.repeatable(impl.fn, with_buffers=not is_backward)),
+                trial.repeatable(original, with_buffers=not is_backward),
+                args,
+                kwargs,
+                last if is_backward == passes[-1] else None,
+                self._step.announce,
+                backward=is_backward,
+            )
+
+    def _try_other_values(self, trial: Trial, backward: bool) -> None:
+        """Those that the model may have later, and on which more faults show."""
+        match, how = partial(self._match, trial, backward), ""
         try:
-            with suppress(Refused, UsageError):
-                match(args, kwargs, None)
+            if small := trial.scaled_down():
+                args, kwargs, power = small
+                how = f"the first tensor divided by {2**power:,}. Look at its epsilon."
+                with suppress(Refused, UsageError):
+                    match(args, kwargs)
+            with trial.varying_constants() as has_any, suppress(Refused, UsageError):
+                how = (
+                    "other values in the weights that are constant. Look at how it uses them. If "
+                    "it keeps a copy of them, load trained or random weights into the model."
+                )
+                if has_any:
+                    match(trial.args, trial.kwargs)
         except Wrong as wrong:
-            match(trial.args, trial.kwargs, None)  # A failure on the model's values says more.
-            raise wrong.after(
-                "It is within the tolerance on the model's values, but not with the first tensor "
-                f"divided by {2**power:,}. Look at its epsilon.\n"
-            ) from None
+            match(trial.args, trial.kwargs)  # A failure on the model's values says more.
+            preface = f"It is within the tolerance on the model's values, but not with {how}\n"
+            raise wrong.after(preface) from None
 
     def after_its_call(self, error: Exception) -> None:
         """The step has run without the kernel, so what fails now fails through it."""

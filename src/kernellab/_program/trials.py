@@ -5,7 +5,7 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -19,17 +19,19 @@ from kernellab._program.watching import tensors_in
 Fn = Callable[..., Any]
 _DEEPEST = 4
 _SMALL = 2.0**-9
+_SIZE_OF_ZEROS = 0.5
 
 
 class _Method(torch.nn.Module):
-    """A method of a module, as a module. The check draws on its buffers as on its weights."""
+    """A method of a module, as a module. The check may draw on its buffers as on its weights."""
 
-    def __init__(self, module: torch.nn.Module, fn: Fn) -> None:
+    def __init__(self, module: torch.nn.Module, fn: Fn, with_buffers: bool) -> None:
         super().__init__()
-        self.self, self.forward = module, fn
+        self.self, self.forward, self._with_buffers = module, fn, with_buffers
 
     def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Any]]:
-        return itertools.chain(super().named_parameters(*args, **kwargs), self.named_buffers())
+        buffers = self.named_buffers() if self._with_buffers else ()
+        return itertools.chain(super().named_parameters(*args, **kwargs), buffers)
 
 
 class Trial:
@@ -43,7 +45,11 @@ class Trial:
         self.module = args[0] if args and isinstance(args[0], torch.nn.Module) else None
         self.args, self.kwargs = args[self.module is not None :], kwargs
 
-    def repeatable(self, fn: Fn) -> Fn:
+    @property
+    def has_buffers(self) -> bool:
+        return self.module is not None and any(True for _ in self.module.buffers())
+
+    def repeatable(self, fn: Fn, with_buffers: bool) -> Fn:
         """Each call gets copies of those objects, and leaves the module's attributes alone."""
         bound = fn if self.module is None else partial(fn, self.module)
         modules = list(self.module.modules()) if self.module is not None else []
@@ -64,7 +70,26 @@ class Trial:
 
         with suppress(TypeError, ValueError):
             vars(call)["__signature__"] = inspect.signature(bound)
-        return call if self.module is None else _Method(self.module, call)
+        return call if self.module is None else _Method(self.module, call, with_buffers)
+
+    @contextmanager
+    def varying_constants(self) -> Iterator[bool]:
+        """A new model's ones and zeros would hide that a kernel ignores a weight. Gives whether
+        it has any."""
+        own = self.module.parameters() if self.module is not None else ()
+        given = tensors_in((self.args, self.kwargs))
+        constants = {w: w.data for w in (*own, *given) if _is_constant_weight(w)}
+        generator = torch.Generator().manual_seed(0)
+        try:
+            for weight, value in constants.items():
+                with torch.inference_mode(value.is_inference()):
+                    noise = torch.rand(value.shape, generator=generator, device="cpu") - 0.5
+                    size = abs(float(value.max())) or _SIZE_OF_ZEROS
+                    weight.data = value.clone().add_(noise.to(value), alpha=size)
+            yield bool(constants)
+        finally:
+            for weight, value in constants.items():
+                weight.data = value
 
     def scaled_down(self) -> tuple[tuple[Any, ...], dict[str, Any], int] | None:
         """With its first tensor divided by a power of two, to where an epsilon shows.
@@ -87,6 +112,13 @@ class Trial:
         state: list[torch.Tensor] = []
         tree_map(lambda leaf: state.extend(_held(leaf)) if _is_object(leaf) else None, arguments)
         return [tree_map(lambda leaf: _held(leaf) if _is_object(leaf) else leaf, returned), state]
+
+
+def _is_constant_weight(tensor: torch.Tensor) -> bool:
+    is_weight = isinstance(tensor, torch.nn.Parameter) and is_real(tensor.dtype)
+    if not is_weight or tensor.itemsize == 1 or tensor.numel() < 2:
+        return False
+    return bool(tensor.data.min() == tensor.data.max())
 
 
 def _is_object(leaf: object) -> bool:
