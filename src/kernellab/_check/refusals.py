@@ -28,7 +28,8 @@ _LAUNCHERS = (triton.jit_run, triton.interpreted_launch, cutile.launch)
 _READS_VALUES = ("numpy", "tolist", "__array__")
 _SUBTRACTIONS = ("sub", "isub", "rsub", "subtract", "neg", "negative")
 """No device does these to bools, though torch 2.16 raises NotImplementedError for it."""
-_VENDOR_KERNELS = ("scaled_dot_product_attention", *(f.name for f in internals.VENDOR_PRODUCTS))
+_VENDOR_PRODUCTS = [product.name for product in internals.VENDOR_PRODUCTS]
+_VENDOR_KERNELS = ("scaled_dot_product_attention", *_VENDOR_PRODUCTS)
 """Functions of torch that only wrap another's kernel, and state that kernel's limits."""
 
 
@@ -122,6 +123,8 @@ def refusal_of(
     )
     if is_native and not has_gpu:
         return Refused(f"Its extension needs a CUDA GPU, or refuses this case. {text}", "needs-gpu")
+    if not has_gpu and progress.failed_in in _VENDOR_PRODUCTS:
+        return Refused(f"torch's product takes less on the CPU than on a GPU. {text}", "needs-gpu")
     if progress.has_computed:
         return None
     is_unusual = case.chosen_by_lab or case.layout != "contiguous"

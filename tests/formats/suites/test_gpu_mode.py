@@ -196,6 +196,8 @@ def test_a_tasks_own_check_decides_among_several_right_answers(own_task):
 def test_a_row_may_leave_out_what_the_generator_has_a_default_for(own_task):
     rows = '  - {"n": 24}\n  - {"n": 8, "shift": 2.0}'
     assert own_task(EIGH, "return tuple(torch.linalg.eigh(data))", rows=rows) == ["right"] * 2
+    (run,) = kl.check("own", "s0.py", cases="n=5").runs
+    assert (run.verdict, run.case) == ("right", {"n": 5, "shift": 0.0})
 
 
 def test_a_check_that_is_merely_loose_decides_nothing(own_task):
@@ -270,3 +272,12 @@ def test_an_fp4_product_is_checked_on_any_device(task, write, device):
     runs = kl.check("tasks/scan_py", ["right.py", "shifted.py"], cases=case, device=device).runs
     assert [(run.verdict, run.suite_verdict) for run in runs] == [("right",) * 2, ("wrong",) * 2]
     assert runs[0].checked_against == "the reference in float64"
+
+
+def test_torchs_own_fp4_product_needs_a_gpu(task, write):
+    task()
+    write("tasks/scan_py/reference.py", FP4_REFERENCE)
+    write("vendors.py", FP4_REFERENCE.replace("ref_kernel", "custom_kernel"))
+    case = "shape=_5x33 sign=plus"
+    (run,) = kl.check("tasks/scan_py", "vendors.py", cases=case, device="cpu").runs
+    assert (run.verdict, run.cause) == ("unsupported", "needs-gpu"), run.reason

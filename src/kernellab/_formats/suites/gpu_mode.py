@@ -146,7 +146,7 @@ class GpuMode(Suite):
         # A row may leave out what the generator has a default for.
         for key, parameter in inspect.signature(self._module.generate_input).parameters.items():
             if case_name(key) in self._written and parameter.default is not parameter.empty:
-                value = self._remember(key, parameter.default)
+                value = self.defaults[case_name(key)] = self._remember(key, parameter.default)
                 for point in (*self._tests, *self._benchmarks):
                     point.setdefault(case_name(key), value)
 

@@ -1,6 +1,7 @@
 """A suite's problem as a Problem, and a solution as something that an Impl can hold."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -102,12 +103,14 @@ class SuiteProblem(Problem):
         pose: Callable[[Case], Instance],
         checked: Sequence[Point],
         timed: Sequence[Point],
+        defaults: Point,
         is_generic: bool,
         is_cpu_fallback: bool,
     ) -> "SuiteProblem":
         problem = cls(SuiteReference(), "-> f32[]", name=name)
         names = dict.fromkeys(key for point in checked for key in point)
         scalars = [_scalar(key, [point.get(key) for point in checked]) for key in names]
+        scalars = [replace(s, default=defaults.get(s.name, s.default)) for s in scalars]
         output = TensorParameter("output", TYPE_VARIABLE if is_generic else "f32", ())
         vars(problem).update(
             _points=list(timed),

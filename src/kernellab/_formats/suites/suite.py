@@ -35,6 +35,8 @@ class Suite(ABC):
     def __init__(self, kind: Kind, path: Path, options: Options) -> None:
         self.path, self.options, self.name = path, options, name_of_problem(kind, path)
         self.device, self.imports = _device(options), ImportScope.current()
+        self.defaults: Point = {}
+        """What a case may leave out."""
 
     @abstractmethod
     def cases(self) -> tuple[Sequence[Point], Sequence[Point]]:
@@ -81,7 +83,15 @@ def load(ref: ProblemRef, options: Options, *_: object) -> LoadedProblem:
     checked, timed = suite.cases()
     is_cpu_fallback = suite.device.type == "cpu" and options.device is None
     return LoadedProblem(
-        SuiteProblem.of(suite.name, suite.pose, checked, timed, suite.is_generic, is_cpu_fallback),
+        SuiteProblem.of(
+            suite.name,
+            suite.pose,
+            checked,
+            timed,
+            suite.defaults,
+            suite.is_generic,
+            is_cpu_fallback,
+        ),
         imports=suite.imports,
         has_users_cases=True,
         checked_cases=checked,
