@@ -416,6 +416,21 @@ def check_an_aggregate_has_its_methods():
     same(mapped(shifted, tensor([1, 2]), tensor([3, 5])), [4, 7])
 
 
+def check_each_precision_of_a_dot_keeps_its_bits():
+    @triton.jit
+    def product(A, B, Out, precision: tl.constexpr):
+        at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+        tl.store(Out + at, tl.dot(tl.load(A + at), tl.load(B + at), input_precision=precision))
+
+    a, b, out = (normal(32, 32, dtype=torch.float32, seed=seed) for seed in range(3))
+    errors = {"tf32": (1e-3, 1e-2), "tf32x3": (0, 5e-6), "ieee": (0, 5e-6)}
+    errors |= {"bf16x3": (5e-6, 1e-4), "bf16x6": (0, 5e-6)} if RELEASE >= (3, 6) else {}
+    for precision, (least, most) in errors.items():
+        product[(1,)](a, b, out, precision)
+        error = (out - a.double() @ b.double()).abs().mean()
+        assert least <= error <= most, (precision, error)
+
+
 @triton.jit(do_not_specialize=["shift"])
 def scale_and_shift(X, Out, scale, shift, BLOCK: tl.constexpr):
     at = tl.arange(0, BLOCK)

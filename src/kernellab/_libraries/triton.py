@@ -11,6 +11,7 @@ _name = partial(Name, TRITON)
 
 set_driver = _name("triton.runtime.driver:driver.set_active")
 nvidia_driver = _name("triton.backends.nvidia.driver:CudaDriver")
+dot_precisions = _name("triton.backends.nvidia.compiler:CUDAOptions.allowed_dot_input_precisions")
 gpu_target = _name("triton.backends.compiler:GPUTarget")
 find_rocm_linker = _name("triton.backends.amd.compiler:HIPBackend.path_to_rocm_lld", before=(3, 5))
 blackwell_ptxas = _name("triton.knobs:nvidia.ptxas_blackwell", since=(3, 6))

@@ -73,8 +73,17 @@ def dot(builder: Any, a: Handle, b: Handle, sums: Handle, precision: Any, *_: ob
     left, right = numbers_of(a), numbers_of(b)
     if a.data.dtype == np.float32 and precision.name == "TF32":
         left, right = ((x.view(np.uint32) & _TF32_BITS).view(np.float32) for x in (left, right))
+    if a.data.dtype == np.float32 and precision.name == "BF16x3":
+        (left_high, left_low), (right_high, right_low) = _bf16_parts(left), _bf16_parts(right)
+        lesser = np.nan_to_num(left_low @ right_high + left_high @ right_low, nan=0)
+        return handle_of(left_high @ right_high + lesser + sums.data, sums.dtype)
     wide = np.float32 if sums.dtype.is_fp16() else sums.data.dtype
     return handle_of(left.astype(wide) @ right.astype(wide) + sums.data, sums.dtype)
+
+
+def _bf16_parts(values: Array) -> tuple[Array, Array]:
+    high = floats.decode(floats.encode(values, "bf16"), "bf16")
+    return high, floats.decode(floats.encode(values - high, "bf16"), "bf16")
 
 
 def atomic(

@@ -68,7 +68,11 @@ def install() -> None:
     type(builder).get_bf16 = arithmetic.bf16_constant
     type(builder).__getattr__ = _missing
     # Its checks for overflow cost most of the time of integer arithmetic, and assert nothing.
-    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+    builder.options = dataclasses.replace(
+        builder.options,
+        sanitize_overflow=False,
+        **{internals.dot_precisions.name: internals.dot_precisions.get()},
+    )
 
 
 @functools.cache
