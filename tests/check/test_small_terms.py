@@ -127,3 +127,32 @@ def test_a_long_update_in_place_is_not_taken_for_a_long_sum(device):
     )
     impls = {"2% more": lambda a, b: a.add_(b).mul_(1.02)}
     assert verdicts(problem, impls, cases={"n": 4096}, device=device)[0] == {"2% more": "wrong"}
+
+
+def test_an_f32_gradient_behind_16_bit_results_may_have_their_roundings():
+    def gated(rounds=False, scale=1.0):
+        class Gated(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x, g):
+                ctx.save_for_backward(x, g)
+                return (x.float() * g.exp()[:, None]).half()
+
+            @staticmethod
+            def backward(ctx, dy):
+                x, g = ctx.saved_tensors
+                dx = dy.float() * g.exp()[:, None]
+                return dx.half(), ((dx.half() if rounds else dx) * x.float()).sum(-1) * scale
+
+        return lambda x, g: Gated.apply(x, g)
+
+    problem = kl.Problem(
+        lambda x, g: (x.float() * g.exp()[:, None]).to(x.dtype),
+        "x:f16[m,n] g:f32[m] in -2..0 -> f16[m,n]",
+    )
+    impls = {"exact": gated(), "rounds": gated(rounds=True), "off": gated(scale=1.05)}
+    runs = kl.check(problem, impls, cases="m=300 n=32", backward=True, device="cpu").runs
+    assert [(run.verdict, run.properties.get("accuracy")) for run in runs] == [
+        ("right", "holds"),
+        ("right", "fails"),
+        ("wrong", None),
+    ]

@@ -36,6 +36,10 @@ def relative_error(task: Task, result: TensorType, precision: str | None) -> flo
     working = result.dtype
     if not working.is_float or working.itemsize == 1:
         working = min(floats, key=lambda dtype: dtype.significand_bits, default=DTYPES["f32"])
+    if task.output_gradients and result not in task.outputs:
+        # What flows back through 16-bit results is rounded on its way, whatever type it ends in.
+        incoming = max((t.dtype for t in task.output_gradients), key=lambda t: t.significand_bits)
+        working = incoming if incoming.itemsize == 2 < working.itemsize else working
     if working.itemsize == 1:
         working = DTYPES["bf16"]
 
