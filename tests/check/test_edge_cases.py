@@ -135,9 +135,16 @@ def test_an_empty_batch_is_tried_and_may_be_refused():
         assert len(x) > 0
         return x * 2
 
-    result = kl.check(kl.Problem(lambda x: x * 2, ROWS), divides, refuses, device="cpu")
+    problem = kl.Problem(lambda x: x * 2, ROWS)
+    result = kl.check(problem, divides, refuses, device="cpu")
     failed = [(run.impl, run.verdict, run.case["m"]) for run in result.runs if run.reason]
     assert sorted(failed) == [("divides", "crashed", 0), ("refuses", "unsupported", 0)]
+
+    again = kl.check(problem, divides, lambda x: x + x, cases="m=0 n=31", device="cpu")
+    assert [(run.verdict, run.cause) for run in again.runs] == [
+        ("crashed", None),
+        ("unsupported", "no-inputs"),
+    ]
 
 
 def test_being_right_only_on_an_empty_batch_proves_nothing():
