@@ -82,7 +82,7 @@ class Checker:
                 report.notes.append(_CUT_SHORT)
                 return
             [first] = self.source.first(1)
-            if not any(type_.numel for type_ in self._task.judged):
+            if self._task.is_empty:
                 return
             if not bound.interpreted:
                 alike = self.repeat(bound, first, _FEW_REPEATS if briefly else _REPEATS)

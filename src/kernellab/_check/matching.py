@@ -94,9 +94,8 @@ def _task(arguments: Arguments, grads: list[str], backward: bool = False, **opti
     }
     problem = Problem(arguments.reference, **stated, **options, inputs=lambda: kept, grads=grads)
     task = Task.of(problem, Case({}), backward=backward)
-    # Only a case that the lab chose may have empty results.
-    is_empty = not any(type_.numel for type_ in task.judged)
-    return replace(task, case=Case({}, chosen_by_lab=is_empty))
+    # Only a case that the lab chose may be right with empty results.
+    return replace(task, case=Case({}, chosen_by_lab=task.is_empty))
 
 
 def _checked(impl: Impl, source: Oracle, buffers: GuardedBuffers) -> tuple[Checker, BoundImpl]:

@@ -120,7 +120,7 @@ class Oracle(InputSource):
     def checking(self, bound: BoundImpl, report: CheckReport, attempt: Attempt) -> Iterator[None]:
         self._accuracy = Accuracy()
         yield
-        if self._is_empty and not self.task.case.chosen_by_lab:
+        if self.task.is_empty and not self.task.case.chosen_by_lab:
             raise Refused("It did not fail, but the results have no elements here.", "no-inputs")
         if self.truth.wide and (ratio := self._accuracy.ratio) is not None:
             report.error_ratio, report.findings["accuracy"] = ratio, self._accuracy.fault()
@@ -191,13 +191,9 @@ class Oracle(InputSource):
                     return False
         return True
 
-    @property
-    def _is_empty(self) -> bool:
-        return not any(type_.numel for type_ in self.task.judged)
-
     def _make(self, index: int) -> TestVector | None:
         distribution, seed = self._distributions[index], derived_seed(self._seed, index)
-        if self._is_empty and index:
+        if self.task.is_empty and index:
             return None
         if distribution.applies:
             return self._edge_case(distribution, seed)
@@ -222,10 +218,10 @@ class Oracle(InputSource):
             except _Unusable as unusable:
                 self._step_down(str(unusable))
             else:
-                if self.task.problem.compare and not self._extents and not self._is_empty:
+                if self.task.problem.compare and not self._extents and not self.task.is_empty:
                     Custom.of(vector).require_strict(not self.task.case.chosen_by_lab)
                 self._extents[index] = extents
-                return vector if any(extents) or self._is_empty else None
+                return vector if any(extents) or self.task.is_empty else None
 
     def _within_range(self, distribution: Distribution, seed: int) -> TestVector:
         """Partial sums must not overflow merely because the lab chose large inputs."""

@@ -73,6 +73,11 @@ class Origin(NamedTuple):
         return f"{self.module}.".startswith(tuple(f"{package}." for package in packages))
 
 
+def callers_package() -> str:
+    """The top-level package of the code that called the function which asks this."""
+    return str(sys._getframe(2).f_globals.get("__name__", "")).partition(".")[0]
+
+
 def frames_of(error: BaseException) -> list[Origin]:
     """The innermost comes last."""
     found, link = [], error.__traceback__

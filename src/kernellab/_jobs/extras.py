@@ -53,7 +53,7 @@ class Extras:
                 self._read_code(bound)
         is_asked = self.loaded.entries[state.impl].competes and self.isolated
         is_asked &= self.job.action != "tune" or state.run.best
-        for name in PROPERTIES if is_asked and any(t.numel for t in bound.task.judged) else ():
+        for name in PROPERTIES if is_asked and not bound.task.is_empty else ():
             self.try_once(name, bound)
         self.states.record(index, self.states[index].run, "done")
 

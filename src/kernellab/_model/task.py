@@ -153,6 +153,11 @@ class Task:
         return [*self.outputs, *self.mutated, *map(_gradient, self.differentiated)]
 
     @property
+    def is_empty(self) -> bool:
+        """Whether there is no element to judge."""
+        return not any(type_.numel for type_ in self.judged)
+
+    @property
     def precision(self) -> str | None:
         return self.problem.precision or (TF32 if self.case.dtype == TF32 else None)
 

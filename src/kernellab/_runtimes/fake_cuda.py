@@ -1,7 +1,6 @@
 """A fake `torch.cuda`. Its tensors are on the CPU, or on the meta device, which has no values."""
 
 import re
-import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -14,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from kernellab._binaries import launch_log
 from kernellab._binaries.launch_log import NeedsGpu
-from kernellab._files.tracebacks import Origin, is_users_file, short_path
+from kernellab._files.tracebacks import callers_package, is_users_file, short_path
 from kernellab._libraries import torch as internals
 from kernellab._model.binary import Target
 from kernellab._model.gpu_properties import INTERPRETERS_GPU, gpu_queries
@@ -191,8 +190,7 @@ def cpu_as_cuda() -> AbstractContextManager[None]:
 
     def is_available() -> bool:
         """torch itself would go on to use the GPU."""
-        caller = Origin(sys._getframe(1).f_globals.get("__name__", ""))
-        return really() if caller.is_in("torch", "kernellab") else True
+        return really() if callers_package() in ("torch", "kernellab") else True
 
     return _faking(_CpuAsCuda(), {**_members(INTERPRETERS_GPU), "is_available": is_available})
 

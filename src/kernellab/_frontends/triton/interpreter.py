@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from kernellab._binaries.launch_log import NeedsGpu
-from kernellab._files.tracebacks import describe_error
+from kernellab._files.tracebacks import callers_package, describe_error
 from kernellab._frontends.triton.errors import kernel_error
 from kernellab._frontends.triton.fake_driver import FakeDriver
 from kernellab._frontends.triton.gaps import NotInterpretable, is_gap
@@ -110,7 +110,7 @@ def _for_users_of_triton(real: Callable[[], int], answer: int) -> Callable[[], i
 
     @functools.wraps(real)
     def query() -> int:
-        package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        package = callers_package()
         if package in ("torch", "kernellab") or torch.cuda.is_available():
             return real()
         own = (m for name, m in sys.modules.copy().items() if name.partition(".")[0] == package)

@@ -4,10 +4,10 @@ Libraries take both apart to generate kernels, and to launch them without Triton
 """
 
 import hashlib
-import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from kernellab._files.tracebacks import callers_package
 from kernellab._frontends.triton.emulation import launching
 from kernellab._frontends.triton.gaps import refuse
 from kernellab._libraries import triton as internals
@@ -67,8 +67,6 @@ def _of_the_jit_function(kernel: Any, name: str) -> object:
 
 def _with_the_class_of_a_jit_function(kernel: Any, name: str) -> object:
     """`isinstance` falls back on `__class__`."""
-    if name == "__class__":
-        asker = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-        if asker not in _WOULD_COMPILE_IT:
-            return internals.jit_function.get()
+    if name == "__class__" and callers_package() not in _WOULD_COMPILE_IT:
+        return internals.jit_function.get()
     return object.__getattribute__(kernel, name)
