@@ -13,8 +13,9 @@ import torch
 
 from kernellab._check.buffers import Shape
 from kernellab._check.convention import as_outputs, convention_of, stage_backward, values_of
+from kernellab._check.encodings import mismatch_of
 from kernellab._check.failures import Refused, Wrong, failure_of
-from kernellab._check.inputs import NORMAL, draw, mismatch_of
+from kernellab._check.inputs import NORMAL, draw
 from kernellab._check.settings import TorchSettings
 from kernellab._check.tensors import Tensors
 from kernellab._files.imports import ImportScope

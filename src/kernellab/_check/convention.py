@@ -8,9 +8,8 @@ from typing import Any
 
 import torch
 
-from kernellab._check.encodings import as_held, as_stated, is_real
+from kernellab._check.encodings import as_held, as_stated, is_real, mismatch_of
 from kernellab._check.failures import Wrong
-from kernellab._check.inputs import mismatch_of
 from kernellab._check.nested_calls import NestedCall, flat_results
 from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._launch.kernel import Kernel

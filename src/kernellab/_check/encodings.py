@@ -67,3 +67,19 @@ def integer_limits(type_: TensorType) -> tuple[int, int]:
         stated_dtype(type_) if type_.kind == "unsigned" else torch_dtype(type_.dtype)
     )
     return info.min, info.max
+
+
+def mismatch_of(value: object, type_: TensorType, is_held: bool = True) -> str | None:
+    """Says how a value is not a tensor of the type, as the lab holds it or else as it is stated."""
+    if not isinstance(value, torch.Tensor):
+        return f"'{type_.name}' is {type(value).__name__}, not a tensor."
+    held, stated = (
+        (torch_dtype(type_.dtype), type_.shape),
+        (stated_dtype(type_), type_.stated_shape),
+    )
+    if (value.dtype, value.shape) == (held if is_held else stated):
+        return None
+    if is_held and type_.kind == "complex" and value.dtype in (torch.float32, torch.float64):
+        value = torch.view_as_complex(value.contiguous()) if value.shape[-1:] == (2,) else value
+    found = f"{str(value.dtype).removeprefix('torch.')}[{','.join(map(str, value.shape))}]"
+    return f"'{type_.name}' is {found}, and the signature says {type_}."

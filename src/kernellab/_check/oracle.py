@@ -13,16 +13,15 @@ from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.custom import Custom
 from kernellab._check.drift import drifts
 from kernellab._check.edge_cases import edge_cases
+from kernellab._check.encodings import mismatch_of
 from kernellab._check.failures import Refused
 from kernellab._check.inputs import (
     NORMAL,
     Distribution,
-    NoInputs,
     default_generators,
     derived_seed,
     distributions,
     draw,
-    mismatch_of,
     seed_torch,
 )
 from kernellab._check.perturbation import Perturber
@@ -33,6 +32,7 @@ from kernellab._check.statistical import note_on
 from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._check.tolerance import Expected, ExpectedFloats, ExpectedInPieces, ExpectedIntegers
 from kernellab._check.traits import Traits, Undefined, traits_of
+from kernellab._check.users_inputs import NoInputs
 from kernellab._check.vectors import Attempt, CheckReport, InputSource, Results, TestVector
 from kernellab._files.tracebacks import describe_error
 from kernellab._files.writing import require_room
