@@ -99,7 +99,7 @@ def with_wall(measure):
 def in_lab(runtime, name, **options):
     problem, case, fns = pair(name)
     bench = Bench(runtime, problem, case, fns, **options)
-    return with_wall(bench.times_us)
+    return *with_wall(bench.times_us), bench.setup_s
 
 
 def in_triton(timer, fns, arguments):
@@ -162,13 +162,14 @@ def main():
             "do_bench_cudagraph": in_triton(do_bench_cudagraph, fns, sets[0]),
         }
         found |= {"nvbench": nvbench[name]} if nvbench else {}
-        for way, (times_us, wall_s) in found.items():
+        for way, (times_us, wall_s, *setup_s) in found.items():
             first, second = (a / b for a, b in zip(times_us, truth, strict=True))
             errors.setdefault(way, []).append(abs(first / second - 1))
             walls.setdefault(way, []).append(wall_s / found["do_bench"][1])
             print(
                 f"  {way:20}times {first - 1:+7.1%} {second - 1:+7.1%}   "
                 f"ratio {first / second - 1:+7.1%}   {wall_s / 2 * 1e3:6.1f} ms"
+                + "".join(f", after {each / 2 * 1e3:.1f} of set-up" for each in setup_s)
             )
         del sets
         torch.cuda.empty_cache()

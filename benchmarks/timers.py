@@ -8,6 +8,7 @@ hundreds of comparisons take seconds. nvbench comes with `pip install ".[benchma
 
 import argparse
 import functools
+import itertools
 import multiprocessing
 import os
 import random
@@ -67,24 +68,29 @@ def operands(problem, n):
 
 
 class Bench:
-    cache = "cold"
+    """`setup_s` is for its buffers, graphs and warm-up, and leaves out what a check has done."""
+
+    cache = "rotating"
 
     def __init__(self, runtime, problem, n, fns, **options):
         case = n if isinstance(n, dict) else {"n": n}
         task = Task.of(problem, complete_case(case, problem._parsed, {}))
         checker = Checker.of(task, runtime, 0, lambda step: None)
         options = Options(**{"cache": self.cache, **options})
-        self.benchmark = Benchmark(checker, runtime.timer(options.timer), options)
-        self.rounds = self.benchmark.rounds
-        self.rounds.shuffler = random.Random()
         self.keys = [
             BoundImpl(i, Loaded(kl.Impl(fn), TorchSettings()), {}, task) for i, fn in enumerate(fns)
         ]
         self.blank = kl.Run(
             problem="", case={}, impl="", verdict="right", properties={"graph": "holds"}
         )
+        for key, vector in itertools.product(self.keys, checker.source.first(2)):
+            checker.repeat(key, vector, 1)
+        timer, start = runtime.timer(options.timer), time.perf_counter()
+        self.benchmark = Benchmark(checker, timer, options)
+        self.rounds = self.benchmark.rounds
+        self.rounds.shuffler = random.Random()
         self.benchmark.warm_up(dict.fromkeys(self.keys, self.blank))
-        self.rounds.warm_up(self.keys, 1)
+        self.setup_s = time.perf_counter() - start
 
     def times_us(self):
         series = self.rounds.measure(self.keys, None)

@@ -1,10 +1,12 @@
 """`--cache rotating`. benchmarks/steady.py measures how well it predicts a steady run."""
 
 import random
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
+from msgspec.structs import replace
 
 import kernellab as kl
 from kernellab._bench import rotation, sampling
@@ -26,13 +28,13 @@ ROTATING = {"cases": {"n": 1000}, "cache": "rotating", "rounds": 3}
 
 
 class SmallCache(Cpu):
-    """Four calls lead in and eight are timed, for NEGATE at n=1000."""
+    """Four calls lead in, for NEGATE at n=1000."""
 
     cache_bytes = 16_000
 
 
 class Counting:
-    """Each lap is busy for 16 µs of 24."""
+    """Each sample is busy for 16 µs of 24. So eight calls are timed eagerly, and 13 in a graph."""
 
     name, resolution_us, warning = "cupti", 0.001, None
 
@@ -41,78 +43,139 @@ class Counting:
         return Sample(16.0, 24.0, [("kernel", 2.0)] * 8)
 
 
-def set_up(*fns):
-    task = Task.of(NEGATE, complete_case({"n": 1000}, NEGATE._parsed, {}))
+class Replaying:
+    """A graph keeps its calls' addresses, and takes `lap_us`."""
+
+    name, resolution_us, warning = "events", 0.032, None
+    lap_us, is_on = 195.0, False
+
+    def captured(self, stage):
+        parts = stage()
+        kept = [list(part()) for part in parts]
+
+        def replay():
+            self.is_on = True
+            for part, outputs in zip(parts, kept, strict=True):
+                for output, new in zip(outputs, part(), strict=True):
+                    if torch.is_tensor(output) and torch.is_tensor(new):
+                        output.copy_(new)
+            self.is_on = False
+
+        return SimpleNamespace(replay=replay), *kept
+
+    def replayed_us(self, graph):
+        graph.replay()
+        return self.lap_us
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    monkeypatch.setattr(rotation.Rotation, "graph_timer", timer := Replaying())
+    monkeypatch.setattr(rotation.Rotation, "may_capture", True)
+    return timer
+
+
+def set_up(*fns, problem=NEGATE, layout="contiguous"):
+    task = Task.of(problem, replace(complete_case({"n": 1000}, problem._parsed, {}), layout=layout))
     checker = Checker.of(task, SmallCache(), 0, lambda step: None)
-    loaded = [Loaded(kl.Impl(fn), TorchSettings()) for fn in fns]
-    return checker, [BoundImpl(at, each, {}, task) for at, each in enumerate(loaded)]
+    right = {"problem": "", "case": {}, "verdict": "right", "properties": {"graph": "holds"}}
+    return checker, {
+        BoundImpl(at, Loaded(kl.Impl(fn), TorchSettings()), {}, task): kl.Run(
+            impl=f"f{at}", **right
+        )
+        for at, fn in enumerate(fns)
+    }
 
 
-def test_the_sets_fill_the_cache_and_fit_in_memory():
+def sampling_of(fn, options=None, timer=None, **stated):
+    """Its method, and a function that takes one sample."""
+    checker, runs = set_up(fn, **stated)
+    sampler = Sampler(checker, timer or Counting(), options or Options(cache="rotating"))
+    sampler.settle_method(runs)
+    return sampler.method, partial(sampler, *runs, 0)
+
+
+def test_the_sets_fill_the_cache_and_fit_in_memory_and_in_time():
     rng, cache = random.Random(0), 50 << 20
     for _ in range(2000):
         size, room = (int(2 ** rng.uniform(0, 36)) for _ in range(2))
-        lead_in, timed = counts_for(size, cache, room)
+        call_us = size / 3e6 * 2 ** rng.choice([0, rng.uniform(0, 20)])
+        lead_in, timed = counts_for(size, call_us, cache, room)
         assert timed >= 1
         assert (lead_in + timed - 1) * size <= room
+        assert (lead_in + timed - 2) * call_us <= 1200
         if size >= 64 * cache:
             assert (lead_in, timed) == (0, 1)
-        elif room >= 64 * size:
-            assert timed >= 2
-            assert lead_in * size >= 2 * cache or lead_in == 32
+        elif room >= 96 * size and call_us < 20_000:
+            assert timed * call_us >= 200 or timed == 64
+            assert lead_in * size >= 2 * cache or lead_in * call_us >= 1000 or lead_in == 32
 
 
-def test_no_buffer_is_used_twice_after_a_flush_and_the_time_is_a_calls():
+def test_no_buffer_is_used_twice_after_a_flush_and_the_time_is_a_calls(monkeypatch):
     seen = []
 
     def negate(x):
         seen.extend([x.data_ptr(), (out := -x).data_ptr()])
         return out
 
-    checker, [bound] = set_up(negate)
-    checker.buffers.runtime.flush_l2 = lambda: seen.append("flush")
-    sample = Sampler(checker, Counting(), Options(cache="rotating"))(bound, 0)
-    assert seen[0] == "flush"
-    assert len(set(seen[1:])) == len(seen[1:]) == 2 * (4 + 8)
+    _, take = sampling_of(negate)
+    monkeypatch.setattr(SmallCache, "flush_l2", lambda self: seen.clear())
+    sample = take()
+    assert len(set(seen)) == len(seen) == 2 * (4 + 8)
     assert (sample.busy_us, sample.span_us, sample.parts) == (2.0, 3.0, [("kernel", 2.0)])
 
 
-@pytest.mark.parametrize("idle", range(4, 12))
+@pytest.mark.parametrize("layout", ["contiguous", "strided", "misaligned"])
+def test_every_set_has_the_cases_layout_and_other_inputs_than_the_last(layout):
+    seen = []
+    _, take = sampling_of(lambda x: seen.append(x) or -x, layout=layout)
+    take()
+    assert len({(x.stride(), x.data_ptr() % 64) for x in seen}) == 1
+    assert not any(map(torch.equal, seen[1:], seen[2:]))
+
+
+@pytest.mark.parametrize("idle", range(5, 13))
 def test_every_timed_call_is_judged(idle):
     calls = iter(range(100))
-    checker, [bound] = set_up(lambda x, out: next(calls) == idle or torch.neg(x, out=out))
+    _, take = sampling_of(lambda x, out: next(calls) == idle or torch.neg(x, out=out))
     with pytest.raises(Dropped, match="wrong while timed"):
-        Sampler(checker, Counting(), Options(cache="rotating"))(bound, 0)
+        take()
+
+
+def test_a_kernel_may_return_one_buffer_every_time():
+    static = torch.empty(1000)
+    assert sampling_of(lambda x: torch.neg(x, out=static))[1]().busy_us == 2.0
+
+
+def test_each_call_of_a_random_kernel_starts_from_the_references_seed():
+    noisy = kl.Problem(lambda x: x + torch.rand_like(x), NEGATE.signature, compare=kl.close())
+    assert sampling_of(lambda x: torch.rand_like(x) + x, problem=noisy)[1]().busy_us == 2.0
+
+
+def test_events_time_one_eager_call_since_they_would_count_the_host():
+    timer = Counting()
+    timer.name = "events"
+    assert sampling_of(torch.neg, timer=timer)[1]().busy_us == 16.0
 
 
 @pytest.mark.parametrize(
-    ("lazy", "cache", "time_us"), [(False, "rotating", 3.0), (True, "rotating eager", 2.0)]
+    ("lazy", "cache", "time_us"), [(False, "rotating", 15.0), (True, "rotating eager", 2.0)]
 )
-def test_one_that_replays_wrong_makes_all_eager(monkeypatch, lazy, cache, time_us):
-    """The stand-in for a graph keeps its calls' addresses, and drops those of a side stream."""
-    replaying = []
-
-    def captured(stage):
-        staged = stage()
-
-        def replay():
-            replaying.append(True)
-            staged()
-            replaying.clear()
-
-        return SimpleNamespace(replay=replay), staged()
-
-    monkeypatch.setattr(rotation, "captured", captured)
-    monkeypatch.setattr(rotation.Rotation, "may_capture", True)
-    checker, bounds = set_up(
-        torch.neg, lambda x, out: (lazy and replaying) or torch.neg(x, out=out)
+def test_one_that_replays_wrong_makes_all_eager(graphs, lazy, cache, time_us):
+    checker, runs = set_up(
+        torch.neg, lambda x, out: (lazy and graphs.is_on) or torch.neg(x, out=out)
     )
-    right = {"problem": "", "case": {}, "verdict": "right", "properties": {"graph": "holds"}}
-    runs = {bound: kl.Run(impl=f"f{bound.index}", **right) for bound in bounds}
     timed = Benchmark(checker, Counting(), Options(cache="rotating", rounds=3)).bench(runs, None)
     for run in timed.values():
         assert (run.cache, run.time_us.value) == (cache, pytest.approx(time_us))
         assert [note[:15] for note in run.notes] == ["f1 is not known"] * lazy
+
+
+@pytest.mark.parametrize(("lap_us", "warnings"), [(195.0, 0), (65.0, 1)])
+def test_a_time_far_below_a_cold_calls_gets_a_warning(graphs, lap_us, warnings):
+    graphs.lap_us, (checker, runs) = lap_us, set_up(torch.neg)
+    timed = Benchmark(checker, Counting(), Options(cache="rotating", rounds=3)).bench(runs, None)
+    assert ["stay in L2" in each for each in timed[next(iter(runs))].warnings] == [True] * warnings
 
 
 def test_updates_in_place_and_gradients_start_from_valid_data(device):
@@ -132,10 +195,11 @@ def test_updates_in_place_and_gradients_start_from_valid_data(device):
 def test_a_sustained_sample_follows_a_load(monkeypatch, cache, method, calls):
     monkeypatch.setattr(sampling, "_STEADY_SECONDS", 0.05)
     made = []
-    checker, [bound] = set_up(lambda x: made.append(None) or -x)
-    sampler = Sampler(checker, Counting(), Options(cache=cache, sustained=True))
-    assert (sampler(bound, 0).busy_us, sampler.method) == (16 / calls, method)
-    assert len(made) > calls + 4
+    found, take = sampling_of(
+        lambda x: made.append(None) or -x, Options(cache=cache, sustained=True)
+    )
+    assert (take().busy_us, found) == (16 / calls, method)
+    assert len(made) > calls + 2 * 12
 
 
 def test_a_clock_has_settled_once_the_rate_stands_still():
@@ -146,7 +210,7 @@ def test_a_clock_has_settled_once_the_rate_stands_still():
 
 
 @pytest.mark.gpu
-def test_on_a_gpu_it_is_a_graph_unless_one_cannot_be_captured():
+def test_on_a_gpu_the_default_is_a_graph_unless_one_cannot_be_captured():
     def synchronises(x):
         x.sum().item()
         return -x
@@ -163,7 +227,7 @@ def test_on_a_gpu_it_is_a_graph_unless_one_cannot_be_captured():
         (synchronises, "rotating eager"),
         (aside, "rotating eager"),
     ):
-        runs = kl.bench(NEGATE, fn, **ROTATING).runs
+        runs = kl.bench(NEGATE, fn, cases={"n": 1000}, rounds=3).runs
         assert {(run.verdict, run.cache) for run in runs} == {("right", cache)}
         assert all(run.time_us.value > 0.5 for run in runs)
 
@@ -174,3 +238,19 @@ def test_sustained_load_works_with_rotation():
     (run,) = kl.bench("gemm", "cublas", **options).runs
     assert run.cache == "rotating sustained"
     assert run.joules > 0
+
+
+@pytest.mark.gpu
+def test_weights_that_a_kernel_holds_do_not_run_warm_in_silence():
+    held = []
+
+    def scaled(x):
+        held[:] = held or [torch.zeros(2**22, dtype=torch.uint8, device="cuda") for _ in range(4)]
+        for each in held:
+            each.neg_()
+        return x.clone()
+
+    problem = kl.Problem(torch.clone, NEGATE.signature)
+    runs = kl.bench(problem, scaled, cases={"n": 1000}).runs
+    warned = {run.impl for run in runs if any("stay in L2" in each for each in run.warnings)}
+    assert warned == {"scaled"}

@@ -92,8 +92,9 @@ def test_work_that_cupti_does_not_record_is_warned_of():
         assert not launch(stream, ctypes.CDLL(None).usleep, ctypes.c_void_p(3000))
         return out
 
-    run = kl.bench(NEGATE, naps, cases={"n": 1000}, rounds=4).runs[0]
+    run = kl.bench(NEGATE, naps, cases={"n": 1000}, rounds=4, cache="cold").runs[0]
     assert any("CUPTI recorded only" in w or "Other processes" in w for w in run.warnings), run
+    assert kl.bench(NEGATE, naps, cases={"n": 1000}, rounds=4).runs[0].time_us.value > 3000
 
 
 @gpu
@@ -155,8 +156,9 @@ def test_a_persisting_window_does_not_beat_the_cold_cache():
 
     problem, case = kl.Problem(torch.sum, "x:f32[n] -> f32[]"), {"n": 2**22}
     cold, warm = (kl.bench(problem, cases=case, cache=c).runs[0] for c in ("cold", "warm"))
-    pinned = kl.bench(problem, pins, cases=case).runs[0]
-    assert pinned.time_us.value > (cold.time_us.value + warm.time_us.value) / 2 > warm.time_us.value
+    for cache in ("cold", "rotating"):
+        pinned = kl.bench(problem, pins, cases=case, cache=cache).runs[0].time_us.value
+        assert pinned > (cold.time_us.value + warm.time_us.value) / 2 > warm.time_us.value
 
 
 @gpu
@@ -204,7 +206,7 @@ def test_the_same_kernel_entered_first_and_last_is_the_same():
 def test_without_cupti_the_fallback_is_named_with_its_floor(write, monkeypatch):
     monkeypatch.syspath_prepend(folder := write("lib/cupti/__init__.py", "").parents[1])
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=":")  # A server that has not imported it.
-    result = kl.bench("add", "torch", cases={"n": 2**20})
+    result = kl.bench("add", "torch", cases={"n": 2**20}, cache="cold")
     assert result.runs[0].timer == "events"
     assert "Their floor is" in result.runs[0].warnings[0]
     assert "CUDA events" in str(result).splitlines()[0]
@@ -232,6 +234,7 @@ def test_context_tells_a_memory_bound_case_from_a_compute_bound_one():
 
 @gpu
 def test_sustained_load_gives_the_energy_of_a_call():
-    (run,) = kl.bench("gemm", "cublas", cases={"m=n=k": 4096}, sustained=True, rounds=2).runs
+    options = {"cases": {"m=n=k": 4096}, "cache": "cold", "sustained": True, "rounds": 2}
+    (run,) = kl.bench("gemm", "cublas", **options).runs
     assert run.cache == "sustained"
     assert 50 < run.joules / (run.time_us.value * 1e-6) < 1500

@@ -75,7 +75,7 @@ def spin(a, b):
     return a + b
 
 for _ in range(2):
-    run = kl.bench("add", spin, cases="n=8", rounds=10).runs[0]
+    run = kl.bench("add", spin, cases="n=8", rounds=10, cache="cold").runs[0]
     with torch.profiler.profile() as profile:
         spin(x, x), torch.cuda.synchronize()
     print(run.timer, run.time_us.value, max(e.device_time for e in profile.key_averages()))
@@ -110,6 +110,7 @@ def test_a_graph_that_was_made_before_recording_began_gets_its_full_time():
         return y.clone()
 
     negate = kl.Problem(torch.neg, "x:f32[n] -> f32[n]")
-    run = kl.bench(negate, replayed, baseline=eager, cases={"n": 2**24}, rounds=6).runs[0]
+    options = {"cases": {"n": 2**24}, "rounds": 6, "cache": "cold"}
+    run = kl.bench(negate, replayed, baseline=eager, **options).runs[0]
     assert (run.verdict, run.timer) == ("right", "cupti"), run.reason
     assert 0.7 < run.speedup.value < 1.3

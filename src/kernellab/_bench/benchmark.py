@@ -15,6 +15,7 @@ from kernellab._frontends.triton.autotune import config_line
 from kernellab._model.literals import literal
 from kernellab._model.options import Options
 from kernellab._model.run import Interval, Run
+from kernellab._runtimes.graphs import GraphTimer
 from kernellab._runtimes.protocols import Timer
 from kernellab._runtimes.queues import QueueTimer
 from kernellab._stats.estimates import central
@@ -23,7 +24,7 @@ from kernellab._stats.ratios import read
 Runs = dict[BoundImpl, Run]
 
 
-def with_samples(run: Run, series: Series[Key], key: Key, timer: Timer) -> Run:
+def with_samples(run: Run, series: Series[Key], key: Key, timer: Timer | GraphTimer) -> Run:
     samples = series.samples[key]
     warnings = [*run.warnings, *filter(None, [timer.warning])]
     if not any(sample.busy_us for sample in samples):
@@ -62,7 +63,7 @@ class Benchmark:
         self._telemetry = (
             None if isinstance(timer, QueueTimer) else checker.buffers.runtime.telemetry
         )
-        self._checker, self._options, self._timer = checker, options, timer
+        self._checker, self._options = checker, options
         self._sampler = Sampler(checker, timer, options)
         self.rounds: Rounds[BoundImpl] = Rounds(
             self._sampler, timer.resolution_us, rule_of(options), random.Random(options.seed)
@@ -72,6 +73,7 @@ class Benchmark:
 
     def warm_up(self, runs: Runs) -> None:
         self._sampler.settle_method(runs)
+        self.rounds.resolution_us = self._sampler.resolution_us
         self.rounds.warm_up(list(runs), self._options.warmup)
 
     def bench(self, runs: Runs, baseline: BoundImpl | None) -> Runs:
@@ -130,10 +132,12 @@ class Benchmark:
 
     def _with_time(self, run: Run, bound: BoundImpl, series: Series[BoundImpl]) -> Run:
         joules, cost = self._sampler.joules[bound], self._sampler.host_cost(bound)
+        run = with_samples(run, series, bound, self._sampler.timer)
         return replace(
-            with_samples(run, series, bound, self._timer),
+            run,
             cache=self._sampler.method,
             notes=[*run.notes, *filter(None, [self._sampler.note])],
+            warnings=[*run.warnings, *self._sampler.warm_data(bound, series.time(bound).value)],
             wall_us=cost.wall_us,
             host_us=cost.host_us,
             peak_bytes=cost.peak_bytes,

@@ -5,129 +5,173 @@ from valid data. A lead-in on other sets leaves L2 as earlier calls would: full,
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TypeAlias
+from functools import cached_property, partial
 
+import torch
+
+from kernellab._bench.buffer_sets import BufferSets
 from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.checker import Checker
-from kernellab._check.failures import Failure
-from kernellab._check.guarded_buffers import Call, GuardedBuffers
-from kernellab._check.vectors import TestVector
-from kernellab._runtimes.graphs import captured
+from kernellab._check.guarded_buffers import Call
+from kernellab._check.inputs import seed_torch
+from kernellab._check.vectors import Results, TestVector
+from kernellab._runtimes.graphs import GraphTimer, graph_timer
+from kernellab._runtimes.protocols import PerCall, Sample, Timed, Timer
 
-_LEAD_IN_CACHES, _TIMED_CACHES = 2, 4
-_FEWEST_TIMED, _MOST_CALLS = 2, 32
-_CACHES_THAT_NEED_NO_SECOND = 64
-
-Staged: TypeAlias = Callable[[], Sequence[object]]
-"""Makes several calls, and gives what each returned."""
-
-_Key: TypeAlias = tuple[BoundImpl, tuple[int, ...]]
+_LEAD_IN_CACHES, _LEAD_IN_US, _MOST_LEADING = 2, 1000, 32
+_TIMED_US, _MOST_TIMED = 200, 64
+_MOST_EAGER = 8
+# Beyond either, the write-back of a whole cache is a small share of one call.
+_CACHES_THAT_NEED_NO_SECOND, _US_THAT_NEED_NO_SECOND = 64, 20_000
+_TIMERS_THAT_COUNT_GAPS = ("events", "torch-events")
 
 
-def counts_for(set_bytes: int, cache_bytes: int, room_bytes: int) -> tuple[int, int]:
+def counts_for(
+    set_bytes: int, call_us: float, cache_bytes: int, room_bytes: int
+) -> tuple[int, int]:
     """How many calls lead in, and how many are timed. The first set takes no room."""
     caches, fitting = max(set_bytes, 1) / cache_bytes, 1 + room_bytes // max(set_bytes, 1)
-    if caches >= _CACHES_THAT_NEED_NO_SECOND or fitting < 2:
+    if caches >= _CACHES_THAT_NEED_NO_SECOND or call_us >= _US_THAT_NEED_NO_SECOND:
         return 0, 1
-    lead_in = min(math.ceil(_LEAD_IN_CACHES / caches), _MOST_CALLS, fitting // 2)
-    timed = max(math.ceil(_TIMED_CACHES / caches), _FEWEST_TIMED)
-    return lead_in, min(timed, _MOST_CALLS, fitting - lead_in)
+    call_us = max(call_us, 1.0)
+    lead_in = min(math.ceil(min(_LEAD_IN_CACHES / caches, _LEAD_IN_US / call_us)), _MOST_LEADING)
+    lead_in = min(lead_in, fitting // 2)
+    return lead_in, min(math.ceil(_TIMED_US / call_us), _MOST_TIMED, fitting - lead_in)
 
 
 @dataclass(frozen=True)
-class Lap:
-    """Ready to run: `lead_in`, and then `timed`, which makes `calls`."""
+class _Lap:
+    """A graph of calls, and what the timed ones among them give."""
 
-    lead_in: Staged
-    timed: Staged
-    calls: list[Call]
+    graph: torch.cuda.CUDAGraph
+    results: list[Results]
+    kept: object
 
 
 class Rotation:
-    """The sets of one case. Its implementations all run in CUDA graphs, or all eagerly."""
+    """The laps of one case. Its implementations all run in CUDA graphs, or all eagerly.
 
-    def __init__(self, checker: Checker, is_repeated: bool) -> None:
-        first = checker.buffers
-        task, runtime = first.task, first.runtime
-        self._checker, self._runtime, self._is_repeated = checker, runtime, is_repeated
-        self.lead_in, self.timed = counts_for(task.nbytes, runtime.cache_bytes, first.room_bytes)
-        self._sets = [first]
-        for _ in range(self.lead_in + self.timed - 1):
-            self._sets.append(GuardedBuffers(task, runtime, first.announce))
-        self._graphs: dict[_Key, tuple[Staged, Staged]] = {}
-        self._least_free_bytes = runtime.free_bytes() // 2
+    Attributes:
+        alone: One cold call of each, which sets the length of its laps and names its kernels.
+    """
+
+    def __init__(self, checker: Checker, vectors: Sequence[TestVector], timer: Timer) -> None:
+        self._buffers, self._runtime = checker.buffers, checker.buffers.runtime
+        self._sets, self._timer = BufferSets(checker, vectors), timer
+        self._is_random = any(vector.is_random for vector in vectors)
+        self._room_bytes = self._buffers.room_bytes
+        self._least_free_bytes = self._runtime.free_bytes() // 2
+        self._laps: dict[tuple[BoundImpl, tuple[int, ...]], _Lap] = {}
+        self.alone: Mapping[BoundImpl, Timed] = {}
         self.in_graphs = False
 
     @property
     def may_capture(self) -> bool:
-        """A backward pass could only be captured with its forward pass."""
-        return self._runtime.device.type == "cuda" and not self._sets[0].task.backward
+        """A backward pass could only be captured with its forward pass, and a seed not at all."""
+        is_plain = not self._buffers.task.backward and not self._is_random
+        return self._runtime.info.kind == "cuda" and is_plain
 
-    def capture(self, bound: BoundImpl, vectors: Sequence[TestVector]) -> bool:
-        """Uses graphs from now on. Returns whether this one's replay right."""
-        self.in_graphs = True
-        try:
-            with self._sets[0].blaming(bound, "being captured in a graph"):
-                for vector in vectors:
-                    lap = self.lap(bound, vector)
-                    lap.lead_in()
-                    returned = lap.timed()
-                    self._runtime.synchronize()
-                    self.confirm(lap, returned)
-        except Failure:
-            if self._runtime.fault():
-                raise
-            self._graphs.clear()
-            return False
-        return True
+    @cached_property
+    def graph_timer(self) -> GraphTimer:
+        return graph_timer(self._runtime.device)
 
-    def lap(self, bound: BoundImpl, vector: TestVector) -> Lap:
-        others = [buffers.fill(bound, vector) for buffers in self._sets[1:]]
-        every = [self._sets[0].load(bound, vector), *others]
-        calls, leading = every[: self.timed], every[self.timed :]
-        key = bound, tuple(tensor.data_ptr() for call in every for tensor in call.tensors.values())
-        if not self.in_graphs:
-            lead_in, timed = _staged(leading, self._is_repeated), _staged(calls)
-        elif key in self._graphs:
-            lead_in, timed = self._graphs[key]
-        else:
-            # A graph owns what its calls allocate, so not all can be kept while many are tuned.
-            if self._runtime.free_bytes() < self._least_free_bytes:
-                self._graphs.clear()
-            self._graphs[key] = _replayed(leading), _replayed(calls)
-            return self.lap(bound, vector)  # The capture has used the inputs.
+    def plan(self, alone: Mapping[BoundImpl, Timed], in_graphs: bool) -> None:
+        self.alone, self.in_graphs = alone, in_graphs
+        self._laps.clear()
+        self._sets.reserve(max(sum(self.counts(bound)) for bound in alone))
+
+    def counts(self, bound: BoundImpl) -> tuple[int, int]:
+        lead_in, timed = counts_for(
+            self._buffers.task.nbytes,
+            self.alone[bound].busy_us,
+            self._runtime.cache_bytes,
+            self._room_bytes,
+        )
+        if self.in_graphs:
+            return lead_in, timed
+        # Between eager calls the GPU waits for the host, which must not be counted.
+        most = 1 if self._timer.name in _TIMERS_THAT_COUNT_GAPS else _MOST_EAGER
+        return min(lead_in, _MOST_EAGER), min(timed, most)
+
+    def load(self, last: Call) -> tuple[Callable[[], object], int]:
+        """A lap to repeat without judging it, and the number of its calls."""
+        count = sum(self.counts(last.bound))
+        self._sets.fill(last, count)
+        if self.in_graphs:
+            return self._lap(last).graph.replay, count
+        return self._staged(self._sets.calls(last, count), again=True), count
+
+    def sample(self, last: Call) -> Timed:
+        lead_in, timed = self.counts(last.bound)
+        self._sets.fill(last, lead_in + timed)
+        if self.in_graphs:
+            lap, alone = self._lap(last), self.alone[last.bound]
+            self._runtime.flush_l2()
+            time_us = self.graph_timer.replayed_us(lap.graph) / timed if alone.busy_us else 0.0
+            self._sets.confirm(last, lap.results)
+            return Sample(time_us, time_us, alone.parts)
+        calls = self._sets.calls(last, lead_in + timed)
+        leading, rest = self._staged(calls[:lead_in]), self._staged(calls[lead_in:])
         self._runtime.flush_l2()
         self._runtime.synchronize()
-        return Lap(lead_in, timed, calls)
+        leading()
 
-    def confirm(self, lap: Lap, returned: object) -> None:
-        assert isinstance(returned, Sequence)
-        for call, each in zip(lap.calls, returned, strict=True):
-            self._checker.confirm(call, each)
+        def inspect(returned: object) -> None:
+            self._sets.confirm(last, _results(calls[lead_in:], returned))
+
+        return PerCall(self._timer.sample(rest, inspect), timed)
+
+    def _lap(self, last: Call) -> _Lap:
+        """The sets must be filled, and are so afterwards."""
+        if (key := (last.bound, self._sets.addresses(last))) not in self._laps:
+            # A graph owns what its calls allocate, so not all can be kept while many are tuned.
+            if self._runtime.free_bytes() < self._least_free_bytes:
+                self._laps.clear()
+            lead_in, timed = self.counts(last.bound)
+
+            def calls() -> list[Call]:
+                fresh = {name: tensor.detach() for name, tensor in last.tensors.items()}
+                again = Call(last.bound, last.vector, fresh, last.poison)
+                return self._sets.calls(again, lead_in + timed)
+
+            def stage() -> tuple[Callable[[], object], Callable[[], object]]:
+                every = calls()
+                return self._staged(every[:lead_in]), self._staged(every[lead_in:])
+
+            graph, kept, returned = self.graph_timer.captured(stage)
+            results = _results(calls()[lead_in:], returned)
+            self._laps[key] = _Lap(graph, results, kept)
+            self._buffers.poison(last, [result for own in results for result in own])
+            self._sets.fill(self._buffers.load(last.bound, last.vector), lead_in + timed)
+        return self._laps[key]
+
+    def _staged(self, calls: Sequence[Call], again: bool = False) -> Callable[[], object]:
+        """What the calls return is kept, so that each gets other memory for its outputs."""
+
+        def seed(call: Call) -> None:
+            if self._is_random:
+                seed_torch(call.vector.seed, self._runtime.device)
+
+        def seeded(call: Call, step: Callable[[], object]) -> object:
+            seed(call)
+            return step()
+
+        staged, kept = [], list[object]()
+        for call in calls:
+            seed(call)  # A backward pass runs its forward pass now.
+            staged.append(partial(seeded, call, call.stage(again)))
+
+        def run() -> object:
+            kept.clear()
+            kept.extend(step() for step in staged)
+            return kept
+
+        return run
 
 
-def _staged(calls: Sequence[Call], again: bool = False) -> Staged:
-    """What the calls return is kept, so that each gets other memory for its outputs."""
-    staged, kept = [call.stage(again) for call in calls], list[object]()
-
-    def run() -> Sequence[object]:
-        kept.clear()
-        kept.extend(call() for call in staged)
-        return kept
-
-    return run
-
-
-def _replayed(calls: Sequence[Call]) -> Staged:
-    if not calls:
-        return list
-    graph, returned = captured(partial(_staged, calls))
-
-    def run() -> Sequence[object]:
-        graph.replay()
-        return returned
-
-    return run
+def _results(calls: Sequence[Call], returned: object) -> list[Results]:
+    assert isinstance(returned, Sequence)
+    pairs = zip(calls, returned, strict=True)
+    return [call.bound.results(each, call.tensors) for call, each in pairs]

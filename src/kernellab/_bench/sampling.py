@@ -2,10 +2,9 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 from kernellab._bench.rotation import Rotation
 from kernellab._bench.stopping import has_settled
@@ -14,9 +13,11 @@ from kernellab._check.checker import Checker
 from kernellab._check.failures import Failure, Wrong
 from kernellab._check.guarded_buffers import Call
 from kernellab._check.vectors import TestVector
+from kernellab._model.figures import duration
 from kernellab._model.options import Options
 from kernellab._model.run import Run
-from kernellab._runtimes.protocols import Timed, Timer
+from kernellab._runtimes.graphs import GraphTimer
+from kernellab._runtimes.protocols import PerCall, Timed, Timer
 from kernellab._stats.estimates import central
 
 _STEADY_SECONDS = 0.6
@@ -24,6 +25,7 @@ _STEADY_CALLS = 20
 _QUEUED_SECONDS = 0.02
 _HOST_CALLS = 8
 _HOST_US = 20_000
+_WARM_RATIO, _WARM_US = 1.2, 2.0
 
 
 @dataclass(frozen=True)
@@ -35,27 +37,6 @@ class HostCost:
     peak_bytes: int | None
 
 
-@dataclass(frozen=True)
-class PerCall:
-    """One of several calls that were timed together. Only in a graph are the gaps the GPU's own."""
-
-    whole: Timed
-    calls: int
-    counts_gaps: bool = False
-
-    @property
-    def busy_us(self) -> float:
-        return self.span_us if self.counts_gaps else self.whole.busy_us / self.calls
-
-    @property
-    def span_us(self) -> float:
-        return self.whole.span_us / self.calls
-
-    @property
-    def parts(self) -> Sequence[tuple[str, float]]:
-        return self.whole.parts[: len(self.whole.parts) // self.calls]
-
-
 class Dropped(Exception):
     def __init__(self, bound: BoundImpl, failure: Failure) -> None:
         super().__init__(str(failure))
@@ -63,70 +44,95 @@ class Dropped(Exception):
 
 
 class Sampler:
+    """
+    Attributes:
+        timer: What gives its samples, once the method is settled.
+        resolution_us: Of one sample.
+    """
+
     def __init__(self, checker: Checker, timer: Timer, options: Options) -> None:
-        self.timer, self.note = timer, ""
+        self.timer: Timer | GraphTimer = timer
+        self.resolution_us, self.note = timer.resolution_us, ""
         self.joules: dict[BoundImpl, list[float]] = defaultdict(list)
-        self._buffers, self._runtime, self._options = (
-            checker.buffers,
-            checker.buffers.runtime,
-            options,
-        )
+        self._buffers, self._runtime = checker.buffers, checker.buffers.runtime
+        self._timer, self._confirm, self._is_sustained = timer, checker.confirm, options.sustained
         # Inputs change from round to round, so the last call's answer is never the right one.
         self._vectors = checker.source.first(2 if checker.source.room >= 2 else 1)
-        self._confirm = checker.confirm
-        self._rotation = None
-        if options.cache == "rotating":
-            self._rotation = Rotation(checker, options.sustained)
-            if options.sustained and not self._rotation.lead_in:
-                self._rotation = None  # Steady calls on its one set are the same thing.
+        self._way: str = options.cache or "cold"
+        if options.sustained and self._way != "rotating":
+            self._way = "sustained"
+        self._rotation = Rotation(checker, self._vectors, timer)
         self._has_settled = False
 
     @property
     def method(self) -> str:
         """The `cache` of its runs."""
-        if not self._rotation:
-            return "sustained" if self._options.sustained else self._options.cache
+        if self._way != "rotating":
+            return self._way
         is_eager = not self._rotation.in_graphs
-        return "rotating" + " eager" * is_eager + " sustained" * self._options.sustained
+        return "rotating" + " eager" * is_eager + " sustained" * self._is_sustained
 
     def settle_method(self, runs: Mapping[BoundImpl, Run]) -> None:
         """Graphs are used only if all allow it, since a ratio is of times taken the same way."""
-        if not self._rotation or not self._rotation.may_capture:
+        if self._way != "rotating":
             return
-        unfit = next((b for b, run in runs.items() if run.properties.get("graph") != "holds"), None)
-        for bound in () if unfit else runs:
-            with _dropping(bound):
-                if not self._rotation.capture(bound, self._vectors):
-                    unfit = bound
-                    break
-        self._rotation.in_graphs = unfit is None
-        if unfit:
+        rotation, alone = self._rotation, {}
+        for bound in runs:
+            with self._loaded(bound, self._vectors[-1]) as call:
+                alone[bound] = self._cold(call)
+        if rotation.may_capture:
+            unfit = next((b for b in runs if runs[b].properties.get("graph") != "holds"), None)
+            if not unfit:
+                rotation.plan(alone, in_graphs=True)
+                unfit = next((bound for bound in runs if not self._replays_right(bound)), None)
+            if not unfit:
+                self.timer, fewest = rotation.graph_timer, min(rotation.counts(b)[1] for b in runs)
+                self.resolution_us = self.timer.resolution_us / fewest
+                return
             self.note = (
                 f"{runs[unfit].impl} is not known to replay right in a CUDA graph, so this case "
-                "was timed eagerly. The gaps between launches are not counted."
+                "was timed eagerly, without the gaps between calls."
             )
+        rotation.plan(alone, in_graphs=False)
+
+    def _replays_right(self, bound: BoundImpl) -> bool:
+        try:
+            for vector in self._vectors:
+                with self._loaded(bound, vector, "being captured in a graph") as call:
+                    self._rotation.sample(call)
+        except Dropped:
+            if self._runtime.fault():
+                raise
+            return False
+        return True
+
+    def warm_data(self, bound: BoundImpl, time_us: float) -> list[str]:
+        """A warning, if rotation has missed something that it reads."""
+        alone = self._rotation.alone.get(bound) if self._timer.name == "cupti" else None
+        if not alone or alone.busy_us < _WARM_RATIO * time_us + _WARM_US:
+            return []
+        with self._loaded(bound, self._vectors[0]) as call:
+            cold_us = min(alone.busy_us, self._cold(call).busy_us)
+        warning = (
+            f"Alone and from a cold cache it takes {duration(cold_us)}. Tensors that it holds "
+            "itself, such as weights, stay in L2 here: make them inputs, or use --cache cold."
+        )
+        return [warning] if cold_us >= _WARM_RATIO * time_us + _WARM_US else []
 
     def __call__(self, bound: BoundImpl, turn: int) -> Timed:
-        vector = self._vectors[turn % len(self._vectors)]
-        if self._rotation:
-            with _dropping(bound), self._buffers.blaming(bound, "being timed"):
-                return self._rotating(self._rotation, bound, vector)
-        with self._loaded(bound, vector) as call:
-            return METHODS[self.method](self, call)
+        with self._loaded(bound, self._vectors[turn % len(self._vectors)]) as call:
+            return METHODS[self._way](self, call)
 
-    def _rotating(self, rotation: Rotation, bound: BoundImpl, vector: TestVector) -> Timed:
-        lap = rotation.lap(bound, vector)
-        if self._options.sustained:
-            self._load(bound, lap.lead_in, rotation.lead_in)
-        else:
-            lap.lead_in()
-        sample = self.timer.sample(lap.timed, partial(rotation.confirm, lap))
-        return PerCall(sample, len(lap.calls), counts_gaps=rotation.in_graphs)
+    def _rotating(self, call: Call) -> Timed:
+        if self._is_sustained:
+            self._load(call.bound, *self._rotation.load(call))
+            call = self._buffers.load(call.bound, call.vector)  # Updates have piled up.
+        return self._rotation.sample(call)
 
     def _timed(self, call: Call, before: Callable[[], None] = lambda: None) -> Timed:
         staged = call.stage()
         before()
-        return self.timer.sample(staged, lambda returned: self._confirm(call, returned))
+        return self._timer.sample(staged, lambda returned: self._confirm(call, returned))
 
     def _cold(self, call: Call) -> Timed:
         return self._timed(call, self._runtime.flush_l2)
@@ -156,10 +162,12 @@ class Sampler:
         return HostCost(central(hosts_us), central(walls_us), peak_bytes)
 
     @contextmanager
-    def _loaded(self, bound: BoundImpl, vector: TestVector) -> Iterator[Call]:
+    def _loaded(
+        self, bound: BoundImpl, vector: TestVector, doing: str = "being timed"
+    ) -> Iterator[Call]:
         with _dropping(bound):
             call = self._buffers.load(bound, vector)
-            with self._buffers.blaming(bound, "being timed"):
+            with self._buffers.blaming(bound, doing):
                 yield call
 
     def _finished(self, staged: Callable[[], object]) -> object:
@@ -206,7 +214,7 @@ class Sampler:
                 self._confirm(call, returned)
 
         self._load(call.bound, staged)
-        sample = self.timer.sample(burst, inspect)
+        sample = self._timer.sample(burst, inspect)
         if is_in_place:  # Updates have piled up, so one more call is judged.
             call = self._buffers.load(call.bound, call.vector)
             self._confirm(call, self._finished(call.stage()))
@@ -224,8 +232,9 @@ def _dropping(bound: BoundImpl) -> Iterator[None]:
 
 
 METHODS: dict[str, Callable[[Sampler, Call], Timed]] = {
+    "rotating": Sampler._rotating,
     "cold": Sampler._cold,
     "warm": Sampler._warm,
     "sustained": Sampler._steady,
 }
-"""The ways of taking one sample of a loaded call, by the names that runs give them."""
+"""The ways of taking one sample of a loaded call."""

@@ -274,6 +274,12 @@ class Checker:
         Returns whether it did, if that is known.
         """
         results = call.bound.results(returned, call.tensors)
+        is_alike = self.confirm_results(call, results)
+        self.buffers.poison(call, results)
+        return is_alike
+
+    def confirm_results(self, call: Call, results: Results) -> bool | None:
+        """The same, for a caller who poisons them."""
         passed = self._passed.setdefault(call.vector, {})
         before = passed.get(call.bound.index)
         if not (is_alike := None if before is None else all(map(same_bits, results, before))):
@@ -283,7 +289,6 @@ class Checker:
             if before is None and nbytes <= self.buffers.room_bytes:
                 self.buffers.room_bytes -= nbytes
                 passed[call.bound.index] = [result.clone() for result in results]
-        self.buffers.poison(call, results)
         return is_alike
 
     def repeat(self, bound: BoundImpl, vector: TestVector, times: int = _REPEATS) -> list[bool]:

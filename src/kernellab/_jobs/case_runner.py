@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import torch
 from msgspec.structs import replace
@@ -34,6 +34,7 @@ from kernellab._jobs.records import (
 from kernellab._jobs.run_states import RunStates, WorkerTainted
 from kernellab._jobs.save_failed import save_call
 from kernellab._libraries.torch import dynamo_reset
+from kernellab._model.options import Options
 from kernellab._model.run import Holding, Property, Run
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
@@ -81,10 +82,6 @@ class CaseRunner:
         for index, state in enumerate(self.job.states):
             if state.in_reserve and self._needs_reserve():
                 self._admit(index)
-        if self.job.options.cache == "rotating" and self.isolated and self.job.action != "screen":
-            for bound in self._right:  # Rotation must know, and a failed capture costs the worker.
-                self._extras.try_once("graph", bound)
-                self._right[bound] = self._states[bound.index].run
         while self._right and self.job.action != "screen":
             self._time()
         for index, state in enumerate(self._states):
@@ -226,17 +223,29 @@ class CaseRunner:
         source = self._checking().source
         return work_on(source, self.runtime.device) if type(source) is Oracle else {}
 
+    def _timing_options(self, queue: Queue | None) -> Options:
+        """A suite's model and a saved launch hold tensors of their own, which cannot rotate."""
+        options = self.job.options
+        if queue:
+            cache = "warm" if options.cache == "warm" else "cold"
+            return replace(options, sustained=False, cache=cache)
+        rotates = self.runtime.info.kind != "cpu" and isinstance(self._checking().source, Oracle)
+        return replace(options, cache=options.cache or ("rotating" if rotates else "cold"))
+
     def _time(self) -> None:
-        self.announce(Step("preparing to time"))
-        options, baseline = self.job.options, self._baseline()
         # Times of two clocks are never ranked together.
-        queue = next(iter(self._right)).queue
-        runs = {c: run for c, run in self._right.items() if c.queue == queue}
+        queue, baseline = next(iter(self._right)).queue, self._baseline()
+        options = self._timing_options(queue)
+        bounds = [bound for bound in self._right if bound.queue == queue]
+        if options.cache == "rotating" and self.isolated and not self._task.is_empty:
+            for bound in bounds:  # Rotation must know, and a failed capture costs the worker.
+                self._extras.try_once("graph", bound)
+                self._right[bound] = self._states[bound.index].run
+        runs = {bound: self._right[bound] for bound in bounds}
+        self.announce(Step("preparing to time"))
         try:
-            timer = QueueTimer(queue, options) if queue else self.runtime.timer(options.timer)
-            if queue:
-                cache: Literal["cold", "warm"] = "warm" if options.cache == "warm" else "cold"
-                options = replace(options, sustained=False, cache=cache)
+            asked = self.job.options
+            timer = QueueTimer(queue, asked) if queue else self.runtime.timer(asked.timer)
             benchmark = Benchmark(self._checking(), timer, options)
             measure = benchmark.tune if self.job.action == "tune" else benchmark.bench
             timed = measure(runs, baseline if baseline in runs else None)

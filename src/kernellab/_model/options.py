@@ -247,14 +247,14 @@ class Options(Struct, frozen=True, kw_only=True):
     ] = field(default_factory=list)
 
     cache: Annotated[
-        Literal["cold", "warm", "rotating"],
+        Literal["cold", "warm", "rotating"] | None,
         _timing(
-            "cold|warm|rotating",
-            "each call alone, from a cold or warm cache, or back to back on many buffers (cold)",
+            "rotating|cold|warm",
+            "calls back to back on many buffers, or each alone (on a GPU, rotating; else cold)",
             _one_of("cache state", ("cold", "warm", "rotating")),
             "profile",
         ),
-    ] = "cold"
+    ] = None
     precision: Annotated[
         float,
         _timing(

@@ -42,6 +42,26 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class PerCall:
+    """One of several calls that were timed together."""
+
+    whole: Timed
+    calls: int
+
+    @property
+    def busy_us(self) -> float:
+        return self.whole.busy_us / self.calls
+
+    @property
+    def span_us(self) -> float:
+        return self.whole.span_us / self.calls
+
+    @property
+    def parts(self) -> Sequence[tuple[str, float]]:
+        return self.whole.parts[: len(self.whole.parts) // self.calls]
+
+
+@dataclass(frozen=True)
 class Ceilings:
     """Bytes a second and operations a second. The latter is None where it is not known."""
 

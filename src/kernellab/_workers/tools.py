@@ -60,7 +60,7 @@ def profiled(job: PlanJob, report: Path) -> tuple[Run | None, str | None]:
     try:
         command, given = worker_command("run_once", str(answer)), msgspec.msgpack.encode(job)
         timeout_s = job.options.timeout + _START_SECONDS
-        ncu.record(command, given, report, job.options.cache == "cold", timeout_s)
+        ncu.record(command, given, report, job.options.cache != "warm", timeout_s)
     except Unsupported as error:
         trouble = error
     content = answer.read_bytes() if answer.exists() else msgspec.msgpack.encode([])

@@ -1,0 +1,107 @@
+"""Many sets of one case's buffers, which are filled and judged in a few launches."""
+
+from collections.abc import Sequence
+
+import torch
+
+from kernellab._check.buffers import Buffer
+from kernellab._check.checker import Checker
+from kernellab._check.guarded_buffers import Call
+from kernellab._check.tensors import Tensors, bits, pattern
+from kernellab._check.vectors import Results, TestVector
+
+_ROW_ALIGNMENT = 1024
+_FEWEST_STACKED = 3
+
+
+class BufferSets:
+    """The checker's own buffers are the last set. The others of a tensor are the rows of a block.
+
+    Neighbouring sets hold different inputs, so the last call's answer is never the right one.
+    """
+
+    def __init__(self, checker: Checker, vectors: Sequence[TestVector]) -> None:
+        self._checker, self._vectors = checker, vectors
+        self._shapes, self._device = checker.buffers.shapes, checker.buffers.runtime.device
+        self._blocks: Tensors = {}
+        self._rows: dict[str, list[Buffer]] = {}
+        self._room = 0
+
+    def reserve(self, count: int) -> None:
+        """Room for more sets moves them all."""
+        if count - 1 > self._room:
+            self._room, self._blocks, self._rows = count - 1, {}, {}
+
+    def addresses(self, last: Call) -> tuple[int, ...]:
+        blocks = (self._blocks[name] for name in last.tensors if name in self._blocks)
+        return tuple(tensor.data_ptr() for tensor in (*last.tensors.values(), *blocks))
+
+    def vector(self, last: Call, before: int) -> TestVector:
+        """The inputs of the set that comes so many before the last."""
+        return self._vectors[(self._vectors.index(last.vector) + before) % len(self._vectors)]
+
+    def fill(self, last: Call, count: int) -> None:
+        """Loads the sets before `last`, so that there are `count` in all."""
+        self.reserve(count)
+        step = len(self._vectors)
+        for name in last.tensors if count > 1 else ():
+            rows = self._block(name)[: count - 1]
+            if name not in last.vector.inputs:
+                bits(rows).fill_(pattern(last.poison, rows.itemsize))
+                continue
+            for first in range(min(step, count - 1)):
+                rows[first::step].copy_(self.vector(last, first + 1).inputs[name])
+        for call in self.calls(last, count)[:-1] if last.vector.prepare else ():
+            assert call.vector.prepare
+            call.vector.prepare(call.tensors)
+
+    def calls(self, last: Call, count: int) -> list[Call]:
+        """In the order in which they are to be made."""
+
+        def on_row(row: int) -> Call:
+            tensors = {name: self._rows[name][row].tensor for name in last.tensors}
+            return Call(last.bound, self.vector(last, row + 1), tensors, last.poison)
+
+        return [*map(on_row, reversed(range(count - 1))), last]
+
+    def confirm(self, last: Call, results: Sequence[Results]) -> None:
+        """Judges the last calls, one for each of `results`, and poisons what they gave.
+
+        A result whose memory a later call has used again, as a static buffer's, is gone.
+        """
+        groups: dict[TestVector, list[Results]] = {}
+        taken: set[int] = set()
+        for before, own in enumerate(reversed(results)):
+            addresses = {result.data_ptr() for result in own if result.numel()}
+            if not addresses & taken:
+                groups.setdefault(self.vector(last, before), []).append(own)
+            taken |= addresses
+        for vector, group in groups.items():
+            call = Call(last.bound, vector, {}, last.poison)
+            for own, is_a_repeat in zip(group, _repeats(group), strict=True):
+                if not is_a_repeat:
+                    self._checker.confirm_results(call, own)
+            self._checker.buffers.poison(call, [result for own in group for result in own])
+
+    def _block(self, name: str) -> torch.Tensor:
+        if name not in self._blocks:
+            shape = self._shapes[name]
+            row = (shape.shift + shape.nbytes) // _ROW_ALIGNMENT * _ROW_ALIGNMENT + _ROW_ALIGNMENT
+            raw = torch.empty(self._room * row, dtype=torch.uint8, device=self._device)
+            self._rows[name] = [Buffer(shape, raw, at * row) for at in range(self._room)]
+            size = shape.dtype.itemsize
+            self._blocks[name] = raw.view(shape.dtype).as_strided(
+                (self._room, *shape.sizes), (row // size, *shape.strides), shape.shift // size
+            )
+        return self._blocks[name]
+
+
+def _repeats(group: Sequence[Results]) -> list[bool]:
+    """For each but the first, whether it has the first's bits. Few are left to the checker."""
+    if len(group) < _FEWEST_STACKED or not group[0]:
+        return [False] * len(group)
+    differs = []
+    for column in zip(*group, strict=True):
+        rows = bits(torch.stack(column)).reshape(len(group), column[0].numel())
+        differs.append((rows[1:] != rows[0]).any(1))
+    return [False, *(not each for each in torch.stack(differs).any(0).tolist())]
