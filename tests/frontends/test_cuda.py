@@ -212,3 +212,31 @@ def test_a_tensor_map_that_the_gpu_would_refuse_is_explained(
 ):
     with pytest.raises(error, match=message):
         kl.TensorMap(tensor, box, swizzle_bytes)
+
+
+CHAINED = """
+    __global__ void increment(int* counts) {
+    #if __CUDA_ARCH__ >= 900
+      asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+    #endif
+      counts[blockIdx.x * blockDim.x + threadIdx.x] += 1;
+    }
+"""
+
+
+@pytest.mark.gpu
+def test_dependent_launches_keep_their_order(write):
+    kernel = kl.Kernel(write("chained.cu", CHAINED), grid=64, block=256, launch_pdl=True)
+    counts, graph = torch.zeros(64 * 256, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
+    kernel(counts=counts)
+    with torch.cuda.graph(graph):
+        for _ in range(99):
+            kernel(counts=counts)
+    graph.replay()
+    assert counts.unique().tolist() == [100]
+
+
+def test_a_host_function_cannot_be_a_dependent_launch(add):
+    assert "launch_pdl=True" in repr(add(launch_pdl=True))
+    with pytest.raises(kl.UsageError, match="with a grid and a block"):
+        add(grid=None, block=None, launch_pdl=True)

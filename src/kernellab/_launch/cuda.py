@@ -23,6 +23,7 @@ from kernellab._toolchains import cuobjdump
 
 _LARGEST_BLOCK, _LARGEST_GRID = (1024, 1024, 64), (2**31 - 1, 65_535, 65_535)
 _MOST_THREADS, _PORTABLE_CLUSTER = 1024, 8
+_PDL, _FIRST_WITH_PDL = {"programmatic_stream_serialization": (1,)}, 90
 
 
 def launch(kernel: Kernel, values: Mapping[str, Any]) -> None:
@@ -50,7 +51,8 @@ def launch(kernel: Kernel, values: Mapping[str, Any]) -> None:
         elif all(geometry.grid):
             shared_bytes = loaded.static_shared_bytes + geometry.shared_bytes
             _require_room(target, shared_bytes, math.prod(geometry.block) <= loaded.most_threads)
-            loaded.launch(geometry, packed)
+            overlaps = kernel._launch_pdl and target.sm >= _FIRST_WITH_PDL
+            loaded.launch(geometry, packed, _PDL if overlaps else None)
 
 
 @functools.cache

@@ -46,6 +46,8 @@ class Kernel:
         bindings: On Vulkan, each argument's (set, binding): a map, a list, "a=0:1 b=2:0",
             "spread", or a function of the arguments' names and the device's limits.
         constants: A .spv file's specialisation constants, by name or id: a map to formulas.
+        launch_pdl: On Hopper and later GPUs, it may start before the stream's last kernel has
+            ended. It must run `griddepcontrol.wait` before it reads or writes global memory.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class Kernel:
         args: Formulas | None = None,
         bindings: Bindings | None = None,
         constants: Constants | None = None,
+        launch_pdl: bool = False,
     ) -> None:
         self.path, self.name = _located(Path(path).expanduser()), name
         self._modified_ns = self.path.stat().st_mtime_ns
@@ -70,10 +73,14 @@ class Kernel:
         self._constants = read_constants(constants)
         if (bindings is not None or constants) and self.path.suffix.lower() == ".cu":
             raise UsageError(f"bindings and constants are for Vulkan. Leave them out for {path}.")
+        self._launch_pdl = launch_pdl
+        if launch_pdl and (self.path.suffix.lower() != ".cu" or not self._grid):
+            raise UsageError("launch_pdl is for a kernel of a .cu file, with a grid and a block.")
 
     def __repr__(self) -> str:
         settings = f"grid={self._grid}, block={self._block}, shared_bytes={self._shared_bytes}"
         settings += f", constants={self._constants}" if self._constants else ""
+        settings += ", launch_pdl=True" if self._launch_pdl else ""
         return f"Kernel({self.path.name!r}, {self.name!r}, {settings}, args={self._args})"
 
     def __call__(self, /, *unnamed: Any, **named: Any) -> None:
