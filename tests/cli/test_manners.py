@@ -99,6 +99,7 @@ def test_an_output_that_is_closed_or_full_gives_no_traceback(write):
         ("bench gemm --sus", "--sustained"),
         ("bench gemm --cache w", "warm"),
         ("check gemm --layout mi", "misaligned"),
+        ("check gemm --require det", "deterministic"),
         ("replay dump mi", "mine.py"),
     ],
 )

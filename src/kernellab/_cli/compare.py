@@ -10,7 +10,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("old", metavar="OLD.json", help="a file that --json wrote")
     add("new", metavar="NEW.json", help="a later one, of the same cases")
-    add("--threshold", default="2%", metavar="SHARE", help="the slowdown that is let pass (2%%)")
+    add("--threshold", default="2%", metavar="SHARE", help="status 1 beyond this slowdown (2%%)")
     add("--markdown", action="store_true", help="print a table for a pull request")
 
 
@@ -24,7 +24,7 @@ def _run(parsed: argparse.Namespace) -> Answer:
 
 
 COMPARE = Command(
-    "Did anything regress?",
+    "Did any time or verdict regress between two results?",
     "OLD.json NEW.json [options]",
     "kernellab compare main.json branch.json --threshold 3%",
     _add_arguments,

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Mapping
 from functools import partial
-from typing import get_args
+from typing import Literal, get_args, get_origin
 
 from kernellab._cli.command import Answer, Command
 
@@ -27,23 +27,27 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shell", type=str.lower, choices=_SHELLS, help="the one that will read it")
 
 
+def _choices(type_: object) -> list[str]:
+    if get_origin(type_) is Literal:
+        return list(get_args(type_))
+    return [word for inner in get_args(type_) for word in _choices(inner)]
+
+
 def _words() -> dict[str, list[str]]:
     """What is offered for an argument, by its `dest`."""
     from kernellab._files.bundled import bundled_problems
-    from kernellab._model.cases import Layout
     from kernellab._model.dtypes import DTYPES, TF32
+    from kernellab._model.options import options_for
 
     problems = bundled_problems()
     impls = ["cublas", "cuda", "cutile", "reference", "torch", "triton"]
     return {
+        **{name: words for name, (t, _) in options_for("tune").items() if (words := _choices(t))},
         **dict.fromkeys(("problem", "source"), problems),
         **dict.fromkeys(("impl", "impls", "baseline"), impls),
         "given": [*problems, *impls],
-        "cache": ["cold", "warm", "rotating"],
         "device": ["all", "cpu", "cuda", "opencl", "vulkan", "xpu"],
         "dtype": sorted({*DTYPES, TF32}),
-        "layout": list(get_args(Layout)),
-        "timer": ["auto", "events"],
     }
 
 

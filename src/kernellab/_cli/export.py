@@ -44,7 +44,7 @@ def _run(parsed: argparse.Namespace) -> Answer:
 
 
 EXPORT = Command(
-    "Writes a script for nvbench, or Sporkbench's data file.",
+    "For other tools: a script for nvbench, or Sporkbench's data file.",
     "(nvbench PROBLEM [IMPL ...] | sporkbench RESULT.json) [options]",
     'kernellab export nvbench gemm triton --case "m=n=k=4096" --out run_nvbench.py',
     _add_arguments,

@@ -6,9 +6,9 @@ from typing import Any, get_args, get_origin
 
 def add_options(parser: argparse.ArgumentParser, command: str) -> None:
     """One that is not given is None."""
-    from kernellab._model.options import Options, options_for
+    from kernellab._model.options import GROUPS, Options, options_for
 
-    groups: dict[str, Any] = {"": parser}
+    groups: dict[str, Any] = {"": parser} | {t: parser.add_argument_group(t) for t in GROUPS}
     for name, (type_, option) in options_for(command).items():
         if not option.help:
             continue
@@ -27,6 +27,4 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
         else:
             number = next((kind for kind in (int, float) if kind in types), None)
             how |= {"metavar": metavar, "type": None if option.read else number}
-        if option.group not in groups:
-            groups[option.group] = parser.add_argument_group(option.group)
         groups[option.group].add_argument(*option.flags or [f"--{name.replace('_', '-')}"], **how)

@@ -60,7 +60,12 @@ def _command(name: "CommandName", summary: str, example: str, usage: str = USAGE
     return Command(summary, usage, example, partial(_add_arguments, name), partial(_run, name))
 
 
-CHECK = _command("check", "Is it right?", "gemm mine.py:matmul --layout contiguous,strided")
+CHECK = _command(
+    "check",
+    "Is it right?",
+    "gemm mine.py:matmul --require nan,strides",
+    f"{USAGE} [-- ARGUMENTS FOR A PROJECT'S PYTEST]",
+)
 BENCH = _command(
     "bench",
     "Checks, then: how fast, against the baseline and the GPU's limit?",

@@ -18,13 +18,18 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="to put in the saved one's place, and compare",
     )
-    add("-o", "--outputs", action="append", metavar="NAMES", help="the tensors to judge and write")
+    add("-o", "--outputs", action="append", metavar="NAMES", help="the tensors to judge")
     add("-v", "--verify", action="append", metavar="FILES", help="their expected values, in order")
     add("--rtol", type=float, help="a fixed relative tolerance, not the lab's tolerance")
     add("--atol", type=float, help="a fixed absolute tolerance")
     add("--dtype", metavar="TYPE", help="of a bundle's outputs that it knows only as bytes")
-    add("--out", metavar="DIR", help="write the outputs there")
-    add("-p", "--profile", action="store_true", help="time it; implied by another binary")
+    add("--out", metavar="DIR", help="write those tensors there, as NAME.pt")
+    add(
+        "-p",
+        "--profile",
+        action="store_true",
+        help="time it as `bench` does, with no counters; implied by a BINARY",
+    )
     add_options(parser, "replay")
 
 

@@ -27,7 +27,7 @@ def _run(parsed: argparse.Namespace) -> Answer:
 
 
 REPORT = Command(
-    "One HTML page, a Markdown table, and plots as SVG and PNG.",
+    "From a saved result: a web page, a Markdown table, and plots.",
     "RESULT.json --out DIR [options]",
     "kernellab report result.json --out report",
     _add_arguments,

@@ -21,7 +21,10 @@ Command = Literal["check", "bench", "tune", "compile", "profile"]
 MAX_ROUNDS = 100_000
 ALL_GPUS = "all"
 MAX_EXPORTED = 64
+CASES, CHECKING, PLACE, OUTPUT = "cases", "checking", "where it runs", "output"
 LAUNCH, PROJECT = "a kernel in a file, such as add.cu", "a project with a config.yaml"
+GROUPS = (CASES, CHECKING, "timing", "tuning", PLACE, OUTPUT, LAUNCH, PROJECT)
+"""The headings of `--help`, in order."""
 
 _TIME = ("bench", "tune")
 _RUN = ("check", *_TIME)
@@ -85,6 +88,10 @@ def _launch(metavar: str, help: str, *flags: str) -> Option:
     return Option((*_CALL, "export"), metavar, help, str, flags, LAUNCH)
 
 
+def _checking(metavar: str | None, help: str, read: Any = None, *also: str) -> Option:
+    return Option((*_RUN, *also), metavar, help, read, group=CHECKING)
+
+
 def _timing(metavar: str, help: str, read: Any = None, *also: str) -> Option:
     return Option((*_TIME, "replay", *also), metavar, help, read, group="timing")
 
@@ -115,6 +122,7 @@ class Options(Struct, frozen=True, kw_only=True):
             'such as "m=n=k=1024,4096" or "m=256:4096:128 n=1536 k=512"; repeatable',
             expand_cases,
             ("--case",),
+            CASES,
         ),
     ] = field(default_factory=list)
     dtype: Annotated[
@@ -124,7 +132,8 @@ class Options(Struct, frozen=True, kw_only=True):
             "TYPES",
             "the signature's T, such as bf16 or tf32",
             _each(dtype_name),
-            ("--dtype", "--dtypes", "-d"),
+            ("-d", "--dtype", "--dtypes"),
+            CASES,
         ),
     ] = field(default_factory=list)
     device: Annotated[
@@ -134,9 +143,12 @@ class Options(Struct, frozen=True, kw_only=True):
             "DEVICE",
             "cpu, cuda[:N], xpu[:N], vulkan[:N], opencl[:N] or all (a GPU if there is one)",
             lambda value: str(value).strip().lower(),
+            group=PLACE,
         ),
     ] = None
-    backward: Annotated[bool, Option(_CALL, help="the gradients of an autograd function")] = False
+    backward: Annotated[
+        bool, Option(_CALL, help="the backward pass of an autograd function", group=CASES)
+    ] = False
     layout: Annotated[
         list[Layout],
         Option(
@@ -144,9 +156,12 @@ class Options(Struct, frozen=True, kw_only=True):
             "LAYOUTS",
             "of the inputs: contiguous, padded, strided, misaligned",
             _each(_one_of("layout", get_args(Layout))),
+            group=CASES,
         ),
     ] = field(default_factory=lambda: ["contiguous"])
-    tuned: Annotated[bool, Option(_CALL, help="use the winners of `tune` (yes)")] = True
+    tuned: Annotated[
+        bool, Option(_CALL, help="use the configurations that an earlier `tune` chose (yes)")
+    ] = True
     timeout: Annotated[
         float,
         Option((*_CALL, *_STEP, "replay"), "SECONDS", "for one call, compiling included (120)"),
@@ -156,8 +171,9 @@ class Options(Struct, frozen=True, kw_only=True):
         Option(
             _LOAD,
             "TARGETS",
-            "to compile for, such as sm_80,sm_100,gfx942 (this machine's GPU, or else sm_90)",
+            "for what is compiled and not run, such as sm_80,gfx942 (this GPU, or else sm_90)",
             _each(lambda word: target_named(word).name),
+            group=PLACE,
         ),
     ] = field(default_factory=list)
     default_target: str = "sm_90"
@@ -168,31 +184,34 @@ class Options(Struct, frozen=True, kw_only=True):
     values: Annotated[
         bool, Option(("trace",), help="with --out, use and save the model's own values")
     ] = False
-    huge: Annotated[bool, Option(_RUN, help="add a case of more than 2**31 elements")] = False
-    sanitize: Annotated[bool, Option(_RUN, help="also run under compute-sanitizer")] = False
+    huge: Annotated[
+        bool, Option(_RUN, help="add a case of more than 2**31 elements", group=CASES)
+    ] = False
+    sanitize: Annotated[bool, _checking(None, "also run under compute-sanitizer")] = False
     save_failed: Annotated[
-        str | None,
-        Option((*_RUN, "swap"), "DIR", "save each wrong call there", os.fspath),
+        str | None, _checking("DIR", "save each wrong call there", os.fspath, "swap")
     ] = None
     strict: Annotated[
-        bool, Option(_RUN, help="a failure outside a suite's own inputs and weights is wrong (yes)")
+        bool, _checking(None, "in a suite, a failure on other inputs than its own is wrong (yes)")
     ] = True
     scratch: Annotated[
-        list[str], Option((*_RUN, "swap"), "NAMES", "inputs that it may overwrite, or grad", _words)
+        list[str],
+        _checking("NAMES", "inputs that the kernel may overwrite, or grad", _words, "swap"),
     ] = field(default_factory=list)
     require: Annotated[
         list[Property],
-        Option(
-            _RUN,
+        _checking(
             "PROPERTIES",
             f"status 1 unless these hold: {', '.join(get_args(Property))}",
             lambda value: properties_named(_words(value)),
         ),
     ] = field(default_factory=list)
-    seed: Annotated[int, Option((*_RUN, "profile"), "N", "of the inputs and the shuffling (0)")] = 0
+    seed: Annotated[
+        int, Option((*_RUN, "profile"), "N", "of the inputs and the order of rounds (0)")
+    ] = 0
     compile_only: Annotated[
         bool | None,
-        Option(_RUN, help="build it and run nothing, with no GPU (a project's hardware_mode)"),
+        Option(_RUN, help="run nothing, as `compile` does; overrides hardware_mode", group=PLACE),
     ] = None
     on: Annotated[
         str | None,
@@ -201,6 +220,7 @@ class Options(Struct, frozen=True, kw_only=True):
             "PLACE",
             "run there: ssh://[user@]host[:port], ray or ray://address",
             lambda value: str(value).strip() or None,
+            group=PLACE,
         ),
     ] = None
     send: Annotated[
@@ -210,6 +230,7 @@ class Options(Struct, frozen=True, kw_only=True):
             "PATH",
             "a file or folder that --on did not find",
             lambda value: list(map(os.fspath, _items(value))),
+            group=PLACE,
         ),
     ] = field(default_factory=list)
 
@@ -232,14 +253,21 @@ class Options(Struct, frozen=True, kw_only=True):
 
     backends: Annotated[
         list[str],
-        Option(_LOAD, "NAME...", "only these", _words, ("-b", "--backend", "--backends"), PROJECT),
+        Option(
+            _LOAD,
+            "NAME...",
+            "only these implementations",
+            _words,
+            ("-b", "--backend", "--backends"),
+            PROJECT,
+        ),
     ] = field(default_factory=list)
     sizes: Annotated[
         list[int],
         Option(
             _LOAD,
-            "N,N...",
-            "each sets every axis",
+            "SIZES...",
+            "in place of --case: each sets every axis, as in 256,1024",
             lambda value: read_sizes(",".join(_words(value))),
             ("-s", "--sizes"),
             PROJECT,
@@ -259,21 +287,30 @@ class Options(Struct, frozen=True, kw_only=True):
         float,
         _timing(
             "SHARE",
-            "stop once speed-ups, or else times, are this exact (1%)",
+            "stop once the intervals are this narrow; not a tolerance (1%)",
             lambda v: share(v, "precision"),
             *_STEP,
         ),
     ] = 0.01
     budget: Annotated[
-        float, _timing("SECONDS", "stop after this for each one (1; in swap, 5)", None, *_STEP)
+        float,
+        _timing(
+            "SECONDS",
+            "or stop after this long for each kernel or step (1; in swap, 5)",
+            None,
+            *_STEP,
+        ),
     ] = 1.0
     rounds: Annotated[
-        int | None, _timing("N", "time exactly so many rounds instead", None, *_STEP)
+        int | None, _timing("N", "in place of both: time exactly so many rounds", None, *_STEP)
     ] = None
     band: Annotated[
         float,
         _timing(
-            "SHARE", "smaller differences read as the same (1%)", lambda v: share(v, "band"), "swap"
+            "SHARE",
+            "a speed-up this near to 1 reads `same` (1%)",
+            lambda v: share(v, "band"),
+            "swap",
         ),
     ] = 0.01
     warmup: Annotated[int, _timing("N", "rounds that are not counted (1)", None, *_STEP)] = 1
@@ -290,7 +327,7 @@ class Options(Struct, frozen=True, kw_only=True):
     ] = False
 
     trials: Annotated[
-        int, _tuning("N", "search a larger space, and try so many configurations of it (128)")
+        int, _tuning("N", "the most configurations to try; a larger space is searched (128)")
     ] = 128
     export: Annotated[
         str | None,
@@ -331,7 +368,7 @@ class Options(Struct, frozen=True, kw_only=True):
 
 
 def _file(commands: tuple[str, ...], help: str) -> Option:
-    return Option(commands, "FILE", help, os.fspath)
+    return Option(commands, "FILE", help, os.fspath, group=OUTPUT)
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -354,7 +391,9 @@ class Request(Struct, frozen=True, kw_only=True):
     csv: Annotated[
         str | None, _file((*_WRITE, "calls", "swap"), "write one row for each run; - prints them")
     ] = None
-    html: Annotated[str | None, _file((*_WRITE, *_STEP), "write the report, as one page")] = None
+    html: Annotated[
+        str | None, _file((*_WRITE, *_STEP), "write one web page, as `report` does")
+    ] = None
     out: Annotated[
         str | None,
         Option(
@@ -362,20 +401,30 @@ class Request(Struct, frozen=True, kw_only=True):
             "DIR",
             "write every stage, and a manifest",
             os.fspath,
-            ("--out", "--output-dir", "-o"),
+            ("-o", "--out", "--output-dir"),
+            OUTPUT,
         ),
     ] = None
-    resume: Annotated[bool, Option(_RUN, help="go on from where this --json FILE was left")] = False
+    resume: Annotated[
+        bool, Option(_RUN, help="go on from where this --json FILE was left", group=OUTPUT)
+    ] = False
     config: Annotated[
         str | None,
-        Option(_LOAD, "FILE", "in PROBLEM's place", os.fspath, ("-c", "--config"), PROJECT),
+        Option(
+            _LOAD,
+            "FILE",
+            "the config.yaml, in PROBLEM's place",
+            os.fspath,
+            ("-c", "--config"),
+            PROJECT,
+        ),
     ] = None
     output_format: Annotated[
         str,
         Option(
             _TIME,
             "json|csv|both",
-            "of the results that it keeps (both)",
+            "of the results in its output_dir, beside any --json or --csv (both)",
             _one_of("output format", ("json", "csv", "both")),
             ("-o", "--output-format"),
             PROJECT,
