@@ -61,6 +61,17 @@ def test_outputs_are_returned_or_filled_and_scalars_go_by_name():
     assert verdicts(problem, impls, cases="n=9 flip=true") == [*["right"] * 4, "wrong"]
 
 
+def test_a_keyword_that_is_taken_for_its_namesake_points_to_it():
+    with pytest.raises(kl.UsageError, match="goes in `requires`"):
+        kl.Problem(torch.neg, "x:f32[n] -> f32[n]", require="n % 2 == 0")
+    with pytest.raises(kl.UsageError, match="go in `require`"):
+        kl.Problem(torch.neg, "x:f32[n] -> f32[n]", requires="nan, graph")
+    assert kl.Problem(torch.neg, "x:f32[graph] -> f32[graph]", requires="graph > 1")
+    for command in (kl.check, kl.bench):
+        with pytest.raises(kl.UsageError, match=r'Problem\(precision="tf32"\)'):
+            command(NEGATE, torch.neg, precision="tf32")
+
+
 def test_parameters_that_fit_neither_way_are_refused():
     with pytest.raises(kl.UsageError, match=r"takes \(a, b, c\), but the problem passes \(x\) or"):
         verdicts(NEGATE, lambda a, b, c: a)

@@ -11,7 +11,7 @@ from kernellab._files.writing import StrPath
 from kernellab._model.cases import Cases
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.options import ALL_GPUS, Command, Options, Request, options_for, options_of
-from kernellab._model.problem import Implementation, as_impl
+from kernellab._model.problem import PRECISIONS, Implementation, as_impl
 from kernellab._runtimes import device_kind
 
 
@@ -145,6 +145,11 @@ def _request(
 ) -> Request:
     known, given = options_for(function), {}
     for name, value in keywords.items():
+        if name == "precision" and str(value) in PRECISIONS:
+            raise UsageError(
+                f'To allow {value} arithmetic, write Problem(precision="{value}"). The option '
+                "`precision` is how narrow a timing's intervals must be, such as 1%."
+            )
         if name not in known:
             raise UsageError(f"There is no option '{name}'. {suggest(name, known)}")
         if value is not None:

@@ -5,14 +5,14 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from kernellab._model.call_form import CallForm
 from kernellab._model.cases import Case, Cases, Point, complete_cases, expand_cases
 from kernellab._model.errors import UsageError, suggest
 from kernellab._model.expectation import Expectation, as_expectations
 from kernellab._model.formula import Formula
-from kernellab._model.run import properties_named
+from kernellab._model.run import Property, properties_named
 from kernellab._model.signature import ScalarParameter, Signature, TensorParameter, parse_signature
 
 PRECISIONS = ("tf32", "f16", "bf16")
@@ -191,6 +191,8 @@ class Problem:
         if self.requires is not None:
             if not isinstance(self.requires, str):
                 raise UsageError('A problem\'s requires is a formula, such as "h % hk == 0".')
+            if set(_names(self.requires)) & set(get_args(Property)) - set(self._parsed.variables):
+                raise UsageError("`requires` is a condition on sizes. Properties go in `require`.")
             Formula(self.requires).require_names(self._parsed.variables)
         if self.precision not in (None, *PRECISIONS):
             hint = suggest(str(self.precision), PRECISIONS)

@@ -197,6 +197,8 @@ def lacking(runs: Sequence[Run]) -> list[tuple[Property, Run]]:
 
 def properties_named(names: str | Sequence[str]) -> list[Property]:
     words = (names if isinstance(names, str) else " ".join(map(str, names))).replace(",", " ")
+    if not set("%<>=").isdisjoint(words):
+        raise UsageError("`require` names properties. A condition on sizes goes in `requires`.")
     known = {name: name for name in get_args(Property)}
     for word in (found := words.lower().replace("-", "_").split()):
         if word not in known:
