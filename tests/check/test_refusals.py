@@ -76,6 +76,22 @@ def test_a_refusal_comes_before_any_computing(name, device):
     assert outcomes(on_tails(REFUSALS[name]), device=device) == ({RIGHT, refused}, 0)
 
 
+def test_subtracting_bools_is_a_crash_whichever_error_torch_raises():
+    class AsInNewerTorch(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            if func is torch.neg:
+                raise NotImplementedError
+            with torch._C.DisableTorchFunctionSubclass():
+                return func(*args)
+
+    def negating(dtype):
+        return lambda a, b: torch.neg(torch.empty(1, dtype=dtype).as_subclass(AsInNewerTorch))
+
+    assert outcomes(negating(torch.bool), cases="n=8") == ({("crashed", None)}, 1)
+    assert outcomes(negating(torch.int8), cases="n=8") == ({("unsupported", "device-limit")}, 3)
+
+
 def test_a_bug_behind_a_check_for_cuda_is_a_crash():
     def add(a, b):
         assert a.is_cuda

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -19,7 +18,7 @@ from kernellab._check.op_counter import OpCounter
 from kernellab._files.tracebacks import comes_from_gpu_library, describe_error, frames_of
 from kernellab._frontends.triton.errors import kernel_error
 from kernellab._launch.kernel import Kernel
-from kernellab._libraries import cutile, triton
+from kernellab._libraries import cutile, triton, wrapped
 from kernellab._libraries import torch as internals
 from kernellab._model.cases import Case
 from kernellab._model.errors import Unsupported
@@ -76,11 +75,8 @@ def observing() -> Iterator[Progress]:
         progress.has_computed |= not kwargs.get("warmup")
         return returned
 
-    own = Kernel.__call__
     with ExitStack() as stack:
-        stack.enter_context(
-            mock.patch.object(Kernel, "__call__", lambda *a, **k: noted(own, *a, **k))
-        )
+        stack.enter_context(wrapped(Kernel, "__call__", noted))
         for launcher in (each for each in _LAUNCHERS if each.is_loaded):
             stack.enter_context(launcher.wrapped(noted))
         try:
@@ -107,11 +103,9 @@ def refusal_of(
 ) -> Refused | None:
     """A size that the user asked for is given less benefit of the doubt than one of the lab's."""
     origin, text = frames_of(error)[-1], describe_error(error)
-    if (
-        isinstance(error, NotImplementedError)
-        and progress.failed_in
-        and not progress.subtracts_bools
-    ):
+    if progress.subtracts_bools:
+        return None
+    if isinstance(error, NotImplementedError) and progress.failed_in:
         return Refused(f"torch lacks it for this type or device. {text}", "device-limit")
     is_library = origin.is_in("torch", "triton", "numpy", *sys.stdlib_module_names)
     # All that a TORCH_CHECK in an extension can raise.

@@ -3,12 +3,24 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from kernellab._model.errors import UsageError
+
+
+def _patched(owner: object, name: str, value: object) -> AbstractContextManager[object]:
+    from unittest import mock  # It imports asyncio, which would slow every start.
+
+    return mock.patch.object(owner, name, value, create=True)
+
+
+def wrapped(owner: object, name: str, around: Callable[..., Any]) -> AbstractContextManager[object]:
+    """Inside, a call goes to `around`, with the original as its first argument."""
+    inner = getattr(owner, name)
+    return _patched(owner, name, lambda *args, **kwargs: around(inner, *args, **kwargs))
 
 
 @dataclass(frozen=True)
@@ -74,14 +86,26 @@ class Name:
         return getattr(instance, self.name)
 
     def patched(self, value: object) -> AbstractContextManager[object]:
-        from unittest import mock  # It imports asyncio, which would slow every start.
-
-        return mock.patch.object(*self._require(), value, create=True)
+        return _patched(*self._require(), value)
 
     def wrapped(self, around: Callable[..., Any]) -> AbstractContextManager[object]:
-        """Inside, a call goes to `around`, with the original as its first argument."""
-        inner = self.get()
-        return self.patched(lambda *args, **kwargs: around(inner, *args, **kwargs))
+        return wrapped(*self._require(), around)
+
+    @contextmanager
+    def wrapped_in_subclasses(self, around: Callable[..., Any]) -> Iterator[None]:
+        """As `wrapped`, and also where a subclass overrides it, even one that is defined inside."""
+        base, name = self._require()
+        with ExitStack() as stack:
+
+            def wrap(kind: Any) -> None:
+                if name in vars(kind):
+                    stack.enter_context(wrapped(kind, name, around))
+                for subclass in kind.__subclasses__():
+                    wrap(subclass)
+
+            wrap(base)
+            stack.enter_context(_patched(base, "__init_subclass__", classmethod(wrap)))
+            yield
 
     def _require(self) -> tuple[Any, str]:
         if found := self._find():

@@ -32,8 +32,6 @@ compiled_run = _name("triton:compiler.CompiledKernel.run")
 compiled_load = _name("triton:compiler.CompiledKernel._init_handles")
 launch_metadata = _name("triton:compiler.CompiledKernel.launch_metadata")
 
-autotuner = _name("triton:runtime.Autotuner")
-autotuner_subclassed = _name("triton:runtime.Autotuner.__init_subclass__")
 autotuner_run = _name("triton:runtime.Autotuner.run")
 autotuner_bench = _name("triton:runtime.Autotuner._bench")
 autotuner_winners = _name("triton:runtime.Autotuner.cache")
@@ -115,6 +113,7 @@ SIZE_CHECKS = [
 ]
 
 _kernel = _name("triton:KernelInterface")
+_autotuner = _name("triton:runtime.Autotuner")
 _JIT_OPTIONS = [
     _name(f"{jit_function.path}.{option}")
     for option in ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
@@ -136,7 +135,7 @@ def reduce_kernel(obj: Any) -> tuple[Callable[..., Any], tuple[Any, ...]] | None
         return None
     if type(obj) is jit_function.get():
         return _jit, (obj.fn, {option.name: option.of(obj) for option in _JIT_OPTIONS})
-    if type(obj) is autotuner.get():
+    if type(obj) is _autotuner.get():
         pruning = {"perf_model": obj.perf_model, "top_k": obj.configs_top_k}
         options = {
             "prune_configs_by": {**pruning, "early_config_prune": obj.early_config_prune},

@@ -2,12 +2,11 @@
 
 import itertools
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
-from unittest import mock
 
 from kernellab._binaries.config_choice import SOURCE, Chooser, choosing
-from kernellab._libraries.triton import autotuner, autotuner_run, autotuner_subclassed
+from kernellab._libraries.triton import autotuner_run
 from kernellab._model.errors import Unsupported
 from kernellab._model.problem import MAX_CONFIGS, Config, plain_config
 
@@ -36,10 +35,9 @@ def config_line(config: Config) -> str:
     return f"triton.Config({constants!r}{options})"
 
 
-@contextmanager
 def _choosing(
     choose: Callable[[Any, Callable[[], list[Any]]], Any], launch: bool
-) -> Iterator[None]:
+) -> AbstractContextManager[object]:
     """Inside, each autotuner launches only what `choose(tuner, candidates)` gives."""
 
     def run_one(run: Callable[..., Any], tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -56,19 +54,8 @@ def _choosing(
         finally:
             tuner.configs = configs
 
-    with ExitStack() as stack:
-
-        def wrap(kind: Any) -> None:
-            if run := vars(kind).get(autotuner_run.name):
-                around = lambda *args, **kwargs: run_one(run, *args, **kwargs)  # noqa: E731
-                stack.enter_context(mock.patch.object(kind, autotuner_run.name, around))
-            for subclass in kind.__subclasses__():
-                wrap(subclass)
-
-        if autotuner_run.is_loaded:
-            wrap(autotuner.get())
-            stack.enter_context(autotuner_subclassed.patched(classmethod(wrap)))  # On late imports.
-        yield
+    is_loaded = autotuner_run.is_loaded
+    return autotuner_run.wrapped_in_subclasses(run_one) if is_loaded else nullcontext()
 
 
 def list_configs(
