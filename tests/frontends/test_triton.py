@@ -131,6 +131,14 @@ def test_a_subclass_of_the_autotuner_has_its_configurations_checked_and_built(fi
     ]
 
 
+def test_tuning_warns_that_a_configurations_hook_is_not_written_out(write):
+    write("plain.py", OWN_TUNER)
+    write("hooked.py", OWN_TUNER.replace("size})", "size}, pre_hook=len)"))
+    for file in ("plain.py", "hooked.py"):
+        result = kl.tune("add", f"{file}:add", cases="n=8", device="cpu", rounds=2)
+        assert ("pre_hook" in str(result)) == (file == "hooked.py")
+
+
 def test_a_host_function_that_keeps_its_kernel_is_built_once(write):
     write("tuner.py", OWN_TUNER)
     (run,) = kl.compile("add", "tuner.py:add_and_keep", cases="n=9", target="sm_90").runs

@@ -3,6 +3,7 @@
 import functools
 import platform
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from msgspec.structs import replace
@@ -36,6 +37,10 @@ from kernellab._toolchains.packages import version_of
 from kernellab._toolchains.versions import compiler_versions
 
 _PACKAGES = ("kernellab", "triton", "cupti-python", "cuda-bindings")
+_HAS_HOOK = (
+    "Its configurations have a `pre_hook`, which the line to paste and an export leave out. "
+    "Keep it: the kernel was checked with it."
+)
 _Groups = dict[object, tuple[Case, list[int]]]
 
 
@@ -195,7 +200,8 @@ class Planner:
         on_gpu = replace(run, device=info.name)
         key = winner_key(on_gpu, self._problem.signature, entry.source, environment())
         if is_tuned:
-            configs = self._configs(entry, task)
+            configs, has_hook = self._configs(entry, task)
+            run = replace(run, warnings=[*run.warnings, _HAS_HOOK]) if has_hook else run
             return [
                 replace(
                     state,
@@ -209,17 +215,22 @@ class Planner:
             return [state]
         return [replace(state, run=replace(run, config=load_winner(key) or {}), tuned_key=key)]
 
-    def _configs(self, entry: LoadedImpl, task: Task) -> list[Config]:
-        """With their values as the user wrote them."""
-        name, configs = entry.impl.name, entry.impl._configs()
+    def _configs(self, entry: LoadedImpl, task: Task) -> tuple[list[Config], bool]:
+        """With their values as the user wrote them, and whether any has a `pre_hook`."""
+        name, configs, hooks = entry.impl.name, entry.impl._configs(), list[object]()
+
+        def describe(config: Any) -> Config:
+            hooks.append(config.pre_hook)
+            return values_of(config)
+
         if not configs:
             self._announce(Step(f"listing the configurations of {name}"))
             bound = BoundImpl(0, entry, {}, task)
             bound.needs_fake_cuda = self._info.kind == "cpu"
             try:
-                configs = list_configs(lambda: call_once(bound, self._runtime), describe=values_of)
+                configs = list_configs(lambda: call_once(bound, self._runtime), describe=describe)
             except Failure:  # The check will give this its verdict.
-                return [{}]
+                return [{}], False
         if not configs:
             raise UsageError(
                 f"{name} has nothing to tune. Give it @triton.autotune, "
@@ -227,7 +238,7 @@ class Planner:
             )
         if len(configs) > MAX_CONFIGS:
             raise UsageError(f"{name} has more than {MAX_CONFIGS} configurations. Offer fewer.")
-        return list({repr(plain_config(config)): config for config in configs}.values())
+        return list({repr(plain_config(config)): config for config in configs}.values()), any(hooks)
 
 
 def _literals(config: Config) -> dict[str, str]:
