@@ -134,6 +134,27 @@ def test_complex_values_and_random_kernels(x):
         kl.assert_matches(lambda x: F.dropout(x, 0.4), lambda x: F.dropout(x), x)
 
 
+def test_a_change_inside_an_object_is_refused_and_not_passed_over(x):
+    cache = dataclasses.make_dataclass("Cache", ["keys"])(torch.zeros_like(x))
+
+    def reads(x, cache):
+        return x + cache.keys
+
+    def writes(x, cache):
+        return reads(x, cache), cache.keys.zero_().clone()
+
+    def replaces(x, cache):
+        cache.keys = x.clone()
+        return reads(x, cache)
+
+    kl.assert_matches(reads, reads, x, cache)
+    for reference in (writes, replaces):
+        with pytest.raises(kl.UsageError, match="changes 'keys' in a Cache"):
+            kl.assert_matches(reads, reference, x, cache)
+        with pytest.raises(kl.UsageError, match="changes 'keys' in a Cache"):
+            kl.Problem(reference, example=(x, cache))
+
+
 def test_errors_name_the_culprit(x):
     with pytest.raises(ZeroDivisionError):
         kl.assert_matches(lambda x: 1 // 0, torch.neg, x)

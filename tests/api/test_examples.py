@@ -130,6 +130,30 @@ def test_a_modules_parameters_are_inputs_with_gradients(stated, device):
     assert found == list(impls.values())
 
 
+def test_a_new_norms_running_statistics_are_varied():
+    norm = torch.nn.BatchNorm1d(16).eval()
+    impls = {
+        torch.nn.BatchNorm1d(16).eval(): "right",
+        lambda x, w, b: F.batch_norm(x, norm.running_mean, norm.running_var, w, b): "right",
+        lambda x, w, b: x * (1 + norm.eps) ** -0.5 * w + b: "wrong",
+    }
+    named = {str(at): impl for at, impl in enumerate(impls)}
+    problem = kl.Problem(norm, example=randn(8, 16))
+    runs = kl.check(problem, named, cases="n=8", dtype="bf16").runs
+    assert [run.verdict for run in runs] == list(impls.values())
+    assert (runs[0].warnings, "running statistics" in runs[2].reason) == ([], True)
+    assert not norm.running_mean.any()
+
+
+def test_what_a_check_leaves_open_about_buffers_is_a_warning():
+    net = torch.nn.Sequential(torch.nn.BatchNorm1d(16), torch.nn.BatchNorm1d(16).eval())
+    net.register_buffer("gate", torch.ones(16))
+    (run,) = kl.check(kl.Problem(net, "x:T[n,16] -> T[n,16]"), net, cases="n=8").runs
+    updated, constant = run.warnings
+    assert "updates 0.running_mean, 0.running_var, 0.num_batches_tracked," in updated
+    assert "ignores gate may pass" in constant
+
+
 def test_grads_names_the_gradients_that_are_judged():
     def frozen(x, w):
         return rms_norm(x, w.detach())

@@ -1,6 +1,6 @@
 """The check of one call, on the caller's own values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -40,6 +40,10 @@ class _GivenValues(Oracle):
 
     def _make(self, index: int) -> TestVector | None:
         return self.vector(0) if index else super()._make(0)
+
+    def _on_buffers(self) -> Iterator[str]:
+        """No report is read, so no copies are made for one."""
+        return iter(())
 
     def passed(self, vector: TestVector, results: Results) -> None:
         self.results = [result.clone() for result in results] if self.task.backward else []

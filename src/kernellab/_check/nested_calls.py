@@ -7,6 +7,9 @@ from typing import Any
 
 import torch
 
+from kernellab._check.constant_weights import STATISTICS, draw_weight
+from kernellab._check.encodings import as_held
+from kernellab._check.tensors import Tensors, same_bits
 from kernellab._libraries import torch as internals
 from kernellab._model.call_form import CallForm, Slot
 from kernellab._model.errors import UsageError
@@ -37,7 +40,7 @@ class NestedCall:
 
     def __init__(self, form: CallForm, more: tuple[str, ...] = ()) -> None:
         self._form, self._more = form, more
-        self._buffers: dict[object, dict[str, torch.Tensor]] = {}
+        self._buffers: dict[tuple[torch.device, torch.dtype], Tensors] = {}
 
     def __call__(self, fn: Callable[..., Any], values: Mapping[str, Any]) -> partial[Any]:
         def value_of(slot: Slot) -> Any:
@@ -53,33 +56,48 @@ class NestedCall:
             fn is form.module or any(True for _ in fn.parameters())
         ):
             module, weights = fn, _renamed(weights, fn)
-        elif _takes_weights(fn, [*args, *outputs], kwargs):
-            return partial(fn, *args, *weights.values(), *outputs, **kwargs)
         else:
+            if _takes_weights(fn, [*args, *outputs], kwargs):
+                args = (*args, *weights.values())
+                if not form.varied:
+                    return partial(fn, *args, *outputs, **kwargs)
             module = _Closure(form.module, fn)
             weights = {f"module.{name}": weight for name, weight in weights.items()}
         tensors = [
             value for value in (*weights.values(), *values.values()) if torch.is_tensor(value)
         ]
-        state = {**self._moved_buffers(module, tensors), **weights}
+        key = tensors[0].device, tensors[0].dtype
+        if key not in self._buffers:
+            self._buffers[key] = self._copied_buffers(module, *key)
+        state = {**self._buffers[key], **weights}
 
         def call(**tuned: Any) -> Any:
             return torch.func.functional_call(module, state, (*args, *outputs), kwargs | tuned)
 
         return partial(call)
 
-    def _moved_buffers(
-        self, module: torch.nn.Module, tensors: list[torch.Tensor]
-    ) -> dict[str, torch.Tensor]:
+    def updated_buffers(self) -> list[str]:
+        """Those that the calls so far have changed. It must have bound the form's own module."""
+        module, found = self._form.module, dict[str, None]()
+        for key, buffers in self._buffers.items():
+            assert isinstance(module, torch.nn.Module)
+            for name, fresh in self._copied_buffers(module, *key).items():
+                is_dense = fresh.layout == torch.strided
+                if is_dense and not same_bits(as_held(fresh), as_held(buffers[name])):
+                    found[name] = None
+        return list(found)
+
+    def _copied_buffers(
+        self, module: torch.nn.Module, device: torch.device, dtype: torch.dtype
+    ) -> Tensors:
         """Those in the type of its parameters follow the case's, as under `module.to(dtype)`."""
         own = next((p.dtype for p in module.parameters()), None)
-        device, dtype = tensors[0].device, tensors[0].dtype
-        if (device, dtype) not in self._buffers:
-            self._buffers[device, dtype] = {
-                name: buffer.to(device, dtype if buffer.dtype == own else None, copy=True)
-                for name, buffer in module.named_buffers()
-            }
-        return self._buffers[device, dtype]
+        copies = {}
+        for name, buffer in module.named_buffers():
+            if self._form.varied and name.rpartition(".")[2] in STATISTICS:
+                draw_weight(buffer := buffer.clone(), 0)
+            copies[name] = buffer.to(device, dtype if buffer.dtype == own else None, copy=True)
+        return copies
 
 
 class _Closure(torch.nn.Module):

@@ -10,11 +10,12 @@ import torch
 
 from kernellab._check.accuracy import Accuracy
 from kernellab._check.bound_impl import BoundImpl
+from kernellab._check.constant_weights import is_constant
 from kernellab._check.custom import Custom
 from kernellab._check.drift import drifts
 from kernellab._check.edge_cases import edge_cases
 from kernellab._check.encodings import mismatch_of
-from kernellab._check.failures import Refused
+from kernellab._check.failures import Refused, Wrong
 from kernellab._check.inputs import (
     NORMAL,
     Distribution,
@@ -47,6 +48,10 @@ _CONSTANT = (
     "The reference gives the same value everywhere, on all inputs, so this problem proves "
     "nothing. Check the reference."
 )
+_VARIED = (
+    "The module's running statistics are constant, so the lab gave running_mean and running_var "
+    "other values. A kernel must read them at each call.\n"
+)
 
 Draw = Callable[[Distribution, int], Tensors]
 
@@ -67,6 +72,10 @@ def require_intact(runtime: Runtime, task: Task, error: BaseException) -> None:
             f"The reference broke the GPU's context at {task.case}. If an input holds indices, "
             f"give it a domain: 'ids:i64[n] in 0..v'. {describe_error(error)}"
         ) from None
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
 
 
 def every_distribution(task: Task) -> list[Distribution]:
@@ -118,8 +127,13 @@ class Oracle(InputSource):
 
     @contextmanager
     def checking(self, bound: BoundImpl, report: CheckReport, attempt: Attempt) -> Iterator[None]:
-        self._accuracy = Accuracy()
-        yield
+        self._accuracy, form = Accuracy(), self.task.problem._form
+        try:
+            yield
+        except Wrong as wrong:
+            if form and form.varied:
+                wrong.after(_VARIED)
+            raise
         if self.task.is_empty and not self.task.case.chosen_by_lab:
             raise Refused("It did not fail, but the results have no elements here.", "no-inputs")
         if self.truth.wide and (ratio := self._accuracy.ratio) is not None:
@@ -128,15 +142,31 @@ class Oracle(InputSource):
             report.notes.append(note_on(self.task))
         elif self._why:
             report.notes.append(f"Checked against {self.truth.name}. In float64, {self._why}.")
-        if (form := self.task.problem._form) and form.one_signed:
+        if form and form.one_signed:
             report.notes.append(
                 f"Only the example's sign was tried for {', '.join(form.one_signed)}. If both "
                 "signs occur, give an example that has both."
             )
+        report.warnings += self._on_buffers()
         case, axes = self.task.case, self.task.problem._parsed.axes
         is_degenerate = case.chosen_by_lab and any(case.values[axis] in (0, 1) for axis in axes)
         if self._is_constant() and not is_degenerate:
             report.warnings.append(_CONSTANT)
+
+    def _on_buffers(self) -> Iterator[str]:
+        """What a right verdict does not show of a module."""
+        form = self.task.problem._form
+        if not form or not isinstance(form.module, torch.nn.Module):
+            return
+        if updated := self._reference.updated_buffers():
+            yield f"The reference updates {_some(updated)}, which only `swap` judges."
+        buffers = form.module.named_buffers()
+        kept = [(n, b) for n, b in buffers if n not in (*updated, *form.varied) and b.numel() > 1]
+        if constant := [name for name, buffer in kept if is_constant(buffer)]:
+            yield (
+                f"A kernel that ignores {_some(constant)} may pass. Give the module's buffers "
+                "values that are not constant."
+            )
 
     def passed(self, vector: TestVector, results: Results) -> None:
         self._accuracy.add(vector, results)

@@ -204,6 +204,9 @@ class Reference:
         results += [tensors[t.name] for t in task.mutated]
         return [r.detach() if isinstance(r, torch.Tensor) else r for r in results]
 
+    def updated_buffers(self) -> list[str]:
+        return nested.updated_buffers() if (nested := self._convention.nested) else []
+
     def _backward(
         self, tensors: Tensors, wide: torch.dtype | None, perturbation: Perturbation | None
     ) -> list[Any]:

@@ -25,6 +25,7 @@ class CallForm:
         weights: The input that stands for each of its parameters.
         layouts: The shape and strides of each input that is not contiguous.
         one_signed: The floating-point inputs whose domain keeps to the example's sign.
+        varied: The module's running statistics that are constant, and that the lab varies.
     """
 
     args: tuple[Any, ...]
@@ -33,6 +34,7 @@ class CallForm:
     weights: Mapping[str, str] = field(default_factory=dict)
     layouts: Mapping[str, tuple[tuple[int, ...], tuple[int, ...]]] = field(default_factory=dict)
     one_signed: tuple[str, ...] = ()
+    varied: tuple[str, ...] = ()
 
     @property
     def is_flat(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from kernellab._check.encodings import as_held, through_held
+from kernellab._check.held_tensors import held_tensors
 from kernellab._check.nested_calls import NestedCall, flat_results
 from kernellab._check.op_counter import OpCounter
 from kernellab._check.tensors import Tensors, same_bits
@@ -21,6 +22,8 @@ from kernellab._model.errors import UsageError
 from kernellab._model.signature import RESERVED_NAMES
 
 _LETTERS = "xyzuvw"
+_State = dict[str, tuple[torch.Tensor, int]]
+"""The tensors inside an object, each with its version counter."""
 
 
 @dataclass(frozen=True)
@@ -65,11 +68,15 @@ class Arguments:
         return Outcome(outputs, mutated, counter.flops)
 
     def first_run(self) -> Outcome:
+        constants = internals.tree_leaves((self.form.args, dict(self.form.kwargs)))
+        states = [(each, _state_of(each)) for each in constants if not isinstance(each, Slot)]
         try:
             outcome = self.run()
         except Exception as error:
             why = f"The reference fails on these arguments. {describe_error(error)}"
             raise UsageError(why) from error
+        for constant, before in states:
+            _require_unchanged(constant, before)
         for output in outcome.outputs:
             if not torch.is_tensor(output):
                 raise UsageError(
@@ -80,6 +87,24 @@ class Arguments:
         if not outcome.outputs and not outcome.mutated:
             raise UsageError("The reference returns nothing, and changes none of its arguments.")
         return outcome
+
+
+def _state_of(constant: object) -> _State:
+    held = held_tensors(constant).items()
+    return {n: (t, internals.tensor_version.of(t)) for n, t in held if not t.is_inference()}
+
+
+def _require_unchanged(constant: object, before: _State) -> None:
+    """Every call gets the same object, so a kernel that left it alone would pass."""
+    after = _state_of(constant)
+    for name, (tensor, version) in before.items():
+        now, later = after.get(name, (None, version))
+        if now is not tensor or later != version:
+            what = f"'{name}' in a {type(constant).__name__}" if name else "a tensor on the CPU"
+            raise UsageError(
+                f"The reference changes {what}, where the lab cannot judge it. Pass that tensor "
+                "itself, or in a tuple, list or dict, on the device of the others."
+            )
 
 
 def keeping_random_state(device: torch.device) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from kernellab._check.constant_weights import unset_statistics
 from kernellab._check.encodings import is_real
 from kernellab._check.examples import domains
 from kernellab._check.examples.arguments import (
@@ -64,8 +65,14 @@ def with_weights(module: torch.nn.Module, signature: str) -> Statement:
     inputs, _, outputs = signature.partition("->")
     return {
         "signature": " ".join([inputs.strip(), *more, "->", outputs.strip()]),
-        "_form": CallForm(args, {name: Slot(name) for name in by_name}, module, weights),
+        "_form": _varying(CallForm(args, {name: Slot(name) for name in by_name}, module, weights)),
     }
+
+
+def _varying(form: CallForm) -> CallForm:
+    if not isinstance(form.module, torch.nn.Module):
+        return form
+    return replace(form, varied=tuple(unset_statistics(form.module)))
 
 
 def _general(arguments: Arguments, fixed: Collection[int]) -> Statement:
@@ -97,7 +104,7 @@ def _general(arguments: Arguments, fixed: Collection[int]) -> Statement:
     case: dict[str, object] = {name: size for size, name in axes.names.items()}
     case |= {"dtype": str(generic).removeprefix("torch.")} if generic else {}
     followers = _followers(arguments, outcome, generic)
-    own = {"cases": case, "_form": replace(arguments.form, one_signed=tuple(one_signed))}
+    own = {"cases": case, "_form": replace(_varying(arguments.form), one_signed=tuple(one_signed))}
     return _statement(arguments, outcome, inputs, axes, followers) | own
 
 

@@ -11,13 +11,14 @@ from typing import Any
 
 import torch
 
+from kernellab._check.constant_weights import draw_weight, is_constant
 from kernellab._check.inputs import seed_torch
 from kernellab._check.roundings import narrow_error
 from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._formats.suites.instance import Instance, as_tolerance, share_close
 from kernellab._formats.suites.sources import SolutionModule, members_of
 from kernellab._formats.suites.suite import Suite
-from kernellab._formats.suites.weights import draw_weight, drawing_weights, is_constant
+from kernellab._formats.suites.weights import drawing_weights
 from kernellab._libraries.torch import cudnn_rnn, tree_map_only
 from kernellab._model.cases import Case, Point
 from kernellab._model.dtypes import TF32, plain_dtype

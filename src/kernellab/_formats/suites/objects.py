@@ -1,14 +1,13 @@
 """Arguments that are objects with tensors inside, such as a KV cache or a dataclass of weights."""
 
 import copy
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
 
-from kernellab._libraries.torch import MODULE_TABLES, attribute_key, register_pytree_node, tree_map
+from kernellab._check.held_tensors import has_members, held_tensors
+from kernellab._libraries.torch import attribute_key, register_pytree_node, tree_map
 
 
 @dataclass(eq=False)
@@ -52,9 +51,9 @@ def with_objects_opened(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _opened(value: object) -> object:
-    if isinstance(value, torch.Tensor) or not _has_members(value):
+    if isinstance(value, torch.Tensor) or not has_members(value):
         return value
-    tensors = dict(_tensors_in(value, "", set()))
+    tensors = held_tensors(value)
     marks = {name: _like(tensor, torch.empty(0)) for name, tensor in tensors.items()}
     stripped = copy.deepcopy(value, {id(tensors[name]): mark for name, mark in marks.items()})
     return _Opened(_Template(stripped, marks), tensors)
@@ -63,27 +62,3 @@ def _opened(value: object) -> object:
 def _like(model: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
     is_weight = isinstance(model, torch.nn.Parameter)
     return torch.nn.Parameter(tensor, requires_grad=False) if is_weight else tensor
-
-
-def _has_members(value: object) -> bool:
-    has_slots = hasattr(value, "__dict__") or hasattr(value, "__slots__")
-    return has_slots and not isinstance(value, type | FunctionType | ModuleType)
-
-
-def _tensors_in(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, torch.Tensor]]:
-    if id(value) in seen:
-        return
-    seen.add(id(value))
-    members: Mapping[Any, object] = {}
-    if isinstance(value, torch.Tensor):
-        yield path.strip("_"), value
-    elif isinstance(value, Mapping):
-        members = value
-    elif isinstance(value, list | tuple):
-        members = dict(enumerate(value))
-    elif _has_members(value):
-        slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
-        members = getattr(value, "__dict__", {}) | slots
-    for name, member in members.items():
-        is_plumbing = name in (table.name for table in MODULE_TABLES)
-        yield from _tensors_in(member, path if is_plumbing else f"{path}_{name}", seen)
