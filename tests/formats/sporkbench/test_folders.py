@@ -163,13 +163,17 @@ def test_only_what_changed_is_built_again(example, started, exocc):
     assert "many_sums" not in str(kl.compile("cpu"))
     (root / "exocc_gemm.py.json").unlink()
     assert rebuilt() == [exocc.name]
-    (root / "tiling.py").write_text((root / "tiling.py").read_text().replace("= 4", "= 8"))
+    (root / "rows.txt").write_text("8")
+    reading = '= int(open(__file__.replace("tiling.py", "") + "rows.txt").read())'
+    (root / "tiling.py").write_text((root / "tiling.py").read_text().replace("= 4", reading))
     assert rebuilt() == [exocc.name, "g++"]
     assert verdicts(kl.check("cpu", "by_blocks", cases="M=N=K=12,16")) == {
         ("by_blocks", 12): "unsupported",
         ("by_blocks", 16): "right",
     }
     assert rebuilt() == []
+    (root / "rows.txt").write_text("08")
+    assert rebuilt() == [exocc.name]
 
 
 def test_a_compiled_folder_runs_where_there_is_no_compiler(example, started, monkeypatch):

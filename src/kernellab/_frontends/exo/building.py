@@ -21,6 +21,7 @@ from kernellab._frontends.exo.record import (
     SCHEMA,
     Record,
     Step,
+    named_data,
     read_record,
     sha,
     step_of,
@@ -159,7 +160,8 @@ def _generate(source: Path, folder: Path, compiled: Step | None) -> Record:
             if (Path(name) / file).exists():
                 write_atomically(folder / file, (Path(name) / file).read_bytes())
                 outputs.append(folder / file)
-    step = step_of(source, users_modules(modules), outputs, source.name, ["exocc"])
+    own = users_modules(modules)
+    step = step_of(source, [*own, *named_data([source, *own])], outputs, source.name, ["exocc"])
     step = replace(step, inputs={**step.inputs, source.name: text})
     return Record(SCHEMA, step, _written_at(manifest_of(source)) != before, compiled)
 

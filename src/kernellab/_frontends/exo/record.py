@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from kernellab._files.dependency_scan import CODE, dependencies_of
 from kernellab._files.writing import write_atomically
 from kernellab._toolchains import exo, programs
 
@@ -95,6 +96,18 @@ def users_modules(modules: list[Path]) -> list[Path]:
         if not _NOT_THE_USERS.intersection(module.parts)
         and not any(map(module.is_relative_to, homes))
         and module != exocc
+    ]
+
+
+def named_data(modules: Iterable[Path]) -> list[Path]:
+    """The files that their strings name by a relative path, but for manifests and headers."""
+    return [
+        path
+        for module in modules
+        for word in sorted(dependencies_of(module).words)
+        if not os.path.isabs(word) and not word.endswith((".py.json", *CODE))
+        for path in (module.parent / word, Path(word).absolute())
+        if os.path.isfile(path)
     ]
 
 
