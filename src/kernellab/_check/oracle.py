@@ -37,7 +37,7 @@ from kernellab._check.users_inputs import NoInputs
 from kernellab._check.vectors import Attempt, CheckReport, InputSource, Results, TestVector
 from kernellab._files.tracebacks import describe_error
 from kernellab._files.writing import require_room
-from kernellab._model.errors import UsageError
+from kernellab._model.errors import UsageError, first_few
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
@@ -72,10 +72,6 @@ def require_intact(runtime: Runtime, task: Task, error: BaseException) -> None:
             f"The reference broke the GPU's context at {task.case}. If an input holds indices, "
             f"give it a domain: 'ids:i64[n] in 0..v'. {describe_error(error)}"
         ) from None
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
 
 
 def every_distribution(task: Task) -> list[Distribution]:
@@ -159,12 +155,12 @@ class Oracle(InputSource):
         if not form or not isinstance(form.module, torch.nn.Module):
             return
         if updated := self._reference.updated_buffers():
-            yield f"The reference updates {_some(updated)}, which only `swap` judges."
+            yield f"The reference updates {first_few(updated)}, which only `swap` judges."
         buffers = form.module.named_buffers()
         kept = [(n, b) for n, b in buffers if n not in (*updated, *form.varied) and b.numel() > 1]
         if constant := [name for name, buffer in kept if is_constant(buffer)]:
             yield (
-                f"A kernel that ignores {_some(constant)} may pass. Give the module's buffers "
+                f"A kernel that ignores {first_few(constant)} may pass. Give the module's buffers "
                 "values that are not constant."
             )
 

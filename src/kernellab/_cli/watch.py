@@ -16,7 +16,7 @@ from kernellab._cli.json_output import STANDARD_OUTPUT
 from kernellab._files import read_log
 from kernellab._files.copied_snapshots import CopiedSnapshots
 from kernellab._files.tracebacks import short_path
-from kernellab._model.errors import UsageError
+from kernellab._model.errors import UsageError, first_few
 from kernellab._model.options import Command, Request
 from kernellab._model.run import FAILURES
 from kernellab._model.snapshot import LAST_RIGHT
@@ -26,7 +26,6 @@ from kernellab._session.watched_files import WatchedFiles
 
 _COMPARES = ("bench", "compile")
 _ONCE_ONLY = ("resume", "save_failed", "export")
-_SHOWN_FILES = 3
 
 
 def watch(command: Command, problem: str | None, impls: list[str], options: dict[str, Any]) -> int:
@@ -68,7 +67,8 @@ def watch(command: Command, problem: str | None, impls: list[str], options: dict
                 count = sum(map(bool, files.stamps.values()))
                 _say(f"\nWatching {count:,} file{'s' * (count != 1)}. Ctrl-C ends it.")
             changed = files.wait(changed)
-            _say(f"\n{datetime.datetime.now():%H:%M:%S}  {_listed(changed)} changed.")
+            names = first_few([short_path(str(path)) for path in changed])
+            _say(f"\n{datetime.datetime.now():%H:%M:%S}  {names} changed.")
     return 130
 
 
@@ -91,12 +91,6 @@ def _beside_the_last_right(request: Request, versions: CopiedSnapshots, log: Pat
 def _is_right(result: Result) -> bool:
     verdicts = {run.verdict for run in result.runs if not run.impl.endswith(f"@{LAST_RIGHT}")}
     return verdicts.isdisjoint(FAILURES) and not verdicts.isdisjoint(("right", "compiled"))
-
-
-def _listed(paths: list[Path]) -> str:
-    more = len(paths) - _SHOWN_FILES
-    names = ", ".join(short_path(str(path)) for path in paths[:_SHOWN_FILES])
-    return f"{names} and {more:,} more" if more > 0 else names
 
 
 def _say(text: str) -> None:

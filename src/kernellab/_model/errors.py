@@ -84,6 +84,10 @@ class DeviceLimit(Unsupported):
     cause = "device-limit"
 
 
+def first_few(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """Names the nearest of the `known` words, and lists them."""
     choices = list(known)
