@@ -110,7 +110,7 @@ def _heading(runs: list[Run]) -> str:
         for run in runs
         if run.timer
     )
-    typed = f" {dtypes.pop()}" if len(dtypes) == 1 else ""
+    typed = f" {dtypes.pop()}".rstrip() if len(dtypes) == 1 else ""
     return f"{runs[0].problem}{typed} on {runs[0].device}" + "".join(f"; {m}" for m in methods)
 
 
