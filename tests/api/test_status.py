@@ -30,6 +30,13 @@ def test_nor_for_one_in_the_users_problem():
     assert {run.cause for run in result.runs if run.case["n"] == 4096} == {"too-large"}
 
 
+@no_gpu
+def test_a_large_tensor_is_too_much_for_the_cpu_even_with_no_product():
+    problem = kl.Problem(torch.add, SIGNATURE, requires="n in (64, 2**25 + 1)")
+    result = kl.check(problem, torch.add, cases="n=2**25+1")
+    assert (result.status, result.runs[0].cause) == (3, "too-large")
+
+
 @pytest.mark.parametrize(
     ("requires", "options"),
     [

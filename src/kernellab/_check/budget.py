@@ -18,7 +18,7 @@ from kernellab._model.cases import Case
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
 
-_CPU_ELEMENTS, _GPU_ELEMENTS = 2**25, 2**28
+CPU_ELEMENTS, _GPU_ELEMENTS = 2**25, 2**28
 _FLOPS_AN_ELEMENT = 64
 _MOST_OPERATIONS = 10_000
 _FIRST_CAP, _GROWTH = 64, 4
@@ -61,5 +61,5 @@ class Budget:
             if 0 in (task.case.values[axis] for axis in task.problem._parsed.axes):
                 return math.inf  # It takes no empty batch, so neither need a kernel.
         elements = max(counter.elements + counter.flops // _FLOPS_AN_ELEMENT, task.largest_numel)
-        most = _CPU_ELEMENTS if device.type == "cpu" else _GPU_ELEMENTS
+        most = CPU_ELEMENTS if device.type == "cpu" else _GPU_ELEMENTS
         return self._shares.setdefault(key, max(elements / most, counter.count / _MOST_OPERATIONS))

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from kernellab._check.budget import Budget
+from kernellab._check.budget import CPU_ELEMENTS, Budget
 from kernellab._check.sizes import Sizes
 from kernellab._frontends.triton.interpreter import LARGEST_NUMEL
 from kernellab._model.cases import MAX_CASES, Case, Point, complete_case
@@ -47,7 +47,8 @@ def is_too_large_for_cpu(task: Task, options: Options, info: DeviceInfo) -> bool
     """It would take minutes on the CPU, which serves only because there is no GPU."""
     fell_back = info.kind == "cpu" and options.device is None
     slowness = _F16_SLOWNESS if any(t.dtype.name == "f16" for t in task.inputs) else 1
-    return fell_back and slowness * (task.flops or 0) > _MEANT_FOR_A_GPU_FLOPS
+    is_long = slowness * (task.flops or 0) > _MEANT_FOR_A_GPU_FLOPS
+    return fell_back and (is_long or task.largest_numel > CPU_ELEMENTS)
 
 
 def awkward_cases(
