@@ -85,8 +85,8 @@ class Bench:
         )
         for key, vector in itertools.product(self.keys, checker.source.first(2)):
             checker.repeat(key, vector, 1)
-        timer, start = runtime.timer(options.timer), time.perf_counter()
-        self.benchmark = Benchmark(checker, timer, options)
+        start = time.perf_counter()
+        self.benchmark = Benchmark(checker, options)
         self.rounds = self.benchmark.rounds
         self.rounds.shuffler = random.Random()
         self.benchmark.warm_up(dict.fromkeys(self.keys, self.blank))

@@ -2,14 +2,13 @@
 
 import random
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 import torch
 from msgspec.structs import replace
 
 import kernellab as kl
-from kernellab._bench import rotation, sampling
+from kernellab._bench import sampling
 from kernellab._bench.benchmark import Benchmark
 from kernellab._bench.rotation import counts_for
 from kernellab._bench.sampling import Dropped, Sampler
@@ -19,9 +18,10 @@ from kernellab._check.checker import Checker
 from kernellab._check.settings import TorchSettings
 from kernellab._model.cases import complete_case
 from kernellab._model.options import Options
+from kernellab._model.run import Part
 from kernellab._model.task import Task
 from kernellab._runtimes.cpu import Cpu
-from kernellab._runtimes.protocols import Sample
+from kernellab._runtimes.protocols import Sample, TimedGraph
 
 NEGATE = kl.Problem(torch.neg, "x:f32[n] -> f32[n]")
 ROTATING = {"cases": {"n": 1000}, "cache": "rotating", "rounds": 3}
@@ -32,9 +32,12 @@ class SmallCache(Cpu):
 
     cache_bytes = 16_000
 
+    def timer(self, choice):
+        return Counting()
+
 
 class Counting:
-    """Each sample is busy for 16 µs of 24. So eight calls are timed eagerly, and 13 in a graph."""
+    """Each sample is busy for 16 µs of 24, so eight calls are timed."""
 
     name, resolution_us, warning = "cupti", 0.001, None
 
@@ -44,35 +47,37 @@ class Counting:
 
 
 class Replaying:
-    """A graph keeps its calls' addresses, and takes `lap_us`."""
+    """A graph keeps its calls' addresses. One call alone takes 12 µs, and a lap `lap_us`."""
 
     name, resolution_us, warning = "events", 0.032, None
-    lap_us, is_on = 195.0, False
+    lap_us, is_on, kernels = 195.0, False, ("neg",)
 
     def captured(self, stage):
         parts = stage()
         kept = [list(part()) for part in parts]
 
-        def replay():
+        def replayed_us():
             self.is_on = True
             for part, outputs in zip(parts, kept, strict=True):
                 for output, new in zip(outputs, part(), strict=True):
                     if torch.is_tensor(output) and torch.is_tensor(new):
                         output.copy_(new)
             self.is_on = False
+            return self.lap_us if kept[0] else 12.0
 
-        return SimpleNamespace(replay=replay), *kept
-
-    def replayed_us(self, graph):
-        graph.replay()
-        return self.lap_us
+        return TimedGraph(replayed_us, replayed_us, *kept, self.kernels)
 
 
 @pytest.fixture
 def graphs(monkeypatch):
-    monkeypatch.setattr(rotation.Rotation, "graph_timer", timer := Replaying())
-    monkeypatch.setattr(rotation.Rotation, "may_capture", True)
+    timer = Replaying()
+    monkeypatch.setattr(SmallCache, "graph_timer", lambda self: timer)
     return timer
+
+
+def benched(*fns):
+    checker, runs = set_up(*fns)
+    return Benchmark(checker, Options(cache="rotating", rounds=3)).bench(runs, None).values()
 
 
 def set_up(*fns, problem=NEGATE, layout="contiguous"):
@@ -90,7 +95,7 @@ def set_up(*fns, problem=NEGATE, layout="contiguous"):
 def sampling_of(fn, options=None, timer=None, **stated):
     """Its method, and a function that takes one sample."""
     checker, runs = set_up(fn, **stated)
-    sampler = Sampler(checker, timer or Counting(), options or Options(cache="rotating"))
+    sampler = Sampler(checker, options or Options(cache="rotating"), timer)
     sampler.settle_method(runs)
     return sampler.method, partial(sampler, *runs, 0)
 
@@ -103,11 +108,11 @@ def test_the_sets_fill_the_cache_and_fit_in_memory_and_in_time():
         lead_in, timed = counts_for(size, call_us, cache, room)
         assert timed >= 1
         assert (lead_in + timed - 1) * size <= room
-        assert (lead_in + timed - 2) * call_us <= 1200
+        assert (lead_in + timed - 2) * call_us <= 1150
         if size >= 64 * cache:
             assert (lead_in, timed) == (0, 1)
         elif room >= 96 * size and call_us < 20_000:
-            assert timed * call_us >= 200 or timed == 64
+            assert timed * call_us >= 150 or timed == 64
             assert lead_in * size >= 2 * cache or lead_in * call_us >= 1000 or lead_in == 32
 
 
@@ -162,20 +167,26 @@ def test_events_time_one_eager_call_since_they_would_count_the_host():
     ("lazy", "cache", "time_us"), [(False, "rotating", 15.0), (True, "rotating eager", 2.0)]
 )
 def test_one_that_replays_wrong_makes_all_eager(graphs, lazy, cache, time_us):
-    checker, runs = set_up(
-        torch.neg, lambda x, out: (lazy and graphs.is_on) or torch.neg(x, out=out)
-    )
-    timed = Benchmark(checker, Counting(), Options(cache="rotating", rounds=3)).bench(runs, None)
-    for run in timed.values():
+    for run in benched(torch.neg, lambda x, out: (lazy and graphs.is_on) or torch.neg(x, out=out)):
         assert (run.cache, run.time_us.value) == (cache, pytest.approx(time_us))
-        assert [note[:15] for note in run.notes] == ["f1 is not known"] * lazy
+        assert run.timer == ("cupti" if lazy else "events")
+        assert any(note.startswith("f1 is not known") for note in run.notes) == lazy
 
 
-@pytest.mark.parametrize(("lap_us", "warnings"), [(195.0, 0), (65.0, 1)])
-def test_a_time_far_below_a_cold_calls_gets_a_warning(graphs, lap_us, warnings):
-    graphs.lap_us, (checker, runs) = lap_us, set_up(torch.neg)
-    timed = Benchmark(checker, Counting(), Options(cache="rotating", rounds=3)).bench(runs, None)
-    assert ["stay in L2" in each for each in timed[next(iter(runs))].warnings] == [True] * warnings
+@pytest.mark.parametrize(("lap_us", "count"), [(195.0, 0), (65.0, 1)])
+def test_a_time_far_below_a_cold_calls_is_remarked_on(graphs, lap_us, count):
+    graphs.lap_us = lap_us
+    [run] = benched(torch.neg)
+    assert ["stay in L2" in note for note in run.notes] == [True] * count
+
+
+@pytest.mark.parametrize(
+    ("kernels", "part"), [(["neg"], ("neg", 1, 15)), (None, ("kernel", 8, 16))]
+)
+def test_a_graph_names_a_lone_kernel_and_a_call_of_its_own_names_several(graphs, kernels, part):
+    graphs.kernels = kernels
+    [run] = benched(torch.neg)
+    assert run.parts == [Part(*part[:2], pytest.approx(part[2]))]
 
 
 def test_updates_in_place_and_gradients_start_from_valid_data(device):
@@ -245,12 +256,23 @@ def test_weights_that_a_kernel_holds_do_not_run_warm_in_silence():
     held = []
 
     def scaled(x):
-        held[:] = held or [torch.zeros(2**22, dtype=torch.uint8, device="cuda") for _ in range(4)]
+        held[:] = held or [torch.zeros(2**20, device="cuda") for _ in range(4)]
         for each in held:
             each.neg_()
         return x.clone()
 
     problem = kl.Problem(torch.clone, NEGATE.signature)
     runs = kl.bench(problem, scaled, cases={"n": 1000}).runs
-    warned = {run.impl for run in runs if any("stay in L2" in each for each in run.warnings)}
+    warned = {run.impl for run in runs if any("stay in L2" in each for each in run.notes)}
     assert warned == {"scaled"}
+
+
+@pytest.mark.gpu
+def test_the_launches_are_named_at_every_case():
+    def twice(x):
+        return -(x + 0)
+
+    runs = kl.bench(NEGATE, twice, cases="n=1000,2000,3000", rounds=3).runs
+    assert [sum(part.launches for part in run.parts) for run in runs] == [2, 1] * 3
+    assert all(any("neg" in part.name for part in run.parts) for run in runs)
+    assert {run.cache for run in runs} == {"rotating"}

@@ -296,7 +296,7 @@ def test_it_is_checked_and_timed_on_a_gpu(language, problem, name, require):
     )
     [run] = [r for r in kl.bench(problem, impl, cases=case, dtype="f16").runs if r.impl == impl]
     assert run.verdict == "right", run.reason
-    assert run.time_us > 0
+    assert run.time_us.value > 0
 
 
 LOADED = """

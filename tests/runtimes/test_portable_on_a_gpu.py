@@ -65,7 +65,8 @@ def test_it_tells_right_from_wrong_and_names_the_guard_that_it_lacks(run):
 
 def test_it_times_the_bundled_kernels_and_names_what_the_others_need(run):
     runs, table = run("bench", "add", "torch", "triton", "--case", "n=67108864")
-    assert [each.cache for each in runs] == ["rotating"] * 2, table
+    assert [each.timer for each in runs] == ["torch-events"] * 2, table
+    assert "torch's events" in table
     assert 0.7 < by_name(runs)["triton"].speedup.value < 1.4, table
     runs, table = run("check", "add", "cublas", "cuda", "--case", "n=1024", status=3)
     assert "It needs nvmath-python. Install it: pip install" in runs[0].reason
@@ -78,7 +79,7 @@ def test_its_times_agree_with_cuptis_and_leave_out_the_launch(run):
         [each for each in run(*arguments, prelude=prelude)[0] if each.impl == "mine.py:right"]
         for prelude in (HIDDEN, "")
     )
-    assert (large.timer, by_cupti.timer) == ("torch-events", "cupti")
+    assert by_cupti.timer == "cupti"
     assert large.time_us.value == pytest.approx(by_cupti.time_us.value, rel=0.15)
     assert small.time_us.value < small.wall_us
 
@@ -87,13 +88,12 @@ def test_work_on_a_side_stream_is_timed(run):
     runs, table = run("bench", "add", "mine.py:plain", "mine.py:aside", "--case", "n=67108864")
     plain, aside = (by_name(runs)[name].time_us.value for name in ("plain", "aside"))
     assert 0.85 < aside / plain < 1.3, table
-    assert "torch's events" in table
 
 
 def test_it_tunes(run):
     runs, table = run("tune", "add", "triton", "--case", "n=4194304")
     [best] = [each for each in runs if each.best]
-    assert set(best.config) == {"block", "num_warps"}, table
+    assert (best.timer, set(best.config)) == ("torch-events", {"block", "num_warps"}), table
 
 
 IN_ONE_PROCESS = """
@@ -121,7 +121,7 @@ def test_it_poisons_free_memory_and_tells_an_illegal_address(write, python):
 
 
 def test_doctor_names_each_missing_package(cli_after):
-    table = cli_after(HIDDEN, "doctor").stdout
+    table = re.sub(r"\n +", " ", cli_after(HIDDEN, "doctor").stdout)
     assert re.search(r"^GPU +works .*runtime portable", table, re.M), table
     for part in ("Guard pages", "CUPTI timer", "Clocks and energy", "cuBLAS", "NVRTC"):
         assert re.search(rf"^{part} +missing .*pip install", table, re.M), table

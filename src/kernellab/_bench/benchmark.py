@@ -15,8 +15,7 @@ from kernellab._frontends.triton.autotune import config_line
 from kernellab._model.literals import literal
 from kernellab._model.options import Options
 from kernellab._model.run import Interval, Run
-from kernellab._runtimes.graphs import GraphTimer
-from kernellab._runtimes.protocols import Timer
+from kernellab._runtimes.protocols import Clock
 from kernellab._runtimes.queues import QueueTimer
 from kernellab._stats.estimates import central
 from kernellab._stats.ratios import read
@@ -24,7 +23,7 @@ from kernellab._stats.ratios import read
 Runs = dict[BoundImpl, Run]
 
 
-def with_samples(run: Run, series: Series[Key], key: Key, timer: Timer | GraphTimer) -> Run:
+def with_samples(run: Run, series: Series[Key], key: Key, timer: Clock) -> Run:
     samples = series.samples[key]
     warnings = [*run.warnings, *filter(None, [timer.warning])]
     if not any(sample.busy_us for sample in samples):
@@ -58,22 +57,19 @@ def with_speedup(run: Run, series: Series[Key], key: Key, baseline: Key, band: f
 class Benchmark:
     """Its methods raise `Dropped` if an implementation fails while it is timed."""
 
-    def __init__(self, checker: Checker, timer: Timer, options: Options) -> None:
+    def __init__(self, checker: Checker, options: Options, queue: QueueTimer | None = None) -> None:
         self._task = checker.buffers.task
-        self._telemetry = (
-            None if isinstance(timer, QueueTimer) else checker.buffers.runtime.telemetry
-        )
+        self._telemetry = None if queue else checker.buffers.runtime.telemetry
         self._checker, self._options = checker, options
-        self._sampler = Sampler(checker, timer, options)
+        self._sampler = Sampler(checker, options, queue)
         self.rounds: Rounds[BoundImpl] = Rounds(
-            self._sampler, timer.resolution_us, rule_of(options), random.Random(options.seed)
+            self._sampler, 0.0, rule_of(options), random.Random(options.seed)
         )
         if self._telemetry:
             self.rounds.at_look = self._telemetry.read
 
     def warm_up(self, runs: Runs) -> None:
-        self._sampler.settle_method(runs)
-        self.rounds.resolution_us = self._sampler.resolution_us
+        self.rounds.resolution_us = self._sampler.settle_method(runs)
         self.rounds.warm_up(list(runs), self._options.warmup)
 
     def bench(self, runs: Runs, baseline: BoundImpl | None) -> Runs:
@@ -132,12 +128,13 @@ class Benchmark:
 
     def _with_time(self, run: Run, bound: BoundImpl, series: Series[BoundImpl]) -> Run:
         joules, cost = self._sampler.joules[bound], self._sampler.host_cost(bound)
-        run = with_samples(run, series, bound, self._sampler.timer)
+        run = with_samples(run, series, bound, self._sampler.clock)
+        time_us = series.time(bound).value
         return replace(
             run,
             cache=self._sampler.method,
-            notes=[*run.notes, *filter(None, [self._sampler.note])],
-            warnings=[*run.warnings, *self._sampler.warm_data(bound, series.time(bound).value)],
+            parts=run.parts or parts_of(self._sampler.launches(bound, time_us)),
+            notes=[*run.notes, *self._sampler.notes(bound, time_us)],
             wall_us=cost.wall_us,
             host_us=cost.host_us,
             peak_bytes=cost.peak_bytes,

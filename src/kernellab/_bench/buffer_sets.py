@@ -1,6 +1,8 @@
 """Many sets of one case's buffers, which are filled and judged in a few launches."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 
 import torch
 
@@ -9,6 +11,7 @@ from kernellab._check.checker import Checker
 from kernellab._check.guarded_buffers import Call
 from kernellab._check.tensors import Tensors, bits, pattern
 from kernellab._check.vectors import Results, TestVector
+from kernellab._libraries.torch import foreach_copy
 
 _ROW_ALIGNMENT = 1024
 _FEWEST_STACKED = 3
@@ -62,7 +65,8 @@ class BufferSets:
             tensors = {name: self._rows[name][row].tensor for name in last.tensors}
             return Call(last.bound, self.vector(last, row + 1), tensors, last.poison)
 
-        return [*map(on_row, reversed(range(count - 1))), last]
+        aliases = {name: tensor.detach() for name, tensor in last.tensors.items()}
+        return [*map(on_row, reversed(range(count - 1))), replace(last, tensors=aliases)]
 
     def confirm(self, last: Call, results: Sequence[Results]) -> None:
         """Judges the last calls, one for each of `results`, and poisons what they gave.
@@ -81,7 +85,16 @@ class BufferSets:
             for own, is_a_repeat in zip(group, _repeats(group), strict=True):
                 if not is_a_repeat:
                     self._checker.confirm_results(call, own)
-            self._checker.buffers.poison(call, [result for own in group for result in own])
+        self.poison(last, results)
+
+    def poison(self, last: Call, results: Sequence[Results]) -> None:
+        self._checker.buffers.poison(last, results[-1])
+        if len(results) > 1 and not last.bound.fills:
+            with torch.inference_mode():
+                for *others, poisoned in zip(*results, strict=True):
+                    # A kernel may return one buffer every time.
+                    if others := [t for t in others if t.data_ptr() != poisoned.data_ptr()]:
+                        foreach_copy(others, [poisoned] * len(others))
 
     def _block(self, name: str) -> torch.Tensor:
         if name not in self._blocks:
@@ -100,8 +113,8 @@ def _repeats(group: Sequence[Results]) -> list[bool]:
     """For each but the first, whether it has the first's bits. Few are left to the checker."""
     if len(group) < _FEWEST_STACKED or not group[0]:
         return [False] * len(group)
-    differs = []
+    differs: list[torch.Tensor] = []
     for column in zip(*group, strict=True):
         rows = bits(torch.stack(column)).reshape(len(group), column[0].numel())
         differs.append((rows[1:] != rows[0]).any(1))
-    return [False, *(not each for each in torch.stack(differs).any(0).tolist())]
+    return [False, *(not each for each in reduce(torch.logical_or, differs).tolist())]

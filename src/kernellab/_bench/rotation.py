@@ -6,10 +6,7 @@ from valid data. A lead-in on other sets leaves L2 as earlier calls would: full,
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
-
-import torch
+from functools import partial
 
 from kernellab._bench.buffer_sets import BufferSets
 from kernellab._check.bound_impl import BoundImpl
@@ -17,11 +14,10 @@ from kernellab._check.checker import Checker
 from kernellab._check.guarded_buffers import Call
 from kernellab._check.inputs import seed_torch
 from kernellab._check.vectors import Results, TestVector
-from kernellab._runtimes.graphs import GraphTimer, graph_timer
-from kernellab._runtimes.protocols import PerCall, Sample, Timed, Timer
+from kernellab._runtimes.protocols import PerCall, Sample, Staged, Timed, TimedGraph, Timer
 
 _LEAD_IN_CACHES, _LEAD_IN_US, _MOST_LEADING = 2, 1000, 32
-_TIMED_US, _MOST_TIMED = 200, 64
+_TIMED_US, _MOST_TIMED = 150, 64
 _MOST_EAGER = 8
 # Beyond either, the write-back of a whole cache is a small share of one call.
 _CACHES_THAT_NEED_NO_SECOND, _US_THAT_NEED_NO_SECOND = 64, 20_000
@@ -41,77 +37,64 @@ def counts_for(
     return lead_in, min(math.ceil(_TIMED_US / call_us), _MOST_TIMED, fitting - lead_in)
 
 
-@dataclass(frozen=True)
-class _Lap:
-    """A graph of calls, and what the timed ones among them give."""
-
-    graph: torch.cuda.CUDAGraph
-    results: list[Results]
-    kept: object
-
-
 class Rotation:
     """The laps of one case. Its implementations all run in CUDA graphs, or all eagerly.
 
     Attributes:
-        alone: One cold call of each, which sets the length of its laps and names its kernels.
+        alone_us: One cold call's time, which sets the length of the laps. Until it is known, a lap
+            is that one call.
+        kernels: What the graph of that call tells of its launches.
     """
 
-    def __init__(self, checker: Checker, vectors: Sequence[TestVector], timer: Timer) -> None:
+    def __init__(self, checker: Checker, vectors: Sequence[TestVector]) -> None:
         self._buffers, self._runtime = checker.buffers, checker.buffers.runtime
-        self._sets, self._timer = BufferSets(checker, vectors), timer
+        self._sets = BufferSets(checker, vectors)
         self._is_random = any(vector.is_random for vector in vectors)
         self._room_bytes = self._buffers.room_bytes
         self._least_free_bytes = self._runtime.free_bytes() // 2
-        self._laps: dict[tuple[BoundImpl, tuple[int, ...]], _Lap] = {}
-        self.alone: Mapping[BoundImpl, Timed] = {}
-        self.in_graphs = False
+        self._laps: dict[object, tuple[TimedGraph, list[Results]]] = {}
+        self.alone_us: Mapping[BoundImpl, float] = {}
+        self.kernels: dict[BoundImpl, list[str] | None] = {}
 
     @property
     def may_capture(self) -> bool:
         """A backward pass could only be captured with its forward pass, and a seed not at all."""
-        is_plain = not self._buffers.task.backward and not self._is_random
-        return self._runtime.info.kind == "cuda" and is_plain
+        return not self._buffers.task.backward and not self._is_random
 
-    @cached_property
-    def graph_timer(self) -> GraphTimer:
-        return graph_timer(self._runtime.device)
-
-    def plan(self, alone: Mapping[BoundImpl, Timed], in_graphs: bool) -> None:
-        self.alone, self.in_graphs = alone, in_graphs
+    def plan(self, alone_us: Mapping[BoundImpl, float], timer: Timer | None = None) -> None:
+        """With a timer, the laps are eager."""
+        self.alone_us = alone_us
         self._laps.clear()
-        self._sets.reserve(max(sum(self.counts(bound)) for bound in alone))
+        self._sets.reserve(max(sum(self.counts(bound, timer)) for bound in alone_us))
 
-    def counts(self, bound: BoundImpl) -> tuple[int, int]:
-        lead_in, timed = counts_for(
-            self._buffers.task.nbytes,
-            self.alone[bound].busy_us,
-            self._runtime.cache_bytes,
-            self._room_bytes,
-        )
-        if self.in_graphs:
+    def counts(self, bound: BoundImpl, timer: Timer | None = None) -> tuple[int, int]:
+        if bound not in self.alone_us:
+            return 0, 1
+        nbytes, cache_bytes = self._buffers.task.nbytes, self._runtime.cache_bytes
+        lead_in, timed = counts_for(nbytes, self.alone_us[bound], cache_bytes, self._room_bytes)
+        if not timer:
             return lead_in, timed
         # Between eager calls the GPU waits for the host, which must not be counted.
-        most = 1 if self._timer.name in _TIMERS_THAT_COUNT_GAPS else _MOST_EAGER
+        most = 1 if timer.name in _TIMERS_THAT_COUNT_GAPS else _MOST_EAGER
         return min(lead_in, _MOST_EAGER), min(timed, most)
 
-    def load(self, last: Call) -> tuple[Callable[[], object], int]:
+    def load(self, last: Call, timer: Timer | None) -> tuple[Callable[[], object], int]:
         """A lap to repeat without judging it, and the number of its calls."""
-        count = sum(self.counts(last.bound))
+        count = sum(self.counts(last.bound, timer))
         self._sets.fill(last, count)
-        if self.in_graphs:
-            return self._lap(last).graph.replay, count
+        if not timer:
+            return self._lap(last)[0].replay, count
         return self._staged(self._sets.calls(last, count), again=True), count
 
-    def sample(self, last: Call) -> Timed:
-        lead_in, timed = self.counts(last.bound)
+    def sample(self, last: Call, timer: Timer | None = None) -> Timed:
+        lead_in, timed = self.counts(last.bound, timer)
         self._sets.fill(last, lead_in + timed)
-        if self.in_graphs:
-            lap, alone = self._lap(last), self.alone[last.bound]
+        if not timer:
+            graph, results = self._lap(last)
             self._runtime.flush_l2()
-            time_us = self.graph_timer.replayed_us(lap.graph) / timed if alone.busy_us else 0.0
-            self._sets.confirm(last, lap.results)
-            return Sample(time_us, time_us, alone.parts)
+            time_us = graph.replayed_us() / timed if graph.kernels != [] else 0.0
+            self._sets.confirm(last, results)
+            return Sample(time_us, time_us)
         calls = self._sets.calls(last, lead_in + timed)
         leading, rest = self._staged(calls[:lead_in]), self._staged(calls[lead_in:])
         self._runtime.flush_l2()
@@ -121,29 +104,27 @@ class Rotation:
         def inspect(returned: object) -> None:
             self._sets.confirm(last, _results(calls[lead_in:], returned))
 
-        return PerCall(self._timer.sample(rest, inspect), timed)
+        return PerCall(timer.sample(rest, inspect), timed)
 
-    def _lap(self, last: Call) -> _Lap:
-        """The sets must be filled, and are so afterwards."""
+    def _lap(self, last: Call) -> tuple[TimedGraph, list[Results]]:
+        """With what its timed calls give. The sets must be filled, and are so afterwards."""
+        graph_timer = self._runtime.graph_timer()
+        assert graph_timer
         if (key := (last.bound, self._sets.addresses(last))) not in self._laps:
             # A graph owns what its calls allocate, so not all can be kept while many are tuned.
             if self._runtime.free_bytes() < self._least_free_bytes:
                 self._laps.clear()
             lead_in, timed = self.counts(last.bound)
 
-            def calls() -> list[Call]:
-                fresh = {name: tensor.detach() for name, tensor in last.tensors.items()}
-                again = Call(last.bound, last.vector, fresh, last.poison)
-                return self._sets.calls(again, lead_in + timed)
+            def stage() -> tuple[Staged, Staged]:
+                calls = self._sets.calls(last, lead_in + timed)
+                return self._staged(calls[:lead_in]), self._staged(calls[lead_in:])
 
-            def stage() -> tuple[Callable[[], object], Callable[[], object]]:
-                every = calls()
-                return self._staged(every[:lead_in]), self._staged(every[lead_in:])
-
-            graph, kept, returned = self.graph_timer.captured(stage)
-            results = _results(calls()[lead_in:], returned)
-            self._laps[key] = _Lap(graph, results, kept)
-            self._buffers.poison(last, [result for own in results for result in own])
+            graph = graph_timer.captured(stage)
+            results = _results(self._sets.calls(last, timed), graph.returned)
+            self._laps[key] = graph, results
+            self.kernels.setdefault(last.bound, graph.kernels)
+            self._sets.poison(last, results)
             self._sets.fill(self._buffers.load(last.bound, last.vector), lead_in + timed)
         return self._laps[key]
 

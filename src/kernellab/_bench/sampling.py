@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -16,8 +16,7 @@ from kernellab._check.vectors import TestVector
 from kernellab._model.figures import duration
 from kernellab._model.options import Options
 from kernellab._model.run import Run
-from kernellab._runtimes.graphs import GraphTimer
-from kernellab._runtimes.protocols import PerCall, Timed, Timer
+from kernellab._runtimes.protocols import Clock, GraphTimer, PerCall, Sample, Timed, Timer
 from kernellab._stats.estimates import central
 
 _STEADY_SECONDS = 0.6
@@ -25,7 +24,7 @@ _STEADY_CALLS = 20
 _QUEUED_SECONDS = 0.02
 _HOST_CALLS = 8
 _HOST_US = 20_000
-_WARM_RATIO, _WARM_US = 1.2, 2.0
+_WARM_RATIO, _WARM_US = 1.05, 2.0
 
 
 @dataclass(frozen=True)
@@ -44,90 +43,108 @@ class Dropped(Exception):
 
 
 class Sampler:
-    """
-    Attributes:
-        timer: What gives its samples, once the method is settled.
-        resolution_us: Of one sample.
-    """
-
-    def __init__(self, checker: Checker, timer: Timer, options: Options) -> None:
-        self.timer: Timer | GraphTimer = timer
-        self.resolution_us, self.note = timer.resolution_us, ""
+    def __init__(self, checker: Checker, options: Options, timer: Timer | None = None) -> None:
         self.joules: dict[BoundImpl, list[float]] = defaultdict(list)
         self._buffers, self._runtime = checker.buffers, checker.buffers.runtime
-        self._timer, self._confirm, self._is_sustained = timer, checker.confirm, options.sustained
+        self._options, self._confirm, self._own_timer = options, checker.confirm, timer
         # Inputs change from round to round, so the last call's answer is never the right one.
         self._vectors = checker.source.first(2 if checker.source.room >= 2 else 1)
         self._way: str = options.cache or "cold"
         if options.sustained and self._way != "rotating":
             self._way = "sustained"
-        self._rotation = Rotation(checker, self._vectors, timer)
-        self._has_settled = False
+        self._rotation = Rotation(checker, self._vectors)
+        self._graph_timer: GraphTimer | None = None
+        self._note, self._has_settled = "", False
+
+    @property
+    def _timer(self) -> Timer:
+        """It is asked for late, since graphs need none."""
+        self._own_timer = self._own_timer or self._runtime.timer(self._options.timer)
+        return self._own_timer
+
+    @property
+    def clock(self) -> Clock:
+        return self._graph_timer or self._timer
 
     @property
     def method(self) -> str:
         """The `cache` of its runs."""
         if self._way != "rotating":
             return self._way
-        is_eager = not self._rotation.in_graphs
-        return "rotating" + " eager" * is_eager + " sustained" * self._is_sustained
+        is_eager = not self._graph_timer
+        return "rotating" + " eager" * is_eager + " sustained" * self._options.sustained
 
-    def settle_method(self, runs: Mapping[BoundImpl, Run]) -> None:
-        """Graphs are used only if all allow it, since a ratio is of times taken the same way."""
+    def settle_method(self, runs: Mapping[BoundImpl, Run]) -> float:
+        """Returns the resolution of a sample.
+
+        Graphs are used only if all allow it, since a ratio is of times taken the same way.
+        """
         if self._way != "rotating":
-            return
-        rotation, alone = self._rotation, {}
-        for bound in runs:
-            with self._loaded(bound, self._vectors[-1]) as call:
-                alone[bound] = self._cold(call)
-        if rotation.may_capture:
+            return self._timer.resolution_us
+        if self._rotation.may_capture and (graph_timer := self._runtime.graph_timer()):
             unfit = next((b for b in runs if runs[b].properties.get("graph") != "holds"), None)
-            if not unfit:
-                rotation.plan(alone, in_graphs=True)
-                unfit = next((bound for bound in runs if not self._replays_right(bound)), None)
-            if not unfit:
-                self.timer, fewest = rotation.graph_timer, min(rotation.counts(b)[1] for b in runs)
-                self.resolution_us = self.timer.resolution_us / fewest
-                return
-            self.note = (
+            if not (unfit := unfit or self._first_to_replay_wrong(list(runs))):
+                self._graph_timer = graph_timer
+                return graph_timer.resolution_us / min(self._rotation.counts(b)[1] for b in runs)
+            self._note = (
                 f"{runs[unfit].impl} is not known to replay right in a CUDA graph, so this case "
                 "was timed eagerly, without the gaps between calls."
             )
-        rotation.plan(alone, in_graphs=False)
+        alone = {bound: self._alone(bound) for bound in runs}
+        self._rotation.plan({bound: alone[bound].busy_us for bound in runs}, self._timer)
+        return self._timer.resolution_us
 
-    def _replays_right(self, bound: BoundImpl) -> bool:
+    def _first_to_replay_wrong(self, bounds: Sequence[BoundImpl]) -> BoundImpl | None:
+        def replayed_us(bound: BoundImpl, turn: int) -> float:
+            vector = self._vectors[turn % len(self._vectors)]
+            with self._loaded(bound, vector, "being captured in a graph") as call:
+                return self._rotation.sample(call).busy_us
+
         try:
-            for vector in self._vectors:
-                with self._loaded(bound, vector, "being captured in a graph") as call:
-                    self._rotation.sample(call)
-        except Dropped:
+            self._rotation.plan({b: min(replayed_us(b, 0), replayed_us(b, 1)) for b in bounds})
+            for bound in bounds:
+                replayed_us(bound, 1)
+        except Dropped as dropped:
             if self._runtime.fault():
                 raise
-            return False
-        return True
+            return dropped.bound
+        return None
 
-    def warm_data(self, bound: BoundImpl, time_us: float) -> list[str]:
-        """A warning, if rotation has missed something that it reads."""
-        alone = self._rotation.alone.get(bound) if self._timer.name == "cupti" else None
-        if not alone or alone.busy_us < _WARM_RATIO * time_us + _WARM_US:
+    def _alone(self, bound: BoundImpl) -> Timed:
+        self._own_timer = self._timer  # Made in the call's scope, its errors would be the call's.
+        with self._loaded(bound, self._vectors[-1]) as call:
+            return self._cold(call)
+
+    def launches(self, bound: BoundImpl, time_us: float) -> list[Timed]:
+        """Samples that name the kernels in its graph. Several are timed in a call of their own."""
+        if not self._graph_timer:
             return []
-        with self._loaded(bound, self._vectors[0]) as call:
-            cold_us = min(alone.busy_us, self._cold(call).busy_us)
-        warning = (
-            f"Alone and from a cold cache it takes {duration(cold_us)}. Tensors that it holds "
-            "itself, such as weights, stay in L2 here: make them inputs, or use --cache cold."
-        )
-        return [warning] if cold_us >= _WARM_RATIO * time_us + _WARM_US else []
+        if (kernels := self._rotation.kernels[bound]) is not None:
+            return [Sample(time_us, time_us, [(name, time_us) for name in kernels])]
+        sample, self._own_timer = self._alone(bound), None  # The next lap would end that timer.
+        return [Sample(sample.busy_us, sample.span_us, sample.parts)]
+
+    def notes(self, bound: BoundImpl, time_us: float) -> Iterator[str]:
+        if self._note:
+            yield self._note
+        counts_only_the_gpu = self._graph_timer or self.clock.name == "cupti"
+        alone_us = self._rotation.alone_us.get(bound, 0)
+        if counts_only_the_gpu and alone_us > _WARM_RATIO * time_us + _WARM_US:
+            yield (
+                f"Alone and cold, a call takes {duration(alone_us)}. Either its calls overlap, or "
+                "tensors that it holds itself stay in L2. Make those inputs, or use --cache cold."
+            )
 
     def __call__(self, bound: BoundImpl, turn: int) -> Timed:
         with self._loaded(bound, self._vectors[turn % len(self._vectors)]) as call:
             return METHODS[self._way](self, call)
 
     def _rotating(self, call: Call) -> Timed:
-        if self._is_sustained:
-            self._load(call.bound, *self._rotation.load(call))
+        timer = None if self._graph_timer else self._timer
+        if self._options.sustained:
+            self._load(call.bound, *self._rotation.load(call, timer))
             call = self._buffers.load(call.bound, call.vector)  # Updates have piled up.
-        return self._rotation.sample(call)
+        return self._rotation.sample(call, timer)
 
     def _timed(self, call: Call, before: Callable[[], None] = lambda: None) -> Timed:
         staged = call.stage()

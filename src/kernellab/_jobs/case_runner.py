@@ -244,9 +244,8 @@ class CaseRunner:
         runs = {bound: self._right[bound] for bound in bounds}
         self.announce(Step("preparing to time"))
         try:
-            asked = self.job.options
-            timer = QueueTimer(queue, asked) if queue else self.runtime.timer(asked.timer)
-            benchmark = Benchmark(self._checking(), timer, options)
+            timer = QueueTimer(queue, self.job.options) if queue else None
+            benchmark = Benchmark(self._checking(), options, timer)
             measure = benchmark.tune if self.job.action == "tune" else benchmark.bench
             timed = measure(runs, baseline if baseline in runs else None)
             if self.job.action == "bench" and not self.job.is_part:

@@ -87,6 +87,9 @@ class Cpu:
     def timer(self, choice: str) -> Timer:
         return WallClock()
 
+    def graph_timer(self) -> None:
+        return None
+
     @cached_property
     def cache_bytes(self) -> int:
         files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")

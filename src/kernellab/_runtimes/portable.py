@@ -91,6 +91,9 @@ class Portable:
     def timer(self, choice: str) -> Timer:
         return self._timer
 
+    def graph_timer(self) -> None:
+        return None
+
     @cached_property
     def _timer(self) -> Timer:
         return TorchEventTimer(self._module, self.device, self._remedy)

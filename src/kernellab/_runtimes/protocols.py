@@ -69,13 +69,40 @@ class Ceilings:
     matrix_rate: float | None
 
 
-class Timer(Protocol):
+class Clock(Protocol):
     name: str
     resolution_us: float
     warning: str | None
 
+
+class Timer(Clock, Protocol):
     def sample(self, call: Callable[[], object], inspect: Callable[[object], object]) -> Timed:
         """Times `call`, then hands what it returned to `inspect`, whose work is not counted."""
+
+
+Staged = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class TimedGraph:
+    """A lead-in and a timed part, in one graph.
+
+    Attributes:
+        kept: What the lead-in returned, whose memory the graph writes.
+        returned: What the timed part returned.
+        kernels: The name of the only kernel, or none. None if the graph holds more than that.
+    """
+
+    replay: Callable[[], None]
+    replayed_us: Callable[[], float]
+    kept: object
+    returned: object
+    kernels: list[str] | None
+
+
+class GraphTimer(Clock, Protocol):
+    def captured(self, stage: Callable[[], tuple[Staged, Staged]]) -> TimedGraph:
+        """`stage` gives the lead-in and the timed part, afresh each time."""
 
 
 class Telemetry(Protocol):
@@ -129,3 +156,6 @@ class Runtime(Protocol):
         """Leaves the cache cold and clean."""
 
     def timer(self, choice: str) -> Timer: ...
+
+    def graph_timer(self) -> GraphTimer | None:
+        """None if it has no graphs. What `timer` gave before may no longer be used."""

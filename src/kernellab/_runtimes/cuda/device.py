@@ -14,7 +14,8 @@ from kernellab._model.device import DeviceInfo
 from kernellab._runtimes.cuda import driver, memory
 from kernellab._runtimes.cuda.activity import ActivityTimer
 from kernellab._runtimes.cuda.events import EventTimer
-from kernellab._runtimes.protocols import Telemetry, Timer
+from kernellab._runtimes.cuda.graph_events import GraphEventTimer
+from kernellab._runtimes.protocols import GraphTimer, Telemetry, Timer
 from kernellab._toolchains import packages
 
 _FLUSH_CACHES = 2.5
@@ -90,6 +91,16 @@ class Cuda:
                 return EventTimer(f"CUPTI is unavailable ({error})", remedy)
             why = mismatch
         return EventTimer(why, f"Install: {packages.install_cupti()}")
+
+    def graph_timer(self) -> GraphTimer:
+        """Attached, CUPTI lengthens every gap in a graph, even while it records nothing."""
+        if attached := vars(self).pop("_activity_timer", None):
+            attached.detach()
+        return self._graph_timer
+
+    @cached_property
+    def _graph_timer(self) -> GraphTimer:
+        return GraphEventTimer()
 
     @cached_property
     def _activity_timer(self) -> ActivityTimer:
