@@ -2,26 +2,28 @@
 
 python benchmarks/export.py [--budget SECONDS]
 
-The target is under 3% on average to the best of each shape. The yardstick is a `bench` of every
-configuration, made after the export: at the 30 shapes, and at 15 that the rule never saw. Without
+The target is under 3% on average to the best of each shape. The yardstick is every configuration,
+timed again after the export: at the 30 shapes, and at 15 that the rule never saw. Without
 a GPU it runs a blocked matmul in torch at small shapes, which only exercises this script.
 """
 
 import argparse
+import gc
 import itertools
 import os
 import random
 import runpy
 import sys
 import tempfile
-from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from statistics import mean
 
 import torch
+from timers import Bench
 
 import kernellab as kl
+from kernellab._runtimes import default_device, open_runtime
 
 TARGET, MOST_CONFIGS, TUNED, HELD_OUT = 0.03, 4, 30, 15
 GEMM = kl.Problem(torch.matmul, "a:T[m,k] b:T[k,n] -> T[m,n]", name="gemm", flops="2*m*n*k")
@@ -43,20 +45,20 @@ def subject():
     if torch.cuda.is_available():
         from kernellab.kernels.gemm.with_triton import SPACE, matmul
 
-        return matmul, SPACE["tile"], {"dtype": "f16"}, 1
+        return matmul, SPACE["tile"], {"dtype": "f16", "cache": "rotating"}, 1
     tiles = [(16, 512), (512, 32), (64, 64), (128, 256), (256, 128)]
     return blocked, tiles, {"dtype": "f32", "device": "cpu", "cache": "warm"}, 32
 
 
 def losses(fn, tiles, config, shapes, options):
-    """At each shape: of the rule, and of each tile alone. What does not run loses all."""
-    impls = {str(tile): partial(fn, tile=tile) for tile in tiles}
-    times = defaultdict(lambda: dict.fromkeys(impls, float("inf")))
-    for run in kl.bench(GEMM, impls, cases=shapes, tuned=False, **options).runs:
-        if run.impl in impls and run.speedup:  # Over one baseline, so that drift cancels.
-            times[tuple(run.case[axis] for axis in "mnk")][run.impl] = 1 / run.speedup.value
+    """At each shape: of the rule, and of each tile alone."""
+    runtime, fns = open_runtime(default_device()), [partial(fn, tile=tile) for tile in tiles]
     for shape in shapes:
-        own = times[tuple(shape[axis] for axis in "mnk")]
+        case = {**shape, "dtype": options["dtype"]}
+        bench = Bench(runtime, GEMM, case, fns, cache=options["cache"], rounds=10)
+        own = dict(zip(map(str, tiles), bench.times_us(), strict=True))
+        del bench
+        gc.collect()
         each = {name: time / min(own.values()) - 1 for name, time in own.items()}
         yield each[str(config(**shape)["tile"])], each
 

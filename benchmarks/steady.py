@@ -1,10 +1,10 @@
 """Which timer predicts a long steady run on rotating buffers? Needs a GPU.
 
-python benchmarks/steady.py [--only softmax] [--timer events]
+python benchmarks/steady.py [--only softmax] [--no-nvbench]
 
 The truth is a CUDA graph of calls on buffers of 8 times L2's size, replayed for 0.2 s. Each row
 gives a timer's error in both times and in their ratio, and the wall time that it took for each.
-nvbench comes with `pip install ".[benchmarks]"`.
+nvbench, which is stopped at 0.5 s, comes with `pip install ".[benchmarks]"`.
 """
 
 import argparse
@@ -57,6 +57,7 @@ PAIRS = {
     "attention 4096": (attention.PROBLEM, {"b": 2, "h": 16, "s": 4096, "d": 128}, "triton"),
     "eight launches": (EIGHT, {"n": 2**20}, "fused"),
 }
+COMPUTE_BOUND = ("gemm 1024", "gemm 4096", "attention 4096")
 
 
 def pair(name):
@@ -96,13 +97,15 @@ def with_wall(measure):
     return measure(), time.perf_counter() - start
 
 
-def in_lab(runtime, name, **options):
+def in_lab(runtime, cache, name):
     problem, case, fns = pair(name)
-    bench = Bench(runtime, problem, case, fns, **options)
+    bench = Bench(runtime, problem, case, fns, cache=cache)
     return *with_wall(bench.times_us), bench.setup_s
 
 
-def in_triton(timer, fns, arguments):
+def in_triton(timer, name):
+    problem, case, fns = pair(name)
+    arguments = argument_sets(problem, case, 0)[0]
     return with_wall(lambda: [1e3 * timer(partial(fn, *arguments)) for fn in fns])
 
 
@@ -130,7 +133,7 @@ def in_nvbench(names):
             bench.register(measure).set_name(f"{name} {side}")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "nvbench.json")
-        bench.run_all_benchmarks(["nvbench", "--timeout", "1.5", "--json", str(path)])
+        bench.run_all_benchmarks(["nvbench", "--timeout", "0.5", "--json", str(path)])
         times_us = {
             each["name"]: 1e6 * float(summary["data"][0]["value"])
             for each in json.loads(path.read_text())["benchmarks"]
@@ -140,44 +143,57 @@ def in_nvbench(names):
     return {n: ([times_us[f"{n} 0"], times_us[f"{n} 1"]], walls[n]) for n in names}
 
 
+def truth_us(name):
+    problem, case, fns = pair(name)
+    sets = argument_sets(problem, case, 8)
+    return [steady_us(fn, sets) for fn in fns]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="")
-    parser.add_argument("--timer", default="auto")
     parser.add_argument("--no-nvbench", action="store_true")
     options = parser.parse_args()
     names = [name for name in PAIRS if options.only in name]
     nvbench = {} if options.no_nvbench else peer(partial(in_nvbench, names))
-    runtime, errors, walls = open_runtime("cuda"), {}, {}
+    runtime = open_runtime("cuda")
     print(f"{runtime.info.name}, torch {torch.__version__}")
-    for name in names:
-        problem, case, fns = pair(name)
-        sets = argument_sets(problem, case, 8)
-        truth = [steady_us(fn, sets) for fn in fns]
-        print(f"{name}: {truth[0]:.2f} and {truth[1]:.2f} µs, {truth[0] / truth[1]:.3f}×")
-        found = {
-            "rotating": in_lab(runtime, name, cache="rotating", timer=options.timer),
-            "cold": in_lab(runtime, name, cache="cold", timer=options.timer),
-            "do_bench": in_triton(do_bench, fns, sets[0]),
-            "do_bench_cudagraph": in_triton(do_bench_cudagraph, fns, sets[0]),
-        }
-        found |= {"nvbench": nvbench[name]} if nvbench else {}
-        for way, (times_us, wall_s, *setup_s) in found.items():
-            first, second = (a / b for a, b in zip(times_us, truth, strict=True))
-            errors.setdefault(way, []).append(abs(first / second - 1))
-            walls.setdefault(way, []).append(wall_s / found["do_bench"][1])
-            print(
-                f"  {way:20}times {first - 1:+7.1%} {second - 1:+7.1%}   "
-                f"ratio {first / second - 1:+7.1%}   {wall_s / 2 * 1e3:6.1f} ms"
-                + "".join(f", after {each / 2 * 1e3:.1f} of set-up" for each in setup_s)
-            )
-        del sets
+    # CUPTI, which the cold timer uses, comes last: attached, it lengthens the gaps in a graph.
+    truths = {name: truth_us(name) for name in names}
+    ways = {
+        "do_bench": partial(in_triton, do_bench),
+        "do_bench_cudagraph": partial(in_triton, do_bench_cudagraph),
+        **({"nvbench": nvbench.get} if nvbench else {}),
+        "rotating": partial(in_lab, runtime, "rotating"),
+        "cold": partial(in_lab, runtime, "cold"),
+    }
+    found = {}
+    for way, measure in ways.items():
+        print(way)
+        found[way] = {name: measure(name) for name in names}
         torch.cuda.empty_cache()
-    for way in errors:
+        report(found[way], truths, found["do_bench"])
+
+
+def report(found, truths, yardstick):
+    ratios, memory_bound, walls, with_setup = [], [], [], []
+    for name, (times_us, wall_s, *setup_s) in found.items():
+        first, second = (a / b for a, b in zip(times_us, truths[name], strict=True))
+        ratios.append(abs(first / second - 1))
+        memory_bound += [] if name in COMPUTE_BOUND else [abs(first - 1), abs(second - 1)]
+        walls.append(wall_s / yardstick[name][1])
+        with_setup.append((wall_s + sum(setup_s)) / yardstick[name][1])
         print(
-            f"{way:20}worst ratio {max(errors[way]):6.1%}   of do_bench's wall time: "
-            f"median {statistics.median(walls[way]):.2f}, worst {max(walls[way]):.2f}"
+            f"  {name:15}{truths[name][0]:8.2f} µs{first - 1:+8.1%}{truths[name][1]:8.2f} µs"
+            f"{second - 1:+8.1%}   ratio{first / second - 1:+8.1%}{wall_s / 2 * 1e3:8.1f} ms"
+            + "".join(f" after {each / 2 * 1e3:.1f}" for each in setup_s)
         )
+    print(
+        f"  worst ratio {max(ratios):.1%}, worst memory-bound time {max(memory_bound or [0]):.1%}"
+    )
+    for label, shares in (("sampling", walls), ("with set-up", with_setup)):
+        median, worst = statistics.median(shares), max(shares)
+        print(f"  {label}, of do_bench's wall time: median {median:.2f}, worst {worst:.2f}")
 
 
 if __name__ == "__main__":

@@ -161,7 +161,7 @@ def accuracy(runtime, trials):
         with torch.cuda.stream(side):
             torch.matmul(a, b, out=out)
 
-    ours = 1 / Bench(runtime, GEMM, 4096, [aside, filling(GEMM)]).speedup().value
+    ours = 1 / Bench(runtime, GEMM, 4096, [aside, filling(GEMM)], cache="cold").speedup().value
     tensors = operands(GEMM, 4096)
     theirs = do_bench(lambda: aside(*tensors)) / do_bench(lambda: filling(GEMM)(*tensors))
     print(f"matmul 4096, side stream over main: kernellab {ours:.3f}, do_bench {theirs:.3f}")
@@ -169,7 +169,7 @@ def accuracy(runtime, trials):
 
 def slope(runtime, trials):
     truths, tensors = [5, 10, 20, 50, 100, 200, 500, 1000], operands(ADD, 1)
-    ours = Bench(runtime, ADD, 1, map(spinning, truths)).times_us()
+    ours = Bench(runtime, ADD, 1, map(spinning, truths), cache="cold").times_us()
     theirs = [1e3 * do_bench(lambda t=t: spinning(t)(*tensors), 5, 20) for t in truths]
     for name, times in (("kernellab", ours), ("do_bench", theirs)):
         line = np.polyfit(truths, times, 1)
