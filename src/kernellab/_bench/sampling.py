@@ -58,7 +58,7 @@ class Sampler:
 
     @property
     def _timer(self) -> Timer:
-        """It is asked for late, since graphs need none."""
+        """It is asked for late: graphs need none, and CUPTI takes 0.2 s to start."""
         self._own_timer = self._own_timer or self._runtime.timer(self._options.timer)
         return self._own_timer
 
@@ -121,8 +121,7 @@ class Sampler:
             return []
         if (kernels := self._rotation.kernels[bound]) is not None:
             return [Sample(time_us, time_us, [(name, time_us) for name in kernels])]
-        sample, self._own_timer = self._alone(bound), None  # The next lap would end that timer.
-        return [Sample(sample.busy_us, sample.span_us, sample.parts)]
+        return [self._alone(bound)]
 
     def notes(self, bound: BoundImpl, time_us: float) -> Iterator[str]:
         if self._note:

@@ -158,4 +158,4 @@ class Runtime(Protocol):
     def timer(self, choice: str) -> Timer: ...
 
     def graph_timer(self) -> GraphTimer | None:
-        """None if it has no graphs. What `timer` gave before may no longer be used."""
+        """None if it has no graphs."""

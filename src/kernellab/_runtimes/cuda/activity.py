@@ -159,11 +159,6 @@ class ActivityTimer:
                 return
         raise TimerLost("its clock cannot be proved against CUDA events")
 
-    def detach(self) -> None:
-        self._flushed()
-        synchronize()
-        self._cupti.finalize()
-
     def _subscribe(self) -> None:
         self._cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), self._receive)
 

@@ -93,9 +93,6 @@ class Cuda:
         return EventTimer(why, f"Install: {packages.install_cupti()}")
 
     def graph_timer(self) -> GraphTimer:
-        """Attached, CUPTI lengthens every gap in a graph, even while it records nothing."""
-        if attached := vars(self).pop("_activity_timer", None):
-            attached.detach()
         return self._graph_timer
 
     @cached_property
