@@ -1,12 +1,13 @@
 """`trace` beside torch's profiler, and `swap` beside the same edit by hand, on a Llama.
 
-python benchmarks/in_a_model.py
+python benchmarks/in_a_model.py [swap] [trace]
 
 Needs transformers, and on a GPU liger-kernel. The weights are random. With no GPU it uses a tiny
 model and torch's own rms_norm, which only exercises the script.
 """
 
 import statistics
+import sys
 import time
 from contextlib import ExitStack
 from unittest import mock
@@ -101,8 +102,7 @@ def profiled_us(step):
     return sum(event.device_time for event in on_gpu if not event.is_user_annotation)
 
 
-def main():
-    prefill, decode, train = steps()
+def swapping(prefill, decode, train):
     swaps = {f"{owner.__name__}.{name}": kernel for (owner, name), kernel in kernels().items()}
     for step in (prefill, decode):
         print(result := kl.swap(step, swaps, precision="0.3%"))
@@ -115,12 +115,23 @@ def main():
     for name, kernel in faults.items():
         result = kl.swap(lambda: (prefill(), decode()), {"LlamaRMSNorm.forward": kernel})
         print(f"{name}: {' '.join(run.verdict for run in result.runs)}")
-    traces = {step: kl.trace(step) for step in (prefill, decode, train)}
-    for step, trace in traces.items():  # torch's profiler comes last, since it takes CUPTI over.
-        print(f"\n{trace}")
-        if ON_GPU:
-            known_us = sum(each.time_us for each in trace.operations if each.kind != "other")
-            print(f"Its operations hold {known_us / profiled_us(step):.1%} of the profiler's time.")
+
+
+def tracing(*steps):
+    known_us = {}
+    for step in steps:
+        print(f"\n{(trace := kl.trace(step))}")
+        known_us[step] = sum(each.time_us for each in trace.operations if each.kind != "other")
+    for step in steps if ON_GPU else ():  # torch's profiler comes last: it takes CUPTI over.
+        share = known_us[step] / statistics.median(profiled_us(step) for _ in range(3))
+        print(f"The operations of {step.__name__} hold {share:.1%} of the profiler's time.")
+
+
+def main():
+    made = steps()
+    for name, part in (("swap", swapping), ("trace", tracing)):
+        if name in (sys.argv[1:] or [name]):
+            part(*made)
 
 
 if __name__ == "__main__":

@@ -126,9 +126,9 @@ def in_nvbench(names):
                     with torch.cuda.stream(stream):
                         call()
 
-                call()
+                launch(state)  # Compiling or allocating would wait for nvbench's blocking kernel.
                 torch.cuda.synchronize()
-                walls[name] += with_wall(lambda: state.exec(launch, sync=True, batched=False))[1]
+                walls[name] += with_wall(lambda: state.exec(launch, batched=False))[1]
 
             bench.register(measure).set_name(f"{name} {side}")
     with tempfile.TemporaryDirectory() as folder:
@@ -158,7 +158,7 @@ def main():
     nvbench = {} if options.no_nvbench else peer(partial(in_nvbench, names))
     runtime = open_runtime("cuda")
     print(f"{runtime.info.name}, torch {torch.__version__}")
-    # CUPTI, which the cold timer uses, comes last: attached, it lengthens the gaps in a graph.
+    runtime.graph_timer()  # It ends the state in which a fresh process's graphs have shorter gaps.
     truths = {name: truth_us(name) for name in names}
     ways = {
         "do_bench": partial(in_triton, do_bench),

@@ -37,20 +37,20 @@ class SmallCache(Cpu):
 
 
 class Counting:
-    """Each sample is busy for 16 µs of 24, so eight calls are timed."""
+    """Each sample is busy for 12 µs of 24, so eight calls are timed."""
 
     name, resolution_us, warning = "cupti", 0.001, None
 
     def sample(self, call, inspect):
         inspect(call())
-        return Sample(16.0, 24.0, [("kernel", 2.0)] * 8)
+        return Sample(12.0, 24.0, [("kernel", 1.5)] * 8)
 
 
 class Replaying:
     """A graph keeps its calls' addresses. One call alone takes 12 µs, and a lap `lap_us`."""
 
     name, resolution_us, warning = "events", 0.032, None
-    lap_us, is_on, kernels = 195.0, False, ("neg",)
+    lap_us, is_on, kernels = 135.0, False, ("neg",)
 
     def captured(self, stage):
         parts = stage()
@@ -108,11 +108,11 @@ def test_the_sets_fill_the_cache_and_fit_in_memory_and_in_time():
         lead_in, timed = counts_for(size, call_us, cache, room)
         assert timed >= 1
         assert (lead_in + timed - 1) * size <= room
-        assert (lead_in + timed - 2) * call_us <= 1150
+        assert (lead_in + timed - 2) * call_us <= 1100
         if size >= 64 * cache:
             assert (lead_in, timed) == (0, 1)
         elif room >= 96 * size and call_us < 20_000:
-            assert timed * call_us >= 150 or timed == 64
+            assert timed * call_us >= 100 or timed == 64
             assert lead_in * size >= 2 * cache or lead_in * call_us >= 1000 or lead_in == 32
 
 
@@ -127,7 +127,7 @@ def test_no_buffer_is_used_twice_after_a_flush_and_the_time_is_a_calls(monkeypat
     monkeypatch.setattr(SmallCache, "flush_l2", lambda self: seen.clear())
     sample = take()
     assert len(set(seen)) == len(seen) == 2 * (4 + 8)
-    assert (sample.busy_us, sample.span_us, sample.parts) == (2.0, 3.0, [("kernel", 2.0)])
+    assert (sample.busy_us, sample.span_us, sample.parts) == (1.5, 3.0, [("kernel", 1.5)])
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "strided", "misaligned"])
@@ -137,6 +137,13 @@ def test_every_set_has_the_cases_layout_and_other_inputs_than_the_last(layout):
     take()
     assert len({(x.stride(), x.data_ptr() % 64) for x in seen}) == 1
     assert not any(map(torch.equal, seen[1:], seen[2:]))
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f64", "i8", "bool"])
+@pytest.mark.parametrize("axes", ["", "n", "n,1", "1,n,3", "3,7"])
+def test_sets_of_any_shape_and_type_are_filled_and_judged(axes, dtype):
+    problem = kl.Problem(lambda x, y: x.clone(), f"x:{dtype}[{axes}] y:f32[n] -> {dtype}[{axes}]")
+    assert sampling_of(lambda x, y: x.clone(), problem=problem)[1]().busy_us == 1.5
 
 
 @pytest.mark.parametrize("idle", range(5, 13))
@@ -149,22 +156,22 @@ def test_every_timed_call_is_judged(idle):
 
 def test_a_kernel_may_return_one_buffer_every_time():
     static = torch.empty(1000)
-    assert sampling_of(lambda x: torch.neg(x, out=static))[1]().busy_us == 2.0
+    assert sampling_of(lambda x: torch.neg(x, out=static))[1]().busy_us == 1.5
 
 
 def test_each_call_of_a_random_kernel_starts_from_the_references_seed():
     noisy = kl.Problem(lambda x: x + torch.rand_like(x), NEGATE.signature, compare=kl.close())
-    assert sampling_of(lambda x: torch.rand_like(x) + x, problem=noisy)[1]().busy_us == 2.0
+    assert sampling_of(lambda x: torch.rand_like(x) + x, problem=noisy)[1]().busy_us == 1.5
 
 
 def test_events_time_one_eager_call_since_they_would_count_the_host():
     timer = Counting()
     timer.name = "events"
-    assert sampling_of(torch.neg, timer=timer)[1]().busy_us == 16.0
+    assert sampling_of(torch.neg, timer=timer)[1]().busy_us == 12.0
 
 
 @pytest.mark.parametrize(
-    ("lazy", "cache", "time_us"), [(False, "rotating", 15.0), (True, "rotating eager", 2.0)]
+    ("lazy", "cache", "time_us"), [(False, "rotating", 15.0), (True, "rotating eager", 1.5)]
 )
 def test_one_that_replays_wrong_makes_all_eager(graphs, lazy, cache, time_us):
     for run in benched(torch.neg, lambda x, out: (lazy and graphs.is_on) or torch.neg(x, out=out)):
@@ -173,7 +180,7 @@ def test_one_that_replays_wrong_makes_all_eager(graphs, lazy, cache, time_us):
         assert any(note.startswith("f1 is not known") for note in run.notes) == lazy
 
 
-@pytest.mark.parametrize(("lap_us", "count"), [(195.0, 0), (65.0, 1)])
+@pytest.mark.parametrize(("lap_us", "count"), [(135.0, 0), (45.0, 1)])
 def test_a_time_far_below_a_cold_calls_is_remarked_on(graphs, lap_us, count):
     graphs.lap_us = lap_us
     [run] = benched(torch.neg)
@@ -181,7 +188,7 @@ def test_a_time_far_below_a_cold_calls_is_remarked_on(graphs, lap_us, count):
 
 
 @pytest.mark.parametrize(
-    ("kernels", "part"), [(["neg"], ("neg", 1, 15)), (None, ("kernel", 8, 16))]
+    ("kernels", "part"), [(["neg"], ("neg", 1, 15)), (None, ("kernel", 8, 12))]
 )
 def test_a_graph_names_a_lone_kernel_and_a_call_of_its_own_names_several(graphs, kernels, part):
     graphs.kernels = kernels
@@ -209,7 +216,7 @@ def test_a_sustained_sample_follows_a_load(monkeypatch, cache, method, calls):
     found, take = sampling_of(
         lambda x: made.append(None) or -x, Options(cache=cache, sustained=True)
     )
-    assert (take().busy_us, found) == (16 / calls, method)
+    assert (take().busy_us, found) == (12 / calls, method)
     assert len(made) > calls + 2 * 12
 
 

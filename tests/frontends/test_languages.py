@@ -326,7 +326,10 @@ for problem, name, given, case in (
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("language", MODULES)
-def test_the_sass_is_that_of_a_real_launch(language, write, python, require):
+def test_the_sass_is_that_of_a_real_launch(language, write, python, require, monkeypatch):
+    monkeypatch.setenv(
+        "HELION_AUTOTUNE_BENCHMARK_SUBPROCESS", "0"
+    )  # It would run the script again.
     require(importlib.util.find_spec(MODULES[language]), language)
     done = python(write("loaded.py", LOADED), EXAMPLES, f"with_{language}")
     assert (done.returncode, done.stdout.split()[-1:]) == (0, ["matmul"]), done.stderr

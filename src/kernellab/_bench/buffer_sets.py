@@ -53,7 +53,11 @@ class BufferSets:
                 bits(rows).fill_(pattern(last.poison, rows.itemsize))
                 continue
             for first in range(min(step, count - 1)):
-                rows[first::step].copy_(self.vector(last, first + 1).inputs[name])
+                own, values = rows[first::step], self.vector(last, first + 1).inputs[name]
+                is_alike = (own.dtype, own.shape[1:]) == (values.dtype, values.shape)
+                if is_alike and _has_whole_words(own[0]) and _has_whole_words(values):
+                    own, values = _words(own), _words(values[None])
+                own.copy_(values)
         for call in self.calls(last, count)[:-1] if last.vector.prepare else ():
             assert call.vector.prepare
             call.vector.prepare(call.tensors)
@@ -109,12 +113,26 @@ class BufferSets:
         return self._blocks[name]
 
 
+def _has_whole_words(tensor: torch.Tensor) -> bool:
+    start = tensor.storage_offset() * tensor.itemsize
+    is_whole = tensor.nbytes > 0 and tensor.nbytes % 8 == 0 and start % 8 == 0
+    return is_whole and tensor.is_contiguous()
+
+
+def _words(rows: torch.Tensor) -> torch.Tensor:
+    """A kernel that broadcasts takes one element at a time, so it is faster on wide ones."""
+    numel = rows[0].numel()
+    step = rows.stride(0) if len(rows) > 1 else numel
+    return rows.as_strided((len(rows), numel), (step, 1)).view(torch.int64)
+
+
 def _repeats(group: Sequence[Results]) -> list[bool]:
     """For each but the first, whether it has the first's bits. Few are left to the checker."""
     if len(group) < _FEWEST_STACKED or not group[0]:
         return [False] * len(group)
     differs: list[torch.Tensor] = []
     for column in zip(*group, strict=True):
-        rows = bits(torch.stack(column)).reshape(len(group), column[0].numel())
+        rows = torch.stack(column).reshape(len(group), column[0].numel())
+        rows = _words(rows) if _has_whole_words(rows[0]) else bits(rows)
         differs.append((rows[1:] != rows[0]).any(1))
     return [False, *(not each for each in reduce(torch.logical_or, differs).tolist())]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 from kernellab._binaries import config_choice
 from kernellab._binaries.config_choice import SOURCE
@@ -42,3 +43,11 @@ def without_searching(bound: Any, *_: object, **__: object) -> Any:
     """Takes the place of Helion's search where nothing can be timed."""
     bound.set_config(config := first_config(bound))
     return config
+
+
+def searching_here(search: Callable[..., Any], bound: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Helion would start a process for every shape that it times its `configs` at."""
+    if not bound.kernel.configs:  # A full search must outlive a candidate that hangs.
+        return search(bound, *args, **kwargs)
+    with mock.patch.object(bound.settings, "autotune_benchmark_subprocess", False):
+        return search(bound, *args, **kwargs)

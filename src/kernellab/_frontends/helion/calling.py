@@ -21,6 +21,8 @@ def checkable() -> Iterator[None]:
             stack.enter_context(internals.generate.wrapped(explained))
             stack.enter_context(internals.search.patched(autotune.without_searching))
             stack.enter_context(internals.sm_count.wrapped(_sm_count))
+        else:
+            stack.enter_context(internals.search.wrapped(autotune.searching_here))
         yield
 
 

@@ -12,7 +12,7 @@ from kernellab._runtimes.graphs import captured
 from kernellab._runtimes.portable import tick_us
 from kernellab._runtimes.protocols import Staged, TimedGraph
 
-_PROBES = 9
+_PROBES, _SIDE_LAUNCHES = 9, 16
 _EVENT_NODES = 2
 
 
@@ -26,6 +26,13 @@ class GraphEventTimer:
         event: Callable[..., torch.cuda.Event] = torch.cuda.Event
         self._start, self._end = (event(enable_timing=True, external=True) for _ in range(2))
         self._floor_us, tiny = 0.0, torch.zeros(1, device="cuda")
+
+        # Until a process has made about ten launches on side streams, the driver replays its
+        # graphs with shorter gaps. Every graph must be timed in the state that lasts.
+        for _ in range(_SIDE_LAUNCHES):
+            with torch.cuda.stream(torch.cuda.Stream()):
+                tiny.zero_()
+        synchronize()
 
         def probe(part: Staged) -> list[float]:
             graph = self.captured(lambda: (tiny.zero_, part))
