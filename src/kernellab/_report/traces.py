@@ -69,7 +69,8 @@ def _rows(trace: StepTrace) -> Iterator[list[str]]:
         time_us, total = sum(each.time_us for each in rest), sum(each.count for each in rest)
         share = f"{time_us / trace.busy_us:.1%}"
         yield [f"{len(rest)} more", f"{total:,}", words.duration(time_us), share, "", ""]
-    yield [idle(trace), "", words.duration(trace.idle_us), "", "", ""]
+    if trace.idle_us:
+        yield [idle(trace), "", words.duration(trace.idle_us), "", "", ""]
 
 
 def render(trace: StepTrace, project: str | None) -> RenderableType:
