@@ -3,6 +3,7 @@
 
 #include "barriers.cuh"
 #include "fragments.cuh"
+#include "pdl.cuh"
 
 struct alignas(64) TensorMap { char opaque[128]; };
 #define MAP const __grid_constant__ TensorMap
@@ -16,25 +17,37 @@ __device__ unsigned mixed(unsigned row, unsigned chunk) {
 }
 
 // Each stage has a barrier that says it is full, and one that says that its readers have left it.
-template <int STAGES>
-__device__ void set_up(unsigned full, unsigned empty, unsigned readers) {
-#pragma unroll
-  for (int i = 0; i < STAGES; ++i)
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; mbarrier.init.shared::cta.b64 [%1], %2;"
-                 ::"r"(full + 8 * i), "r"(empty + 8 * i), "r"(readers));
+__device__ void set_up(unsigned full, unsigned empty, unsigned stages, unsigned readers,
+                       unsigned writers = 1) {
+  for (unsigned i = 0; i < stages; ++i)
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; mbarrier.init.shared::cta.b64 [%2], %3;"
+                 ::"r"(full + 8 * i), "r"(writers), "r"(empty + 8 * i), "r"(readers));
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-// The first BLOCKS lanes each tell one block of the cluster.
+// The first BLOCKS lanes each tell one block of the cluster, from block `first` on.
 template <int BLOCKS>
-__device__ void arrive(unsigned barrier, unsigned lane) {
+__device__ void arrive(unsigned barrier, unsigned lane, unsigned first = 0) {
   if (lane >= BLOCKS) return;
   if constexpr (BLOCKS == 1)
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
   else
     asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
                  "mbarrier.arrive.shared::cluster.b64 _, [there]; }"
-                 ::"r"(barrier), "r"(lane) : "memory");
+                 ::"r"(barrier), "r"(first + lane) : "memory");
+}
+
+// Some warps wait for one another. Barrier 0 is that of __syncthreads.
+__device__ void sync_warps(unsigned barrier, unsigned warps) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
+}
+
+// After this, the blocks that share stages may use one another's barriers.
+template <int BLOCKS>
+__device__ void sync_after_set_up() {
+  __syncwarp();
+  if constexpr (BLOCKS == 1) __syncthreads();
+  else asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
 // The shuffle tells the compiler that all threads of a warp agree on its number.
@@ -52,20 +65,32 @@ __device__ void prefetch(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
-// The panel lands at the same place in each of BLOCKS blocks, and counts towards their barriers.
-template <int BLOCKS = 1>
-__device__ void fetch(unsigned to, const TensorMap& from, unsigned barrier, uint3 at) {
 #define FETCH "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-  if constexpr (BLOCKS == 1)
-    asm volatile(FETCH " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to), "l"(&from), "r"(at.x),
-                 "r"(at.y), "r"(at.z), "r"(barrier) : "memory");
-  else
-    asm volatile(FETCH ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
-                 "l"(&from), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier),
-                 "h"(short((1 << BLOCKS) - 1)) : "memory");
+
+// The panel's bytes count towards the barrier.
+__device__ void fetch(unsigned to, const TensorMap& from, unsigned barrier, uint3 at) {
+  asm volatile(FETCH " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to), "l"(&from), "r"(at.x),
+               "r"(at.y), "r"(at.z), "r"(barrier) : "memory");
+}
+
+// It lands at the same place in each block of the cluster whose bit is set.
+__device__ void multicast(unsigned to, const TensorMap& from, unsigned barrier, uint3 at,
+                          unsigned short blocks) {
+  asm volatile(FETCH ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+               "l"(&from), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier), "h"(blocks) : "memory");
 }
 
 constexpr int WARP_ROWS = 16, PLACE_BYTES = WARP_ROWS * ROW_BYTES;
+
+// TMA sees what a thread wrote to shared memory only after this fence.
+__device__ void show_to_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+__device__ void start_store(const TensorMap& to, unsigned place, uint3 at) {
+  if (is_elected())
+    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+                 "cp.async.bulk.commit_group;"
+                 ::"l"(&to), "r"(at.x), "r"(at.y), "r"(at.z), "r"(place) : "memory");
+}
 
 // A warp lays 16 x 64 of its results out in shared memory, from where TMA writes whole lines.
 __device__ void store(const TensorMap& to, unsigned place, const unsigned* pairs, uint3 at) {
@@ -75,13 +100,9 @@ __device__ void store(const TensorMap& to, unsigned place, const unsigned* pairs
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                  ::"r"(place + mixed(lane % 16, 2 * i + lane / 16)),
                  "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory");
-  // TMA sees what threads wrote to shared memory only after this fence.
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  show_to_tma();
   __syncwarp();
-  if (is_elected())
-    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
-                 "cp.async.bulk.commit_group;"
-                 ::"l"(&to), "r"(at.x), "r"(at.y), "r"(at.z), "r"(place) : "memory");
+  start_store(to, place, at);
 }
 
 template <int IN_FLIGHT>
@@ -99,24 +120,39 @@ __device__ unsigned long long describe(unsigned address) {
 }
 
 // wgmma names every register of its sums.
-#define NAMES_32                                                                                   \
-  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25," \
-  "%26,%27,%28,%29,%30,%31"
-#define NAMES_64                                                                                   \
-  NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52"  \
-  ",%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define NAMES_96                                                                                   \
-  NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84"  \
-  ",%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
-#define NAMES_128                                                                                  \
-  NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112"     \
-  ",%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define NAMES_8 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define NAMES_16 NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES_24 NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define NAMES_32 NAMES_24 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define NAMES_40 NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define NAMES_48 NAMES_40 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define NAMES_56 NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55"
+#define NAMES_64 NAMES_56 ",%56,%57,%58,%59,%60,%61,%62,%63"
+#define NAMES_72 NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71"
+#define NAMES_80 NAMES_72 ",%72,%73,%74,%75,%76,%77,%78,%79"
+#define NAMES_88 NAMES_80 ",%80,%81,%82,%83,%84,%85,%86,%87"
+#define NAMES_96 NAMES_88 ",%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_104 NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103"
+#define NAMES_112 NAMES_104 ",%104,%105,%106,%107,%108,%109,%110,%111"
+#define NAMES_120 NAMES_112 ",%112,%113,%114,%115,%116,%117,%118,%119"
+#define NAMES_128 NAMES_120 ",%120,%121,%122,%123,%124,%125,%126,%127"
 #define SUMS_4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
-#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
-#define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
-#define SUMS_64(i) SUMS_32(i), SUMS_32(i + 32)
-#define SUMS_96(i) SUMS_64(i), SUMS_32(i + 64)
-#define SUMS_128(i) SUMS_64(i), SUMS_64(i + 64)
+#define SUMS_8(i) SUMS_4(i), SUMS_4(i + 4)
+#define SUMS_16(i) SUMS_8(i), SUMS_8(i + 8)
+#define SUMS_24(i) SUMS_16(i), SUMS_8(i + 16)
+#define SUMS_32(i) SUMS_24(i), SUMS_8(i + 24)
+#define SUMS_40(i) SUMS_32(i), SUMS_8(i + 32)
+#define SUMS_48(i) SUMS_40(i), SUMS_8(i + 40)
+#define SUMS_56(i) SUMS_48(i), SUMS_8(i + 48)
+#define SUMS_64(i) SUMS_56(i), SUMS_8(i + 56)
+#define SUMS_72(i) SUMS_64(i), SUMS_8(i + 64)
+#define SUMS_80(i) SUMS_72(i), SUMS_8(i + 72)
+#define SUMS_88(i) SUMS_80(i), SUMS_8(i + 80)
+#define SUMS_96(i) SUMS_88(i), SUMS_8(i + 88)
+#define SUMS_104(i) SUMS_96(i), SUMS_8(i + 96)
+#define SUMS_112(i) SUMS_104(i), SUMS_8(i + 104)
+#define SUMS_120(i) SUMS_112(i), SUMS_8(i + 112)
+#define SUMS_128(i) SUMS_120(i), SUMS_8(i + 120)
 
 __device__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ void end_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -134,21 +170,26 @@ __device__ void settle(float (&sums)[COUNT]) {
 }
 
 // The sums of a large tile need more than an equal share of the registers, and fetching needs few.
-template <int TILE>
+// HELD counts the words that the GROUPS of four warps hold between them.
+template <int HELD, int GROUPS>
+constexpr bool NEEDS_MORE_REGISTERS = GROUPS > 1 && HELD > 128 * 128;
+
+template <int HELD, int GROUPS = 2>
 __device__ void give_registers() {
-  if constexpr (TILE > 128 * 128) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+  if constexpr (NEEDS_MORE_REGISTERS<HELD, GROUPS>)
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(GROUPS == 2 ? 40 : 32));
 }
 
-template <int TILE>
+template <int HELD, int GROUPS = 2>
 __device__ void take_registers() {
-  if constexpr (TILE > 128 * 128) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+  if constexpr (NEEDS_MORE_REGISTERS<HELD, GROUPS>)
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(GROUPS == 2 ? 232 : 160));
 }
 
-template <int STAGES>
 struct Ring {
-  unsigned stage = 0, phase = 0;
+  unsigned stages, stage = 0, phase = 0;
   __device__ void advance() {
-    if (++stage == STAGES) stage = 0, phase ^= 1;
+    if (++stage == stages) stage = 0, phase ^= 1;
   }
 };
 

@@ -57,12 +57,12 @@ __global__ void __launch_bounds__(32 * WARPS + 128, 1)
   const unsigned warp = warp_number(), lane = threadIdx.x % 32;
 
   if (warp == WARPS + 1 && is_elected()) prefetch(q), prefetch(k), prefetch(v), prefetch(out);
-  if (warp == WARPS + 2 && is_elected()) set_up<STAGES>(full, empty, WARPS);
+  if (warp == WARPS + 2 && is_elected()) set_up(full, empty, STAGES, WARPS);
   __syncthreads();
 
   Walk<CAUSAL> walk = {(s + TILE - 1) / TILE};
   const unsigned tiles = heads * walk.per_head;
-  Ring<STAGES> ring;
+  Ring ring = {STAGES};
   if (warp >= WARPS) {
     give_registers<HELD>();
     if (warp != WARPS || !is_elected()) return;

@@ -49,12 +49,12 @@ __global__ void __launch_bounds__(2 * BN + 128, 1)
   const unsigned warp = warp_number(), lane = threadIdx.x % 32;
 
   if (warp == WARPS + 1 && is_elected()) prefetch(a), prefetch(b);
-  if (warp == WARPS + 2 && is_elected()) set_up<STAGES>(full, empty, WARPS);
+  if (warp == WARPS + 2 && is_elected()) set_up(full, empty, STAGES, WARPS);
   __syncthreads();
 
   const Tiling<BM, BN> tiling(m, n);
   const unsigned tiles = parts * batches * tiling.count();
-  Ring<STAGES> ring;
+  Ring ring = {STAGES};
   if (warp >= WARPS) {
     give_registers<BM * BN>();
     if (warp == WARPS && is_elected())

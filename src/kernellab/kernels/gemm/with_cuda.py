@@ -1,30 +1,50 @@
 """Launches the kernels for Hopper where the GPU and the tensors allow it, and else gemm.cu."""
 
 import functools
+import math
 from pathlib import Path
 
 import torch
 
 import kernellab as kl
 from kernellab.kernels.cuda_types import CUDA_TYPES
-from kernellab.kernels.gemm.shapes import Tile, batched, plan, suits_tma, tiles
+from kernellab.kernels.gemm import cost_model, pipeline
+from kernellab.kernels.gemm.cost_model import Costs, Product, Schedule, Tile
+from kernellab.kernels.gemm.shapes import batched, suits_tma
 
-# Rows, columns, stages, and the blocks of a cluster.
-# Each has the time that it takes for the same work, over that of the first.
-_TILES: dict[Tile, float] = {
-    (128, 256, 4, 2): 1.0,
-    (128, 256, 4, 1): 1.02,
-    (128, 192, 4, 1): 1.04,
-    (128, 128, 6, 2): 1.04,
-    (128, 128, 6, 1): 1.05,
-    (64, 128, 8, 1): 1.25,
+# Fitted to the times of 150 shapes on an H200.
+_COSTS = Costs(
+    element=0.0101,
+    throttling=0.81,
+    fetch=36,
+    fetched_line=0.74,
+    l2_row=0.0059,
+    l2_column=0.0154,
+    coalesced=0.56,
+    megabyte=251,
+    tile_steps=0.63,
+    stored_element=0.057,
+    sent_element=0.23,
+    part=130,
+    start=485,
+    splits_in_clusters=True,
+)
+# For a tile's columns, the most rows whose sums fit the registers beside the tile before.
+_MOST_ROWS = {64: 256, 128: 256, 192: 160, 256: 128}
+# Blocks above one another, side by side, and along k.
+_CLUSTERS = [
+    *((1, 1, 1), (1, 2, 1), (2, 1, 1), (1, 2, 2), (2, 1, 2)),
+    *((1, 1, parts) for parts in (2, 3, 4, 6, 8)),
+]
+# Rows, columns and stages. TF32 is computed transposed, so these rows are the result's columns.
+_TF32 = ((128, 256, 4), (128, 192, 5), (128, 128, 6), (128, 64, 8), (64, 64, 8))
+
+SPACE = {
+    "tile": [
+        *((256, 128, 1, 2, 1), (128, 256, 2, 1, 1), (160, 192, 1, 1, 1), (112, 128, 2, 1, 2)),
+        *((128, 128, 1, 2, 2), (64, 128, 1, 1, 3), (64, 64, 1, 1, 1), (16, 64, 1, 1, 4)),
+    ]
 }
-# Storing a block's last tile takes as long as multiplying it to this depth.
-_STORE_DEPTH = 200
-# TF32 is computed transposed, so these rows are the result's columns. It has no clusters.
-_TF32 = ((128, 256, 4, 1), (128, 192, 5, 1), (128, 128, 6, 1), (128, 64, 8, 1), (64, 64, 8, 1))
-
-SPACE = {"tile": list(_TILES)}
 
 _FOLDER = Path(__file__).parent
 
@@ -44,22 +64,21 @@ def _any_gpu(dtype: torch.dtype, is_wide: bool) -> kl.Kernel:
 
 @functools.cache
 def _hopper(dtype: torch.dtype, tile: Tile, b_by_rows: bool) -> kl.Kernel:
-    rows, columns, stages, cluster = tile
-    name = "gemm_in_clusters" if cluster > 1 else "gemm"
+    name = "gemm_in_clusters" if Schedule(*tile).cluster > 1 else "gemm"
     return kl.Kernel(
         _FOLDER / "hopper.cu",
-        f"{name}<{CUDA_TYPES[dtype]}, {rows}, {columns}, {stages}, {cluster}, {int(b_by_rows)}>",
+        f"{name}<{CUDA_TYPES[dtype]}, {', '.join(map(str, tile))}, {int(b_by_rows)}>",
         grid="blocks",
-        block=2 * rows + 128,
-        # The stages with their two barriers each, and two places for each warp to store from.
-        shared_bytes=stages * (128 * (rows + columns) + 16) + 256 * rows,
-        args="a, b, c, batches, m, n, k",
+        block=pipeline.threads(tile[1]),
+        shared_bytes="shared_bytes",
+        args="a, a_edge, b, c, batches, m, n, k, stages",
+        launch_pdl=True,
     )
 
 
 @functools.cache
 def _hopper_tf32(tile: Tile, b_by_rows: bool) -> kl.Kernel:
-    columns, rows, stages, _ = tile
+    columns, rows, stages = tile
     return kl.Kernel(
         _FOLDER / "hopper_tf32.cu",
         f"gemm<{rows}, {columns}, {stages}, {int(b_by_rows)}>",
@@ -79,14 +98,15 @@ def _in_tf32(
     a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, tile: Tile | None, multiprocessors: int
 ) -> None:
     (batches, m, k), n = a.shape, b.shape[2]
-    stored, transposed = b if b.stride(2) == 1 else b.mT, (batches, n, m)
-    tile, parts = plan((tile,) if tile else _TF32, transposed, 4 * k, multiprocessors)
+    stored, transposed = b if b.stride(2) == 1 else b.mT, Product(batches, n, m, 4 * k)
+    choices = tuple(each for each in _TF32 if tile and each[:2] == tile[:2]) or _TF32
+    tile, parts = cost_model.in_layers(choices, transposed, multiprocessors)
     layers = c if parts == 1 else c.new_empty(parts * batches, m, n)
     _hopper_tf32(tile, stored is b)(
         a=kl.TensorMap(a, (1, tile[1], 32), 128),
         b=kl.TensorMap(stored, (1, 32, 32), 128),
         c=layers,
-        blocks=min(parts * tiles(transposed, *tile[:2]), multiprocessors),
+        blocks=min(parts * transposed.tiles(*tile[:2]), multiprocessors),
         batches=batches,
         m=m,
         n=n,
@@ -97,33 +117,50 @@ def _in_tf32(
         _sum()(layers=layers, c=c, count=c.numel() // 4, parts=parts)
 
 
-@functools.cache
-def _plan(
-    choices: tuple[Tile, ...], shape: tuple[int, ...], k: int, multiprocessors: int
-) -> tuple[Tile, int]:
-    """The tile that ends soonest, and the fewest blocks that need no more waves for it.
+def _can_run(schedule: Schedule, m: int) -> bool:
+    """Every block of a cluster must have rows."""
+    return math.ceil(m / schedule.rows) % schedule.down == 0
 
-    Power sets the GPU's speed, and what idle multiprocessors save goes to the others.
-    """
 
-    def clusters(tile: Tile) -> int:
-        return tiles(shape, tile[3] * tile[0], tile[1])
+@functools.lru_cache(4096)
+def _plan(product: Product, multiprocessors: int) -> Schedule:
+    every = (
+        Schedule(rows, columns, *cluster)
+        for columns, most in _MOST_ROWS.items()
+        for rows in range(16, min(most + 1, product.m + 16), 16)
+        for cluster in _CLUSTERS
+    )
+    choices = (schedule for schedule in every if _can_run(schedule, product.m))
+    return cost_model.fastest(choices, product, _COSTS, multiprocessors)
 
-    def waves(tile: Tile) -> int:
-        return -(-clusters(tile) // (multiprocessors // tile[3]))
 
-    def cost(tile: Tile) -> float:
-        return tile[0] * tile[1] * (waves(tile) * k * _TILES.get(tile, 1.0) + _STORE_DEPTH)
-
-    best = min(choices, key=cost)
-    return best, best[3] * -(-clusters(best) // waves(best))
+def _in_16_bits(
+    a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, tile: Tile | None, multiprocessors: int
+) -> None:
+    (batches, m, k), n = a.shape, b.shape[2]
+    stored, product = b if b.stride(2) == 1 else b.mT, Product(batches, m, n, 2 * k)
+    schedule = Schedule(*tile) if tile else _plan(product, multiprocessors)
+    if not _can_run(schedule, m):
+        schedule = schedule._replace(down=1)
+    rows = schedule.rows
+    _hopper(a.dtype, schedule, stored is b)(
+        a=kl.TensorMap(a, (1, rows // schedule.across, 64), 128),
+        a_edge=kl.TensorMap(a, (1, m % rows or rows, 64), 128),
+        b=kl.TensorMap(stored, (1, 64, 64), 128),
+        c=kl.TensorMap(c, (1, 16, 64), 128),
+        blocks=cost_model.blocks(schedule, product, multiprocessors),
+        batches=batches,
+        m=m,
+        n=n,
+        k=k,
+        **pipeline.ring(schedule),
+    )
 
 
 def matmul(a: torch.Tensor, b: torch.Tensor, *, tile: Tile | None = None) -> torch.Tensor:
     out = a.new_empty(*a.shape[:-1], b.shape[-1])
     a, b, c = batched(a, b, out)
     (batches, m, k), n = a.shape, b.shape[2]
-    sizes = {"batches": batches, "m": m, "n": n, "k": k}
     info = torch.cuda.get_device_properties(a.device)
     stored = b if b.stride(2) == 1 else b.mT
     use_tma = info.major == 9 and all(map(suits_tma, (a, stored, c)))
@@ -133,17 +170,8 @@ def matmul(a: torch.Tensor, b: torch.Tensor, *, tile: Tile | None = None) -> tor
             raise kl.Unsupported("In TF32 it needs Hopper, and rows aligned to 16 bytes.")
         _in_tf32(a, b, c, tile, info.multi_processor_count)
     elif use_tma:
-        tile, blocks = _plan(
-            (tile,) if tile else (*_TILES,), c.shape, k, info.multi_processor_count
-        )
-        _hopper(a.dtype, tile, stored is b)(
-            a=kl.TensorMap(a, (1, 64, 64), 128),
-            b=kl.TensorMap(stored, (1, 64, 64), 128),
-            c=kl.TensorMap(c, (1, 16, 64), 128),
-            blocks=blocks,
-            **sizes,
-        )
+        _in_16_bits(a, b, c, tile, info.multi_processor_count)
     else:
         is_wide = all(suits_tma(x) and x.shape[2] % 8 == 0 for x in (a, b))
-        _any_gpu(a.dtype, is_wide)(a=a, b=b, c=c, **sizes)
+        _any_gpu(a.dtype, is_wide)(a=a, b=b, c=c, batches=batches, m=m, n=n, k=k)
     return out

@@ -22,7 +22,8 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from kernellab.kernels.gemm.shapes import Tile, batched, is_tf32, plan, suits_tma, tiles
+from kernellab.kernels.gemm.cost_model import Product, Tile, in_layers
+from kernellab.kernels.gemm.shapes import batched, is_tf32, suits_tma
 from kernellab.kernels.triton_gpu import current_gpu
 
 # Rows, columns, depth in bytes, warps, stages.
@@ -131,9 +132,10 @@ def matmul(
     swap = use_tma and a.itemsize == 4 and stored is b
     if tile is None and use_tma and sm < 120:  # Consumer GPUs lack the shared memory.
         choices = (_TALL if swap else _LARGE, _MEDIUM, _SMALL) if m > 32 else (_THIN,)
-    tile, best = plan(choices, c.shape, k * a.itemsize, multiprocessors)
+    product = Product(batches, m, n, k * a.itemsize)
+    tile, best = in_layers(choices, product, multiprocessors)
     bm, bn, depth_bytes, warps, stages = tile
-    bk, count, parts = depth_bytes // a.itemsize, tiles(c.shape, bm, bn), parts or best
+    bk, count, parts = depth_bytes // a.itemsize, product.tiles(bm, bn), parts or best
     steps = triton.cdiv(k, parts * bk)
     layers = c if parts == 1 else c.new_empty(parts * batches, m, n, dtype=torch.float32)
     options = {"BM": bm, "BN": bn, "BK": bk, "num_warps": warps, "num_stages": stages}

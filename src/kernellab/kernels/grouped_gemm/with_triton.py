@@ -17,7 +17,8 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import kernellab as kl
-from kernellab.kernels.gemm.shapes import Tile, suits_tma
+from kernellab.kernels.gemm.cost_model import Tile
+from kernellab.kernels.gemm.shapes import suits_tma
 from kernellab.kernels.gemm.with_triton import tile_at
 from kernellab.kernels.triton_gpu import current_gpu
 

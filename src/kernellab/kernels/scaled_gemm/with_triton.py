@@ -17,7 +17,8 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import kernellab as kl
-from kernellab.kernels.gemm.shapes import Tile, plan, suits_tma, tiles
+from kernellab.kernels.gemm.cost_model import Product, Tile, in_layers
+from kernellab.kernels.gemm.shapes import suits_tma
 from kernellab.kernels.gemm.with_triton import sum_kernel, tile_at
 from kernellab.kernels.triton_gpu import current_gpu
 
@@ -116,11 +117,12 @@ def scaled_gemm(
     choices: tuple[Tile, ...] = (tile or _ANY_GPU,)
     if tile is None and gpu.sm == 90:
         choices = (_MEDIUM, _SMALL) if blocks else (_LARGE, _MEDIUM, _SMALL)  # Else it spills.
-    (rows, bn, dots, warps, stages), best = plan(choices, (1, m, n), k, gpu.multiprocessors)
+    product = Product(1, m, n, k)
+    (rows, bn, dots, warps, stages), best = in_layers(choices, product, gpu.multiprocessors)
     bm, bk, parts = rows // dots, BLOCK.value, parts or best
     layers = out[None] if parts == 1 else out.new_empty(parts, m, n, dtype=torch.float32)
     boxes = [[bm, bk], [bn, bk], [1, bm, bn // 2]]
-    scaled_kernel[(min(tiles(layers.shape, rows, bn), gpu.multiprocessors * 8 // warps),)](
+    scaled_kernel[(min(parts * product.tiles(rows, bn), gpu.multiprocessors * 8 // warps),)](
         *map(TensorDescriptor.from_tensor, (a, b.T, layers), boxes),
         *(sa.T.contiguous(), sb.T.contiguous(), m, n, sa.shape[1], parts),
         *(triton.cdiv(k, parts * bk), bm, bn, dots, blocks),
