@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import kernellab as kl
+from kernellab.kernels.grouped_gemm import with_cuda
 from kernellab.kernels.optional import triton_impl
 
 _ALIGNED = "t * n * k > 0 and k % 8 == 0"
@@ -58,6 +59,12 @@ PROBLEM = kl.Problem(
                 kl.has("block_loads", when="sm >= 90"),
                 kl.lacks("spills", when="sm == 90"),
             ],
+        ),
+        "cuda": kl.Impl(
+            with_cuda.grouped_gemm,
+            requires=f"{_ALIGNED} and n % 8 == 0 and dtype in ('f16', 'bf16') and sm == 90",
+            tune=with_cuda.SPACE,
+            expect=[kl.has("tensor_cores"), kl.has("block_loads"), kl.lacks("spills")],
         ),
     },
     baseline="grouped_mm",
