@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 import kernellab as kl
 from kernellab.kernels.optional import triton_impl
+from kernellab.kernels.scaled_gemm import with_cuda
 
 _BLOCK = 128
 _ALIGNED = "m * n * k > 0 and k % 16 == 0"
@@ -70,6 +71,12 @@ PROBLEM = kl.Problem(
                 # Elsewhere, a tile of two halves may be a few registers short.
                 kl.lacks("spills", when="sm == 90 and not blocks and m % 16 + n % 16 == 0"),
             ],
+        ),
+        "cuda": kl.Impl(
+            with_cuda.scaled_gemm,
+            requires=f"{_ALIGNED} and n % 8 == 0 and sm == 90",
+            tune=with_cuda.SPACE,
+            expect=[kl.has("QGMMA", stage="sass"), kl.has("block_loads"), kl.lacks("spills")],
         ),
     },
     baseline="scaled_mm",
