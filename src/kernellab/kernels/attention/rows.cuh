@@ -58,15 +58,19 @@ struct Rows {
     for (int i = 0; i < COUNT; ++i) sums[i] *= fade[i / 2 % 2];
   }
 
+  // Until now, each lane has had only its own columns' share of a row's weight.
+  __device__ void gather_weights() {
+#pragma unroll
+    for (float& own : weight)
+      for (int away = 1; away < 4; away *= 2) own += __shfl_xor_sync(~0u, own, away);
+  }
+
   // The results, rounded, in pairs.
   template <class T, int COUNT>
   __device__ void finish(const float (&sums)[COUNT], unsigned (&pairs)[COUNT / 2]) {
+    gather_weights();
 #pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      for (int away = 1; away < 4; away *= 2)
-        weight[row] += __shfl_xor_sync(~0u, weight[row], away);
-      weight[row] = __fdividef(1, weight[row]);
-    }
+    for (float& own : weight) own = __fdividef(1, own);
 #pragma unroll
     for (int i = 0; i < COUNT / 2; ++i) {
       const float two[] = {sums[2 * i] * weight[i % 2], sums[2 * i + 1] * weight[i % 2]};

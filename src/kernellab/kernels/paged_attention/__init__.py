@@ -10,6 +10,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import kernellab as kl
 from kernellab.kernels.optional import triton_impl
+from kernellab.kernels.paged_attention import with_cuda
 
 # Batch, longest sequence, query heads, KV heads.
 _MODELS = [
@@ -96,6 +97,17 @@ PROBLEM = kl.Problem(
                     when="sm >= 80 and layout == 'contiguous' and d % 16 == 0",
                 ),
                 kl.lacks("spills", when="sm == 90 and layout == 'contiguous' and d % 16 == 0"),
+            ],
+        ),
+        "cuda": kl.Impl(
+            with_cuda.paged_attention,
+            requires="sm >= 80 and dtype in ('f16', 'bf16') and b * h * d > 0 "
+            "and d % 8 == 0 and d <= 128",
+            tune=with_cuda.SPACE,
+            expect=[
+                kl.has("tensor_cores"),
+                kl.has(r"LDGSTS.*\.128", stage="sass"),
+                kl.lacks("spills"),
             ],
         ),
     },
