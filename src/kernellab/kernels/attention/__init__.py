@@ -16,6 +16,15 @@ _ON_TENSOR_CORES = kl.has("tensor_cores", when="sm >= 80")
 
 
 def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
+    """A NaN reaches only the queries that see it. In torch, that depends on a backend's tiles."""
+    if not causal:
+        return _in_groups(q, k, v, causal)
+    in_keys, in_values = k.isnan().any(-1, keepdim=True), v.isnan()
+    out = _in_groups(q, k.masked_fill(in_keys, 0), v.masked_fill(in_values, 0), causal)
+    return out.masked_fill((in_keys | in_values).cumsum(2, dtype=torch.int32) > 0, torch.nan)
+
+
+def _in_groups(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
     """A few heads at a time, since in float64 torch holds all their scores."""
     heads = max(1, _MOST_SCORES // max(q.shape[2], 1) ** 2)
     groups = zip(*(x.flatten(0, 1)[None].split(heads, 1) for x in (q, k, v)), strict=True)

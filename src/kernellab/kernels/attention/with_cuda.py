@@ -31,6 +31,16 @@ def _hopper(name: str, width: int) -> kl.Kernel:
     )
 
 
+@functools.cache
+def _mend(dtype: torch.dtype) -> kl.Kernel:
+    name = f"mend<{CUDA_TYPES[dtype]}>"
+    return kl.Kernel(_FOLDER / "causal_nans.cu", name, grid="heads", block=512, launch_pdl=True)
+
+
+def _mapped(x: torch.Tensor, rows: int = _TILE) -> kl.TensorMap:
+    return kl.TensorMap(x.view(-1, *x.shape[2:]), (1, rows, 64), 128)
+
+
 def attention(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, *, portable: bool = False
 ) -> torch.Tensor:
@@ -44,15 +54,13 @@ def attention(
     info = torch.cuda.get_device_properties(q.device)
     if portable or info.major != 9:
         _any_gpu(name)(q=q, k=k, v=v, out=out, d=d, **sizes)
-        return out
-
-    def mapped(x: torch.Tensor, rows: int = _TILE) -> kl.TensorMap:
-        return kl.TensorMap(x.view(b * h, s, d), (1, rows, 64), 128)
-
-    # A block takes causal tiles in pairs. More blocks than the waves need would only cost power.
-    shares = math.ceil(b * h * math.ceil(s / _TILE) / (1 + causal))
-    blocks = math.ceil(shares / math.ceil(shares / info.multi_processor_count))
-    _hopper(name, width)(
-        q=mapped(q), k=mapped(k), v=mapped(v), out=mapped(out, 16), blocks=blocks, **sizes
-    )
+    else:
+        # A block takes causal tiles in pairs. More blocks than the waves need would cost power.
+        shares = math.ceil(b * h * math.ceil(s / _TILE) / (1 + causal))
+        blocks = math.ceil(shares / math.ceil(shares / info.multi_processor_count))
+        _hopper(name, width)(
+            q=_mapped(q), k=_mapped(k), v=_mapped(v), out=_mapped(out, 16), blocks=blocks, **sizes
+        )
+    if causal:
+        _mend(q.dtype)(q=q, k=k, v=v, out=out, d=d, **sizes)
     return out

@@ -8,6 +8,8 @@ far, and rescales its sums whenever that rises, so one pass is enough. Beyond th
 - Blocks are small enough for two to share a multiprocessor, so that one multiplies while the
   other is at its softmax.
 - Only the last blocks of keys need a mask, so they have a loop of their own.
+- A masked value that is NaN would stay so under a weight of zero. So that loop takes NaNs out of
+  the values, and gives them only to the queries that see them.
 - Causal blocks differ in length. The longest start first, so that the short ones fill the end.
 - TMA fetches the blocks from Hopper on, and pads a head that is no power of two with zeros.
 """
@@ -29,11 +31,13 @@ _BY_ARCH = {90: _HOPPER, 80: _AMPERE, 86: _AMPERE, 87: _AMPERE, 89: _AMPERE}
 
 SPACE = {"tile": [_HOPPER, _ANY_GPU, _AMPERE, (128, 128, 8, 3), (128, 128, 8, 2), (128, 64, 8, 3)]}
 
+NEVER = tl.constexpr(2**31 - 1)
+
 
 @triton.jit
 def attend(
     total, weight, top, queries, k, v, head, start, stop, last, scale,
-    BN: tl.constexpr, D: tl.constexpr, MASKED: tl.constexpr,
+    BN: tl.constexpr, D: tl.constexpr, MASKED: tl.constexpr, CAUSAL: tl.constexpr,
 ):  # fmt: skip
     """Takes in the keys from `start` to `stop`. If MASKED, each row sees none past its `last`."""
     for first in range(start, stop, BN):
@@ -44,7 +48,14 @@ def attend(
         higher = tl.maximum(top, tl.max(scores, 1) * scale)
         weights, fade = tl.exp2(scores * scale - higher[:, None]), tl.exp2(top - higher)
         values = v.load([head, first, 0]).reshape(BN, D)
-        total = tl.dot(weights.to(values.dtype), values, total * fade[:, None])
+        total *= fade[:, None]
+        if MASKED and CAUSAL:
+            is_nan = values != values
+            keys = first + tl.arange(0, BN)[:, None]
+            first_nan = tl.min(tl.where(is_nan, keys, NEVER), 0)
+            total = tl.where(first_nan[None, :] <= last[:, None], float("nan"), total)
+            values = tl.where(is_nan, tl.zeros_like(values), values)
+        total = tl.dot(weights.to(values.dtype), values, total)
         weight, top = weight * fade + tl.sum(weights, 1), higher
     return total, weight, top
 
@@ -65,10 +76,10 @@ def attention_kernel(
     else:
         whole, stop, last = s // BN * BN, s, tl.zeros((BM,), tl.int32) + s - 1
     total, weight, top = attend(
-        total, weight, top, queries, k, v, head, 0, whole, last, scale, BN, D, False
+        total, weight, top, queries, k, v, head, 0, whole, last, scale, BN, D, False, CAUSAL
     )
     total, weight, top = attend(
-        total, weight, top, queries, k, v, head, whole, stop, last, scale, BN, D, True
+        total, weight, top, queries, k, v, head, whole, stop, last, scale, BN, D, True, CAUSAL
     )
     out.store([head, row, 0], (total * (1 / weight)[:, None]).to(out.dtype).reshape(1, BM, D))
 
