@@ -23,9 +23,9 @@ KERNELS = [
     ("softmax", "f16", "triton cutile cuda"),
     ("rms_norm", "f16", "triton cuda"),
     ("attention", "f16", "triton cuda"),
-    ("paged_attention", "bf16", "triton"),
-    ("scaled_gemm", "f8e4m3", "triton"),
-    ("grouped_gemm", "bf16", "triton"),
+    ("paged_attention", "bf16", "triton cuda"),
+    ("scaled_gemm", "f8e4m3", "triton cuda"),
+    ("grouped_gemm", "bf16", "triton cuda"),
 ]
 
 

@@ -36,14 +36,52 @@ def impl(request, require):
         *(("softmax", impl, "bf16") for impl in ("triton", "cutile", "cuda")),
         *(("rms_norm", impl, "bf16") for impl in ("triton", "cuda")),
         *(("attention", impl, "bf16") for impl in ("triton", "cuda", "flash", "cudnn")),
-        *(("paged_attention", impl, "bf16") for impl in ("triton", "torch")),
-        *(("scaled_gemm", impl, "f8e4m3") for impl in ("triton", "scaled_mm")),
-        *(("grouped_gemm", impl, "bf16") for impl in ("triton", "grouped_mm")),
+        *(("paged_attention", impl, "bf16") for impl in ("triton", "cuda", "torch")),
+        *(("scaled_gemm", impl, "f8e4m3") for impl in ("triton", "cuda", "scaled_mm")),
+        *(("grouped_gemm", impl, "bf16") for impl in ("triton", "cuda", "grouped_mm")),
     ],
     indirect=["impl"],
 )
 def test_it_is_right_on_awkward_sizes(problem, impl, dtype):
     require_right(kl.check(problem, impl, dtype=dtype))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("problem", "case", "impl"),
+    [
+        (problem, case, impl)
+        for problem, case, impls in (
+            ("add", "n=5000", "triton cutile cuda"),
+            ("gemm", "m=130 n=136 k=1000", "triton cutile cuda"),
+            ("gemv", "m=130 k=3000", "triton cuda"),
+            ("softmax", "m=40 n=3000", "triton cutile cuda"),
+            ("rms_norm", "m=40 n=3000", "triton cuda"),
+            ("attention", "b=2 h=2 s=300 d=64 causal=False,True", "triton cuda"),
+        )
+        for impl in impls.split()
+    ],
+    indirect=["impl"],
+)
+def test_it_has_the_properties_that_production_needs(problem, case, impl):
+    wanted = "nan,accuracy,graph,deterministic"
+    result = kl.check(problem, impl, cases=case, dtype="bf16", require=wanted)
+    require_right(result)
+    assert {run.properties["strides"] for run in result.runs} <= {"holds", "refuses"}, result
+
+
+def test_a_causal_attention_keeps_a_nan_from_earlier_queries(device, require_triton):
+    require_triton((3, 6), "interpreting descriptors with such strides")
+    q, k, v = torch.randn(3, 1, 1, 70, 16, dtype=torch.float16, device=device)
+    k[..., 68, 0] = v[..., 30, 1] = torch.nan
+    wanted = torch.zeros_like(v, dtype=torch.bool)
+    wanted[..., 68:, :] = wanted[..., 30:, 1] = True
+    assert attention.attention(q, k, v, True).isnan().equal(wanted)
+    impls = {"triton": attention.with_triton.attention} | (CUDA_ATTENTIONS if q.is_cuda else {})
+    case = "b=1 h=1 s=70 d=16 causal=True"
+    require_right(
+        kl.check("attention", impls, cases=case, dtype="f16", device=device, require="nan")
+    )
 
 
 @pytest.mark.gpu
@@ -163,3 +201,25 @@ def test_every_tile_of_the_cuda_gemm_is_right_over_several_waves(dtype, tiles):
     # The shallow product ends a tile before the last one has been stored.
     cases = "batches=2 m=2200 n=1800 k=40,1032"
     require_right(kl.check("batched_gemm", impls, cases=cases, dtype=dtype))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cluster", with_cuda._CLUSTERS, ids=str)
+def test_a_cuda_gemm_in_a_graph_sees_what_the_one_before_it_stored(cluster):
+    """Each starts before the last has ended. A permutation keeps the results exact."""
+    x, order = torch.randn(442, 1096, dtype=torch.bfloat16, device="cuda"), torch.randperm(1096)
+    weights = torch.eye(1096, dtype=x.dtype, device=x.device)[:, order].contiguous()
+
+    def chain(x):
+        for _ in range(20):
+            x = with_cuda.matmul(x, weights, tile=(112, 192, *cluster))
+        return x
+
+    chain(x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        last = chain(x)
+    wanted = x.normal_()
+    graph.replay()
+    for _ in range(20):
+        wanted = wanted[:, order]
+    assert last.equal(wanted)

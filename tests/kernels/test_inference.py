@@ -17,8 +17,8 @@ def descriptors(require_triton):
     require_triton((3, 6), "these kernels' descriptors and tuples")
 
 
-def kernel(problem, **options):
-    return partial(getattr(PACKAGES[problem].with_triton, problem), **options)
+def kernel(problem, language="triton", **options):
+    return partial(getattr(getattr(PACKAGES[problem], f"with_{language}"), problem), **options)
 
 
 def require_sound(result, on_a_gpu):
@@ -82,9 +82,10 @@ def test_torch_takes_the_scales_as_the_problem_lays_them_out(k, blocks, require)
     assert (out.shape, out.dtype) == ((16, 256), torch.bfloat16)
 
 
+@pytest.mark.parametrize("impl", ["triton", "cuda"])
 @pytest.mark.parametrize("problem", PACKAGES)
-def test_on_hopper_it_meets_its_expectations_and_does_not_spill(problem):
-    result = kl.compile(problem, "triton", target="sm_90")
+def test_on_hopper_it_meets_its_expectations_and_does_not_spill(problem, impl):
+    result = kl.compile(problem, impl, target="sm_90")
     [run] = result.runs
     assert run.verdict == "compiled", result
     assert result.ok, result
@@ -93,15 +94,30 @@ def test_on_hopper_it_meets_its_expectations_and_does_not_spill(problem):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("language", ["triton", "cuda"])
 @pytest.mark.parametrize(
     ("problem", "case"),
     [
         ("paged_attention", "b=9 h=28 hk=4 d=128 s=16 m=200 p=2000"),
-        ("scaled_gemm", "m=2200 n=4104 k=144,1040 blocks=False,True"),
+        ("scaled_gemm", "m=2200 n=4104 k=1040 blocks=True"),
+        ("scaled_gemm", "m=2200 n=4104 k=144 blocks=False"),
         ("grouped_gemm", "t=3000 e=37 n=2064 k=40,520"),
     ],
 )
-def test_every_tile_is_right_over_several_waves(problem, case):
-    tiles = PACKAGES[problem].with_triton.SPACE["tile"]
-    impls = {str(tile): kernel(problem, tile=tile) for tile in tiles}
+def test_every_tile_is_right_over_several_waves(problem, case, language):
+    [(name, values)] = PACKAGES[problem].PROBLEM.impls[language].tune.items()
+    impls = {str(value): kernel(problem, language, **{name: value}) for value in values}
     require_sound(kl.check(problem, impls, cases=case), on_a_gpu=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "case",
+    [
+        "b=1 h=8 hk=8 d=128 s=16 m=700 p=700",  # Every team has a part of one sequence.
+        "b=700 h=4 hk=1 d=24 s=48 m=3 p=2100",  # Most sequences are not cut.
+        "b=70 h=40 hk=2 d=104 s=5 m=9 p=640",  # A KV head needs two warps.
+    ],
+)
+def test_the_cuda_decoding_shares_out_any_batch(case):
+    require_sound(kl.check("paged_attention", "cuda", cases=case, dtype="f16"), on_a_gpu=True)

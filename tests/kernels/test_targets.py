@@ -2,7 +2,7 @@
 
 benchmarks/targets.py compiles each for every target. Here each is compiled for one target of each
 family that it has its own code for, and for those on which it comes nearest to spilling or failing.
-test_compiling.py has Hopper. Of paged_attention and grouped_gemm, test_inference.py has only that.
+test_compiling.py has Hopper. Of grouped_gemm, test_inference.py has only that.
 """
 
 import importlib.util
@@ -40,6 +40,7 @@ BEFORE_AMPERE = f"sm_75 {AMD}"
         ("attention", "f16", "triton", "sm_86 sm_100 gfx942", "sm_75"),
         ("attention", "f16", "cuda", "sm_120", BEFORE_AMPERE),
         ("scaled_gemm", "f8e4m3", "triton", "sm_89", f"sm_80 {AMD}"),
+        ("paged_attention", "bf16", "cuda", "sm_86", BEFORE_AMPERE),
     ],
 )
 def test_it_is_sound_on_the_targets_that_it_is_offered_on(
