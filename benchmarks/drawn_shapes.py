@@ -11,7 +11,6 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-import kernellab as kl
 from kernellab.kernels import grouped_gemm, paged_attention
 
 # Query and KV heads: Llama 3.1 8B and 70B, Qwen2.5 7B, Qwen3 235B-A22B.
@@ -131,7 +130,10 @@ EQUAL = dataclasses.replace(
         "scale:", "dense_k:T[b,hk,m*s,d] dense_v:T[b,hk,m*s,d] scale:"
     ),
     inputs=equal_inputs,
-    impls={"triton": kl.Impl(on_pages(_PAGED.impls["triton"])), "cudnn": on_the_dense_cache},
+    impls={
+        **{name: on_pages(_PAGED.impls[name]) for name in ("triton", "cuda")},
+        "cudnn": on_the_dense_cache,
+    },
     baseline="cudnn",
     name="paged_attention",
 )
