@@ -63,7 +63,7 @@ def test_a_named_implementation_that_ran_nothing_gives_3(cli):
         ("bench add --dtype f17", "Unknown type 'f17'"),
         ("bench add --device gpu", "There is no device 'gpu'"),
         ("bench add --device cuda:99", "GPU"),
-        ("bench add --precision tf32", "a share such as 2%"),
+        ("bench add --precision fine", "a share such as 2%"),
         ("bench add --timeout 0", "above 0"),
         ("profile add triton --cache rotating", "of one call"),
         ("bench add --json mine.py/r.json", "Cannot write"),
