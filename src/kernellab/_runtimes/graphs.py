@@ -13,6 +13,7 @@ T = TypeVar("T")
 def captured(stage: Callable[[], Callable[[], T]]) -> tuple[torch.cuda.CUDAGraph, T]:
     """The graph, which may be empty, and what the captured call returned. `stage` gives a call."""
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())  # The inputs may still be on their way.
     with torch.cuda.stream(stream):
         stage()()  # Libraries make a workspace for each stream.
         stream.synchronize()
