@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import kernellab as kl
-from kernellab.kernels import attention, softmax
+from kernellab.kernels import attention, paged_attention, softmax
 from kernellab.kernels.gemm import with_cuda, with_triton
 
 LAYOUTS = "contiguous,padded,strided,misaligned"
@@ -223,3 +223,24 @@ def test_a_cuda_gemm_in_a_graph_sees_what_the_one_before_it_stored(cluster):
     for _ in range(20):
         wanted = wanted[:, order]
     assert last.equal(wanted)
+
+
+@pytest.mark.parametrize("language", [with_triton, with_cuda])
+@pytest.mark.parametrize("empty", range(4), ids=["batches", "m", "k", "n"])
+def test_an_empty_product_needs_no_launch(language, empty):
+    batches, m, k, n = (0 if axis == empty else 8 for axis in range(4))
+    a, b = torch.ones(batches, m, k), torch.ones(batches, k, n)
+    assert language.matmul(a, b).equal(a @ b)
+
+
+@pytest.mark.parametrize("language", [paged_attention.with_triton, paged_attention.with_cuda])
+def test_decoding_no_sequence_needs_no_launch(language):
+    q, pool = torch.ones(0, 2, 8), torch.ones(3, 4, 1, 8)
+    table, lens = torch.ones(0, 3).int(), torch.ones(0).int()
+    assert language.paged_attention(q, pool, pool, table, lens, 1.0).shape == q.shape
+
+
+@pytest.mark.parametrize("impl", ["cutile"], indirect=True)
+def test_the_cutile_gemm_is_not_offered_for_a_single_row_or_column(impl):
+    result = kl.compile("gemm", impl, cases=["m=1 k=13 n=31", "m=7 k=13 n=1"], target="sm_90")
+    assert [run.cause for run in result.runs] == ["requires", "requires"], result

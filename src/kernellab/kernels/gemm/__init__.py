@@ -41,7 +41,7 @@ IMPLS = {
     ),
     "cutile": kl.Impl(
         _with_cutile,
-        requires=f"{_NOT_EMPTY} and n > 1 and sm >= 80 and (dtype == 'f32' or {_NARROW})",
+        requires=f"min(m, n) > 1 and k > 0 and sm >= 80 and (dtype == 'f32' or {_NARROW})",
         tune={"tile": _TILES},
         expect=_ON_TENSOR_CORES,
     ),

@@ -41,7 +41,7 @@ def matmul(
     a: torch.Tensor, b: torch.Tensor, *, tile: tuple[int, int, int] | None = None
 ) -> torch.Tensor:
     m, n = a.shape[0], b.shape[1]
-    assert n != 1, "The store of a single column runs past the end of the result."
+    assert 1 not in (m, n), "The store of a single row or column runs past the result's end."
     c = a.new_empty(m, n)
     is_aligned = suits_tma(a) and (suits_tma(b) or suits_tma(b.mT))
     # Without wide loads each element needs an address of its own, and a large tile spills.

@@ -120,6 +120,8 @@ def matmul(
     a: torch.Tensor, b: torch.Tensor, *, tile: Tile | None = None, parts: int | None = None
 ) -> torch.Tensor:
     out = a.new_empty(*a.shape[:-1], b.shape[-1])
+    if not a.numel() or not b.numel():
+        return out.zero_()
     a, b, c = batched(a, b, out)
     (batches, m, k), n = a.shape, b.shape[2]
     sm, multiprocessors = current_gpu()

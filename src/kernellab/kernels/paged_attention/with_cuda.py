@@ -60,6 +60,8 @@ def paged_attention(
     ring: Ring | None = None,
 ) -> torch.Tensor:
     (b, h, d), hk, out = q.shape, k.shape[2], q.new_empty(q.shape)
+    if not out.numel():
+        return out
     if not (suits_tma(k) and suits_tma(v) and k.stride() == v.stride()):
         raise kl.Unsupported("k and v need the same strides, and rows aligned to 16 bytes.")
     if not q.is_contiguous() or q.data_ptr() % 4:

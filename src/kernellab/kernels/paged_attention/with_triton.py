@@ -118,6 +118,8 @@ def paged_attention(
     tile: Tile | None = None,
 ) -> torch.Tensor:
     (b, h, d), (_, page, hk, _), out = q.shape, k.shape, q.new_empty(q.shape)
+    if not out.numel():
+        return out
     step_bytes, part_length, warps, stages = tile or (
         _HOPPER if current_gpu().sm == 90 else _ANY_GPU
     )
