@@ -82,6 +82,7 @@ class Rotation:
         """A lap to repeat without judging it, and the number of its calls."""
         count = sum(self.counts(last.bound, timer))
         self._sets.fill(last, count)
+        self._runtime.synchronize()  # It may use a stream of its own.
         if not timer:
             return self._lap(last)[0].replay, count
         return self._staged(self._sets.calls(last, count), again=True), count
