@@ -129,7 +129,8 @@ class Benchmark:
     def _with_time(self, run: Run, bound: BoundImpl, series: Series[BoundImpl]) -> Run:
         joules, cost = self._sampler.joules[bound], self._sampler.host_cost(bound)
         run = with_samples(run, series, bound, self._sampler.clock)
-        time_us = series.time(bound).value
+        assert run.time_us
+        time_us = run.time_us.value
         return replace(
             run,
             cache=self._sampler.method,

@@ -44,8 +44,7 @@ class BufferSets:
         return self._vectors[(self._vectors.index(last.vector) + before) % len(self._vectors)]
 
     def fill(self, last: Call, count: int) -> None:
-        """Loads the sets before `last`, so that there are `count` in all."""
-        self.reserve(count)
+        """Loads the sets before `last`, so that there are `count` in all. They must be reserved."""
         step = len(self._vectors)
         for name in last.tensors if count > 1 else ():
             rows = self._block(name)[: count - 1]
@@ -61,6 +60,8 @@ class BufferSets:
         for call in self.calls(last, count)[:-1] if last.vector.prepare else ():
             assert call.vector.prepare
             call.vector.prepare(call.tensors)
+        # A call may use a stream of its own without waiting for the lab's.
+        self._checker.buffers.runtime.synchronize()
 
     def calls(self, last: Call, count: int) -> list[Call]:
         """In the order in which they are to be made."""
@@ -85,10 +86,9 @@ class BufferSets:
                 groups.setdefault(self.vector(last, before), []).append(own)
             taken |= addresses
         for vector, group in groups.items():
-            call = Call(last.bound, vector, {}, last.poison)
             for own, is_a_repeat in zip(group, _repeats(group), strict=True):
                 if not is_a_repeat:
-                    self._checker.confirm_results(call, own)
+                    self._checker.confirm_results(last.bound, vector, own)
         self.poison(last, results)
 
     def poison(self, last: Call, results: Sequence[Results]) -> None:

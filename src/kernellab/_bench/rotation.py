@@ -5,7 +5,7 @@ from valid data. A lead-in on other sets leaves L2 as earlier calls would: full,
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from kernellab._bench.buffer_sets import BufferSets
@@ -78,11 +78,10 @@ class Rotation:
         most = 1 if timer.name in _TIMERS_THAT_COUNT_GAPS else _MOST_EAGER
         return min(lead_in, _MOST_EAGER), min(timed, most)
 
-    def load(self, last: Call, timer: Timer | None) -> tuple[Callable[[], object], int]:
+    def load(self, last: Call, timer: Timer | None) -> tuple[Staged, int]:
         """A lap to repeat without judging it, and the number of its calls."""
         count = sum(self.counts(last.bound, timer))
         self._sets.fill(last, count)
-        self._runtime.synchronize()  # It may use a stream of its own.
         if not timer:
             return self._lap(last)[0].replay, count
         return self._staged(self._sets.calls(last, count), again=True), count
@@ -109,8 +108,6 @@ class Rotation:
 
     def _lap(self, last: Call) -> tuple[TimedGraph, list[Results]]:
         """With what its timed calls give. The sets must be filled, and are so afterwards."""
-        graph_timer = self._runtime.graph_timer()
-        assert graph_timer
         if (key := (last.bound, self._sets.addresses(last))) not in self._laps:
             # A graph owns what its calls allocate, so not all can be kept while many are tuned.
             if self._runtime.free_bytes() < self._least_free_bytes:
@@ -121,6 +118,8 @@ class Rotation:
                 calls = self._sets.calls(last, lead_in + timed)
                 return self._staged(calls[:lead_in]), self._staged(calls[lead_in:])
 
+            graph_timer = self._runtime.graph_timer()
+            assert graph_timer
             graph = graph_timer.captured(stage)
             results = _results(self._sets.calls(last, timed), graph.returned)
             self._laps[key] = graph, results
@@ -129,14 +128,14 @@ class Rotation:
             self._sets.fill(self._buffers.load(last.bound, last.vector), lead_in + timed)
         return self._laps[key]
 
-    def _staged(self, calls: Sequence[Call], again: bool = False) -> Callable[[], object]:
+    def _staged(self, calls: Sequence[Call], again: bool = False) -> Staged:
         """What the calls return is kept, so that each gets other memory for its outputs."""
 
         def seed(call: Call) -> None:
             if self._is_random:
                 seed_torch(call.vector.seed, self._runtime.device)
 
-        def seeded(call: Call, step: Callable[[], object]) -> object:
+        def seeded(call: Call, step: Staged) -> object:
             seed(call)
             return step()
 

@@ -274,21 +274,23 @@ class Checker:
         Returns whether it did, if that is known.
         """
         results = call.bound.results(returned, call.tensors)
-        is_alike = self.confirm_results(call, results)
+        is_alike = self.confirm_results(call.bound, call.vector, results)
         self.buffers.poison(call, results)
         return is_alike
 
-    def confirm_results(self, call: Call, results: Results) -> bool | None:
+    def confirm_results(
+        self, bound: BoundImpl, vector: TestVector, results: Results
+    ) -> bool | None:
         """The same, for a caller who poisons them."""
-        passed = self._passed.setdefault(call.vector, {})
-        before = passed.get(call.bound.index)
+        passed = self._passed.setdefault(vector, {})
+        before = passed.get(bound.index)
         if not (is_alike := None if before is None else all(map(same_bits, results, before))):
             with self._problems_imports.active():
-                self.compare(call.vector, results)
+                self.compare(vector, results)
             nbytes = sum(result.nbytes for result in results)
             if before is None and nbytes <= self.buffers.room_bytes:
                 self.buffers.room_bytes -= nbytes
-                passed[call.bound.index] = [result.clone() for result in results]
+                passed[bound.index] = [result.clone() for result in results]
         return is_alike
 
     def repeat(self, bound: BoundImpl, vector: TestVector, times: int = _REPEATS) -> list[bool]:
