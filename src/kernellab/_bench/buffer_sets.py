@@ -1,8 +1,7 @@
 """Many sets of one case's buffers, which are filled and judged in a few launches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
 
 import torch
 
@@ -14,7 +13,6 @@ from kernellab._check.vectors import Results, TestVector
 from kernellab._libraries.torch import foreach_copy
 
 _ROW_ALIGNMENT = 1024
-_FEWEST_STACKED = 3
 
 
 class BufferSets:
@@ -28,12 +26,15 @@ class BufferSets:
         self._shapes, self._device = checker.buffers.shapes, checker.buffers.runtime.device
         self._blocks: Tensors = {}
         self._rows: dict[str, list[Buffer]] = {}
+        self._copies: dict[
+            tuple[str, TestVector, int], list[tuple[torch.Tensor, torch.Tensor]]
+        ] = {}
         self._room = 0
 
     def reserve(self, count: int) -> None:
         """Room for more sets moves them all."""
         if count - 1 > self._room:
-            self._room, self._blocks, self._rows = count - 1, {}, {}
+            self._room, self._blocks, self._rows, self._copies = count - 1, {}, {}, {}
 
     def addresses(self, last: Call) -> tuple[int, ...]:
         blocks = (self._blocks[name] for name in last.tensors if name in self._blocks)
@@ -45,23 +46,32 @@ class BufferSets:
 
     def fill(self, last: Call, count: int) -> None:
         """Loads the sets before `last`, so that there are `count` in all. They must be reserved."""
-        step = len(self._vectors)
         for name in last.tensors if count > 1 else ():
-            rows = self._block(name)[: count - 1]
             if name not in last.vector.inputs:
+                rows = self._block(name)[: count - 1]
                 bits(rows).fill_(pattern(last.poison, rows.itemsize))
                 continue
-            for first in range(min(step, count - 1)):
-                own, values = rows[first::step], self.vector(last, first + 1).inputs[name]
-                is_alike = (own.dtype, own.shape[1:]) == (values.dtype, values.shape)
-                if is_alike and _has_whole_words(own[0]) and _has_whole_words(values):
-                    own, values = _words(own), _words(values[None])
-                own.copy_(values)
+            if (key := (name, last.vector, count)) not in self._copies:
+                self._copies[key] = list(self._rows_and_values(name, last, count))
+            for rows, values in self._copies[key]:
+                rows.copy_(values)
         for call in self.calls(last, count)[:-1] if last.vector.prepare else ():
             assert call.vector.prepare
             call.vector.prepare(call.tensors)
         # A call may use a stream of its own without waiting for the lab's.
         self._checker.buffers.runtime.synchronize()
+
+    def _rows_and_values(
+        self, name: str, last: Call, count: int
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        step = len(self._vectors)
+        for first in range(min(step, count - 1)):
+            rows = self._block(name)[first : count - 1 : step]
+            values = self.vector(last, first + 1).inputs[name]
+            is_alike = (rows.dtype, rows.shape[1:]) == (values.dtype, values.shape)
+            if is_alike and _has_whole_words(rows[0]) and _has_whole_words(values):
+                rows, values = _words(rows), _words(values[None])
+            yield rows, values
 
     def calls(self, last: Call, count: int) -> list[Call]:
         """In the order in which they are to be made."""
@@ -78,17 +88,16 @@ class BufferSets:
 
         A result whose memory a later call has used again, as a static buffer's, is gone.
         """
-        groups: dict[TestVector, list[Results]] = {}
-        taken: set[int] = set()
+        kept, taken, step = [], set[int](), len(self._vectors)
         for before, own in enumerate(reversed(results)):
             addresses = {result.data_ptr() for result in own if result.numel()}
             if not addresses & taken:
-                groups.setdefault(self.vector(last, before), []).append(own)
+                kept.append((before, own))
             taken |= addresses
-        for vector, group in groups.items():
-            for own, is_a_repeat in zip(group, _repeats(group), strict=True):
-                if not is_a_repeat:
-                    self._checker.confirm_results(last.bound, vector, own)
+        if len(kept) == len(results) >= 2 * step + 1 and _repeats(results, step):
+            del kept[step:]
+        for before, own in kept:
+            self._checker.confirm_results(last.bound, self.vector(last, before), own)
         self.poison(last, results)
 
     def poison(self, last: Call, results: Sequence[Results]) -> None:
@@ -126,13 +135,11 @@ def _words(rows: torch.Tensor) -> torch.Tensor:
     return rows.as_strided((len(rows), numel), (step, 1)).view(torch.int64)
 
 
-def _repeats(group: Sequence[Results]) -> list[bool]:
-    """For each but the first, whether it has the first's bits. Few are left to the checker."""
-    if len(group) < _FEWEST_STACKED or not group[0]:
-        return [False] * len(group)
-    differs: list[torch.Tensor] = []
-    for column in zip(*group, strict=True):
-        rows = torch.stack(column).reshape(len(group), column[0].numel())
+def _repeats(results: Sequence[Results], step: int) -> bool:
+    """Whether each has the bits of the one that came `step` calls before it."""
+    for column in zip(*results, strict=True):
+        rows = torch.stack(column).reshape(len(column), column[0].numel())
         rows = _words(rows) if _has_whole_words(rows[0]) else bits(rows)
-        differs.append((rows[1:] != rows[0]).any(1))
-    return [False, *(not each for each in reduce(torch.logical_or, differs).tolist())]
+        if not torch.equal(rows[step:], rows[:-step]):
+            return False
+    return True

@@ -26,7 +26,7 @@ _TILES = (1024, 512, 256, 128, 64, 32, 16, 8, 4)
 
 @dataclass(frozen=True)
 class _Hits:
-    """The true places of a flat mask. `some` has the first of them."""
+    """The true places of a flat mask. `some` has the first of them, on the CPU."""
 
     count: int
     last: int
@@ -36,10 +36,10 @@ class _Hits:
     def of(cls, mask: torch.Tensor) -> "_Hits":
         count, last, some = 0, 0, []
         for piece in pieces(len(mask)):
-            found = mask[piece].nonzero()[:, 0] + piece.start
+            found = mask[piece].nonzero()[:, 0]
             if len(found):
-                some.append(found[: max(0, _SAMPLE - count)].clone())
-                count, last = count + len(found), int(found[-1])
+                some.append(found[: max(0, _SAMPLE - count)].cpu() + piece.start)
+                count, last = count + len(found), int(found[-1]) + piece.start
         return cls(count, last, torch.cat(some))
 
 
@@ -73,7 +73,7 @@ def diagnose(
 
 
 def element(tensor: torch.Tensor, flat_index: int) -> torch.Tensor:
-    return _take(tensor, torch.tensor([flat_index], device=tensor.device))
+    return _take(tensor, torch.tensor([flat_index], device="cpu"))
 
 
 def _unravel(flat: torch.Tensor, shape: tuple[int, ...]) -> tuple[torch.Tensor, ...]:

@@ -45,7 +45,7 @@ def _nan(checker: Checker, source: Oracle, bound: BoundImpl) -> None:
     for name in names[:_MOST_WITH_NAN] if takes_nan else ():
         flat = bits(tensor := first.inputs[name].clone(memory_format=torch.contiguous_format))
         flat = flat.view(-1)
-        flat[[len(flat) * 5 // 13, -1]] = bits(torch.tensor(torch.nan).to(tensor.dtype)).item()
+        flat[len(flat) * 5 // 13] = flat[-1] = bits(torch.tensor(torch.nan).to(tensor.dtype)).item()
         vector = replace(first, inputs={**first.inputs, name: tensor})
         if not (wanted := source.own_results(vector.inputs, vector.seed)):
             continue

@@ -3,6 +3,7 @@
 docs/checking.md states the rule and the reason for each term.
 """
 
+import math
 from functools import cached_property, partial
 from typing import Protocol
 
@@ -78,12 +79,16 @@ class ExpectedFloats:
         The latter is infinite where a few elements outweigh the rest.
         """
         truth = self.truth.where(self._in_range & ~self._unjudged, 0.0)
-        products, squares = _finite(got.double() - truth).mul_(truth), truth.square_()
+        products, squares = _finite(got.double() - truth).mul_(truth), truth.mul_(truth)
         total = squares.sum()
         share = products.sum() / total
-        sums = [total, squares.norm(), share, products.sub_(squares * share).norm() / total]
-        weight, norm, bias, error = torch.stack(sums).tolist()
-        return (bias, error) if weight > _FEWEST_FOR_A_BIAS**0.5 * norm else (0.0, torch.inf)
+        products -= squares * share
+        # A new process takes 0.1 s to load the GPU's kernels for `square` and `norm`.
+        sums = [total, share, squares.mul_(squares).sum(), products.mul_(products).sum()]
+        weight, bias, fourths, residue = torch.stack(sums).tolist()
+        if not weight > math.sqrt(_FEWEST_FOR_A_BIAS * fourths):
+            return 0.0, torch.inf
+        return bias, math.sqrt(residue) / weight
 
     def movement(self, perturbed: torch.Tensor) -> torch.Tensor:
         return _finite((perturbed.double() - self.truth).abs_()).mul_(self._in_range)

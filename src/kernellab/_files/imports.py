@@ -142,7 +142,7 @@ class ImportScope:
         ahead = itertools.takewhile(lambda folder: folder not in self.outer_path, sys.path)
         new = [f for f in ahead if f not in self._shadowing and is_users_file(f)]
         self._shadowing = [*self._shadowing, *new]
-        return not self._outer_names.isdisjoint(_provided_by(new))
+        return not _provided_by(new).isdisjoint(self._outer_names)
 
     def _enter(self) -> None:
         self.outer_path = sys.path[:]
@@ -160,7 +160,7 @@ class ImportScope:
         self._hidden = {
             n: sys.modules.pop(n) for n in {*self._shadowed, *self.modules} if n in sys.modules
         }
-        self._outer_names = set(sys.modules)
+        self._outer_names = list(sys.modules)
         sys.modules.update(self.modules)
         if self.redirection:
             self._redirecting.enter_context(self.redirection.active())
@@ -180,7 +180,11 @@ class ImportScope:
 
     def _leave(self) -> None:
         self._redirecting.close()
-        added = sys.modules.keys() - self._outer_names
+        # This runs around every call, and two lists compare ten times as fast as two sets.
+        names, count = list(sys.modules), len(self._outer_names)
+        added = (
+            names[count:] if names[:count] == self._outer_names else {*names} - {*self._outer_names}
+        )
         own = [name for name in added if self._is_own(name, sys.modules[name])]
         self.modules = {name: sys.modules.pop(name) for name in own}
         sys.modules.update(self._hidden)
