@@ -145,13 +145,12 @@ def test_a_new_norms_running_statistics_are_varied():
     assert not norm.running_mean.any()
 
 
-def test_what_a_check_leaves_open_about_buffers_is_a_warning():
+def test_a_constant_buffer_is_a_warning():
     net = torch.nn.Sequential(torch.nn.BatchNorm1d(16), torch.nn.BatchNorm1d(16).eval())
     net.register_buffer("gate", torch.ones(16))
     (run,) = kl.check(kl.Problem(net, "x:T[n,16] -> T[n,16]"), net, cases="n=8").runs
-    updated, constant = run.warnings
-    assert "updates 0.running_mean, 0.running_var, 0.num_batches_tracked," in updated
-    assert "ignores gate may pass" in constant
+    (constant,) = run.warnings
+    assert (run.verdict, "ignores gate may pass" in constant) == ("right", True)
 
 
 def test_grads_names_the_gradients_that_are_judged():

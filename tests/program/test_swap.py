@@ -160,6 +160,24 @@ def test_buffers_are_judged(program):
     assert "forward" not in vars(torch.nn.BatchNorm1d)
 
 
+def test_an_assignment_to_a_buffer_is_judged(program):
+    def assigning(self, x):
+        self.total = self.total + x.sum()
+        return 2 * x
+
+    module = program("""
+        class Summing(torch.nn.Module):
+            def forward(self, x):
+                self.total = self.total + x.sum()
+                return x + x
+        summing = Summing()
+        summing.register_buffer("total", torch.zeros(()))
+        step = lambda: summing(model[0](tokens).detach())
+    """)
+    for kernel, verdict in ((assigning, "right"), (lambda self, x: 2 * x, "wrong")):
+        assert verdicts(swap(module.step, "Summing.forward", kernel)) == [verdict]
+
+
 def test_buffers_and_gradients_are_judged_together(program):
     def updating(self, x, weight=None):
         self.num_batches_tracked.add_(1)

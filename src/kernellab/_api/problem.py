@@ -25,7 +25,8 @@ class Problem(model.Problem):
             )
         torch = sys.modules.get("torch")
         is_module = torch and isinstance(self.reference, torch.nn.Module)
-        if callable(self.reference) and not self._form and (example is not None or is_module):
+        is_open = callable(self.reference) and not self._form and (example is not None or is_module)
+        if is_open:
             from kernellab._check.examples import statement
 
             if example is None:
@@ -36,6 +37,9 @@ class Problem(model.Problem):
                 if name == "signature" or not getattr(self, name):
                     object.__setattr__(self, name, value)
         super().__post_init__()
+        if is_open and example is None and (more := statement.with_buffers(self)):
+            vars(self).update(more)
+            self._read_signature()
 
     def __repr__(self) -> str:
         """As it would be written with a signature."""

@@ -135,7 +135,8 @@ class BoundImpl:
             values = [tensors[t.name] for t in self.task.outputs]
         else:
             values = self._outputs(returned)
-        values = [*values, *(tensors[t.name] for t in self.task.mutated)]
+        if not self.task.backward:
+            values = [*values, *(tensors[t.name] for t in self.task.mutated)]
         device = next(iter(tensors.values()), values[0]).device
         for type_, value in zip(self.task.judged, values, strict=True):
             if type(value) not in (torch.Tensor, torch.nn.Parameter):

@@ -149,13 +149,14 @@ def _in_type(value: Any, type_: TensorType) -> Any:
 def stage_backward(
     forward: Callable[[Tensors], Sequence[torch.Tensor]], tensors: Tensors, task: Task, again: bool
 ) -> Callable[[], list[torch.Tensor]]:
-    """Runs the forward pass now. The call that it returns gives outputs, then gradients.
+    """Runs the forward pass now. The call that it returns gives the task's `judged` tensors.
 
     With `again`, that call may be made more than once.
     """
     leaves = {t.name: tensors[t.name].detach().requires_grad_() for t in task.differentiated}
+    updated = {t.name: tensors[t.name].clone() for t in task.mutated}
     with torch.enable_grad():
-        outputs = list(forward({**tensors, **leaves}))
+        outputs = list(forward({**tensors, **leaves, **updated}))
     pairs = [
         (output, tensors[name])
         for output, type_ in zip(outputs, task.outputs, strict=True)
@@ -167,5 +168,6 @@ def stage_backward(
     wanted = list(leaves.values())
     return lambda: [
         *outputs,
+        *updated.values(),
         *torch.autograd.grad(roots, wanted, gradients, retain_graph=again, materialize_grads=True),
     ]

@@ -1,6 +1,6 @@
 """The check of one call, on the caller's own values."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from kernellab._check.convention import as_outputs
 from kernellab._check.encodings import as_held, through_held
 from kernellab._check.examples.arguments import Arguments, arguments_of, keeping_random_state
 from kernellab._check.examples.statement import at_these_sizes
-from kernellab._check.failures import Wrong
+from kernellab._check.failures import Refused, Wrong
 from kernellab._check.guarded_buffers import GuardedBuffers
 from kernellab._check.inputs import Distribution, seed_torch
 from kernellab._check.oracle import Oracle
@@ -41,12 +41,9 @@ class _GivenValues(Oracle):
     def _make(self, index: int) -> TestVector | None:
         return self.vector(0) if index else super()._make(0)
 
-    def _on_buffers(self) -> Iterator[str]:
-        """No report is read, so no copies are made for one."""
-        return iter(())
-
     def passed(self, vector: TestVector, results: Results) -> None:
-        self.results = [result.clone() for result in results] if self.task.backward else []
+        is_needed = self.task.backward or self.task.problem._buffers
+        self.results = [result.clone() for result in results] if is_needed else []
 
 
 def matched_call(
@@ -65,6 +62,7 @@ def matched_call(
     arguments = arguments_of(reference, args, kwargs, has_scalars=False)
     with runtime_here(arguments.device) as runtime, keeping_random_state(arguments.device):
         with torch.inference_mode(False), torch.no_grad():
+            arguments = arguments.with_buffers()
             task = _task(arguments, _wanting_gradients(arguments, args, kwargs), **options)
             source = _GivenValues(task, runtime)
             checker, bound = _checked(impl, source, GuardedBuffers(task, runtime, announce))
@@ -84,7 +82,7 @@ def _wanting_gradients(arguments: Arguments, args: object, kwargs: object) -> li
     names = [slot.name for slot, leaf in pairs if isinstance(slot, Slot) and leaf.requires_grad]
     weights = module.named_parameters() if isinstance(module, torch.nn.Module) else ()
     trained = [form.weights[name] for name, weight in weights if weight.requires_grad]
-    inputs = [name for name in arguments.tensors if name not in form.weights.values()]
+    inputs = [name for name in arguments.tensors if name not in form.state]
     return [*(names or inputs), *trained]
 
 
@@ -114,7 +112,9 @@ def _checked(impl: Impl, source: Oracle, buffers: GuardedBuffers) -> tuple[Check
     bound = BoundImpl(
         0, Loaded(replace(impl, outputs="returned"), TorchSettings.current()), {}, task
     )
-    checker.check(bound, CheckReport(), briefly=True)
+    checker.check(bound, report := CheckReport(), briefly=True)
+    if report.unchecked:
+        raise Refused(report.unchecked, "other")
     return checker, bound
 
 
@@ -126,10 +126,16 @@ def _judge(
     tensors: Tensors,
     earlier: Results,
 ) -> None:
-    """The call on the caller's tensors. A backward pass would change their `grad`."""
+    """The call on the caller's tensors. A backward pass would change their `grad`.
+
+    The buffers are judged on copies alone: a module's own need not start as the reference's do.
+    """
     try:
         with torch.inference_mode(False), torch.no_grad():
             held = {name: as_held(tensor) for name, tensor in tensors.items()}
+            for type_, result in zip(bound.task.judged, earlier, strict=False):
+                if type_.name in bound.task.problem._buffers:
+                    held[type_.name] = result
             if bound.task.backward:
                 outputs = as_outputs(returned, bound.task)
                 returned = [*outputs, *earlier[len(outputs) :]]

@@ -1,4 +1,4 @@
-"""Calls with nested arguments and results, and calls of modules on given weights."""
+"""Calls with nested arguments and results, and calls of modules on given weights and buffers."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ from kernellab._check.encodings import as_held
 from kernellab._check.tensors import Tensors, same_bits
 from kernellab._libraries import torch as internals
 from kernellab._model.call_form import CallForm, Slot
-from kernellab._model.errors import UsageError
+from kernellab._model.errors import Unsupported, UsageError, first_few
 from kernellab._model.problem import name_of
 
 _tree_map_only = internals.tree_map_only.get()  # Now, since a compiled function would trace this.
@@ -41,6 +41,7 @@ class NestedCall:
     def __init__(self, form: CallForm, more: tuple[str, ...] = ()) -> None:
         self._form, self._more = form, more
         self._buffers: dict[tuple[torch.device, torch.dtype], Tensors] = {}
+        self._latest: dict[tuple[torch.device, torch.dtype], dict[str, Any]] = {}
 
     def __call__(self, fn: Callable[..., Any], values: Mapping[str, Any]) -> partial[Any]:
         def value_of(slot: Slot) -> Any:
@@ -50,42 +51,54 @@ class NestedCall:
         args, kwargs = _tree_map_only(Slot, value_of, (form.args, dict(form.kwargs)))
         outputs = [values[name] for name in self._more]
         weights = {name: values[slot] for name, slot in form.weights.items()}
+        given = {name: values[slot] for name, slot in form.buffers.items()}
         if not isinstance(form.module, torch.nn.Module):
             return partial(fn, *args, *outputs, **kwargs)
-        if isinstance(fn, torch.nn.Module) and (
-            fn is form.module or any(True for _ in fn.parameters())
-        ):
-            module, weights = fn, _renamed(weights, fn)
-        else:
-            if _takes_weights(fn, [*args, *outputs], kwargs):
-                args = (*args, *weights.values())
-                if not form.varied:
-                    return partial(fn, *args, *outputs, **kwargs)
-            module = _Closure(form.module, fn)
-            weights = {f"module.{name}": weight for name, weight in weights.items()}
         tensors = [
             value for value in (*weights.values(), *values.values()) if torch.is_tensor(value)
         ]
+        # A module may replace a buffer, and a backward pass may still need the old values.
+        has_backward = any(tensor.requires_grad for tensor in tensors)
+        lent = {name: t.clone() if has_backward else t.detach() for name, t in given.items()}
+        if isinstance(fn, torch.nn.Module) and (fn is form.module or _has_state(fn, form)):
+            module, weights, names = fn, _renamed(weights, fn), _buffer_names(form, fn)
+        else:
+            if _takes_more(fn, [*args, *outputs], kwargs):
+                args = (*args, *weights.values())
+                if given and not _fits(fn, [*args, *outputs], kwargs):
+                    args = (*args, *lent.values())
+                if not form.varied and not given:
+                    return partial(fn, *args, *outputs, **kwargs)
+            module, names = _Closure(form.module, fn), {name: f"module.{name}" for name in given}
+            weights = {f"module.{name}": weight for name, weight in weights.items()}
         key = tensors[0].device, tensors[0].dtype
         if key not in self._buffers:
             self._buffers[key] = self._copied_buffers(module, *key)
-        state = {**self._buffers[key], **weights}
+        start = {**self._buffers[key], **weights, **{names[name]: lent[name] for name in lent}}
 
         def call(**tuned: Any) -> Any:
-            return torch.func.functional_call(module, state, (*args, *outputs), kwargs | tuned)
+            state = dict(start)  # torch leaves here what the module assigns to its buffers.
+            returned = torch.func.functional_call(module, state, (*args, *outputs), kwargs | tuned)
+            for name, tensor in given.items():
+                _take_over(name, state[names[name]], tensor)
+            if fn is form.module:
+                known = {*given, *(name for name in weights if state[name] is start[name])}
+                self._latest[key] = {n: state[n] for n in self._buffers[key] if n not in known}
+            return returned
 
         return partial(call)
 
-    def updated_buffers(self) -> list[str]:
-        """Those that the calls so far have changed. It must have bound the form's own module."""
-        module, found = self._form.module, dict[str, None]()
-        for key, buffers in self._buffers.items():
+    def updated_buffers(self) -> dict[str, Any]:
+        """Those that are no inputs and that calls of the form's own module have changed, as now."""
+        module, found = self._form.module, {}
+        for key, latest in self._latest.items():
             assert isinstance(module, torch.nn.Module)
             for name, fresh in self._copied_buffers(module, *key).items():
-                is_dense = fresh.layout == torch.strided
-                if is_dense and not same_bits(as_held(fresh), as_held(buffers[name])):
-                    found[name] = None
-        return list(found)
+                if name in latest:
+                    is_same_object = latest[name] is self._buffers[key][name]
+                    if _has_changed(fresh, latest[name], is_same_object):
+                        found[name] = latest[name]
+        return found
 
     def _copied_buffers(
         self, module: torch.nn.Module, device: torch.device, dtype: torch.dtype
@@ -111,13 +124,69 @@ class _Closure(torch.nn.Module):
         return self._fn(*args, **kwargs)
 
 
-def _takes_weights(fn: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> bool:
-    try:
-        signature = inspect.signature(fn.forward if isinstance(fn, torch.nn.Module) else fn)
-        signature.bind(*args, **kwargs)
-    except (TypeError, ValueError):
+def is_like(value: object, buffer: torch.Tensor) -> bool:
+    """A floating-point buffer may be replaced by one of another precision."""
+    if not isinstance(value, torch.Tensor) or value.shape != buffer.shape:
+        return False
+    return value.is_floating_point() == buffer.is_floating_point()
+
+
+def _has_changed(fresh: torch.Tensor, now: Any, is_same_object: bool) -> bool:
+    """A cache may be written with the values that it holds already."""
+    if fresh.layout != torch.strided:
+        return False
+    if not is_like(now, fresh) or not same_bits(as_held(fresh.to(now)), as_held(now.detach())):
         return True
-    return any(p.kind == p.VAR_POSITIONAL for p in signature.parameters.values())
+    has_versions = is_same_object and not (fresh.is_inference() or now.is_inference())
+    return has_versions and internals.tensor_version.of(now) != internals.tensor_version.of(fresh)
+
+
+def _take_over(name: str, after: Any, given: torch.Tensor) -> None:
+    """An assignment to a buffer counts as an update in place."""
+    if not is_like(after, given):
+        raise Unsupported(f"It gives the buffer {name} another shape, so that cannot be judged.")
+    if after.data_ptr() != given.data_ptr():
+        given.copy_(after.detach())
+
+
+def _has_state(module: torch.nn.Module, form: CallForm) -> bool:
+    """Without any, it takes or reads the reference's, as a function does."""
+    holds_buffers = form.buffers and not form.weights and any(True for _ in module.buffers())
+    return bool(holds_buffers) or any(True for _ in module.parameters())
+
+
+def _buffer_names(form: CallForm, module: torch.nn.Module) -> dict[str, str]:
+    """Its names for the buffers that the reference updates: the same, or else in the same order."""
+    assert isinstance(form.module, torch.nn.Module)
+    if not form.buffers:
+        return {}
+    own, theirs = dict(module.named_buffers()), dict(form.module.named_buffers())
+    orders = [form.buffers, form.buffers], [theirs, own], [form.buffers, own]
+    for names in (dict(zip(*pair, strict=True)) for pair in orders if len({*map(len, pair)}) == 1):
+        if all(is_like(own.get(mine), theirs[name]) for name, mine in names.items()):
+            return names
+    raise Unsupported(
+        f"The reference updates {first_few(list(form.buffers))}, and {name_of(module)} has no such "
+        "buffers. Register them, or wrap it in a function that takes them after the weights."
+    )
+
+
+def _signature(fn: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(fn.forward if isinstance(fn, torch.nn.Module) else fn)
+
+
+def _fits(fn: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> bool:
+    try:
+        _signature(fn).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _takes_more(fn: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> bool:
+    return not _fits(fn, args, kwargs) or any(
+        p.kind == p.VAR_POSITIONAL for p in _signature(fn).parameters.values()
+    )
 
 
 def _renamed(weights: dict[str, torch.Tensor], module: torch.nn.Module) -> dict[str, torch.Tensor]:

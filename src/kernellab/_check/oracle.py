@@ -10,12 +10,11 @@ import torch
 
 from kernellab._check.accuracy import Accuracy
 from kernellab._check.bound_impl import BoundImpl
-from kernellab._check.constant_weights import is_constant
 from kernellab._check.custom import Custom
 from kernellab._check.drift import drifts
 from kernellab._check.edge_cases import edge_cases
 from kernellab._check.encodings import mismatch_of
-from kernellab._check.failures import Refused, Wrong
+from kernellab._check.failures import Refused
 from kernellab._check.inputs import (
     NORMAL,
     Distribution,
@@ -25,6 +24,7 @@ from kernellab._check.inputs import (
     draw,
     seed_torch,
 )
+from kernellab._check.module_buffers import reporting_on_buffers
 from kernellab._check.perturbation import Perturber
 from kernellab._check.reference import IN_PIECES, Perturbation, Reference, Truth, disagree, ways_for
 from kernellab._check.roundings import relative_error, slack
@@ -37,7 +37,7 @@ from kernellab._check.users_inputs import NoInputs
 from kernellab._check.vectors import Attempt, CheckReport, InputSource, Results, TestVector
 from kernellab._files.tracebacks import describe_error
 from kernellab._files.writing import require_room
-from kernellab._model.errors import UsageError, first_few
+from kernellab._model.errors import UsageError
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
@@ -47,10 +47,6 @@ _PERTURBATIONS_IN_PIECES = 16
 _CONSTANT = (
     "The reference gives the same value everywhere, on all inputs, so this problem proves "
     "nothing. Check the reference."
-)
-_VARIED = (
-    "The module's running statistics are constant, so the lab gave running_mean and running_var "
-    "other values. A kernel must read them at each call.\n"
 )
 
 Draw = Callable[[Distribution, int], Tensors]
@@ -124,12 +120,8 @@ class Oracle(InputSource):
     @contextmanager
     def checking(self, bound: BoundImpl, report: CheckReport, attempt: Attempt) -> Iterator[None]:
         self._accuracy, form = Accuracy(), self.task.problem._form
-        try:
+        with reporting_on_buffers(form, self._reference.unjudged_updates, report):
             yield
-        except Wrong as wrong:
-            if form and form.varied:
-                wrong.after(_VARIED)
-            raise
         if self.task.is_empty and not self.task.case.chosen_by_lab:
             raise Refused("It did not fail, but the results have no elements here.", "no-inputs")
         if self.truth.wide and (ratio := self._accuracy.ratio) is not None:
@@ -143,26 +135,10 @@ class Oracle(InputSource):
                 f"Only the example's sign was tried for {', '.join(form.one_signed)}. If both "
                 "signs occur, give an example that has both."
             )
-        report.warnings += self._on_buffers()
         case, axes = self.task.case, self.task.problem._parsed.axes
         is_degenerate = case.chosen_by_lab and any(case.values[axis] in (0, 1) for axis in axes)
         if self._is_constant() and not is_degenerate:
             report.warnings.append(_CONSTANT)
-
-    def _on_buffers(self) -> Iterator[str]:
-        """What a right verdict does not show of a module."""
-        form = self.task.problem._form
-        if not form or not isinstance(form.module, torch.nn.Module):
-            return
-        if updated := self._reference.updated_buffers():
-            yield f"The reference updates {first_few(updated)}, which only `swap` judges."
-        buffers = form.module.named_buffers()
-        kept = [(n, b) for n, b in buffers if n not in (*updated, *form.varied) and b.numel() > 1]
-        if constant := [name for name, buffer in kept if is_constant(buffer)]:
-            yield (
-                f"A kernel that ignores {first_few(constant)} may pass. Give the module's buffers "
-                "values that are not constant."
-            )
 
     def passed(self, vector: TestVector, results: Results) -> None:
         self._accuracy.add(vector, results)

@@ -81,7 +81,7 @@ def _unused(
     try:
         task = Task.of(task.problem, task.case, backward=True)
         inputs = draw(task, NORMAL, vector.seed, device) | vector.inputs
-        results = Reference(task, device)(inputs, vector.seed)[len(task.outputs) :]
+        results = Reference(task, device)(inputs, vector.seed)[-len(task.differentiated) :]
     except Exception:  # Not every reference can be differentiated.
         return
     for type_, gradient in zip(task.differentiated, results, strict=False):

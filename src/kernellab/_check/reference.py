@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from kernellab._check.convention import as_outputs, convention_of, stage_backward, values_of
 from kernellab._check.encodings import is_real
+from kernellab._check.held_tensors import unregistered_tensors
 from kernellab._check.inputs import derived_seed, seed_torch
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
 from kernellab._check.tensors import Tensors, pieces, same_bits, torch_dtype
@@ -156,6 +157,8 @@ class Reference:
         self._task, self._device, self._settings, self._weights = task, device, settings, weights
         as_impl = Impl(task.problem.reference, name="The reference", outputs="returned")
         self._convention = convention_of(as_impl, task.problem)
+        held = unregistered_tensors(task.problem.reference).items()
+        self._attributes = [(name, tensor, tensor_version.of(tensor)) for name, tensor in held]
 
     def __call__(
         self,
@@ -201,11 +204,14 @@ class Reference:
                 f"The reference returns a new tensor, and never writes to '{task.mutated[0].name}'."
                 " Update that in place, as with -= or copy_(), or give the signature an output."
             )
-        results += [tensors[t.name] for t in task.mutated]
+        if not task.backward:
+            results += [tensors[t.name] for t in task.mutated]
         return [r.detach() if isinstance(r, torch.Tensor) else r for r in results]
 
-    def updated_buffers(self) -> list[str]:
-        return nested.updated_buffers() if (nested := self._convention.nested) else []
+    def unjudged_updates(self) -> list[str]:
+        """The tensors of a module that its calls so far have changed, and that are no inputs."""
+        buffers = nested.updated_buffers() if (nested := self._convention.nested) else {}
+        return [*buffers, *(n for n, t, was in self._attributes if tensor_version.of(t) != was)]
 
     def _backward(
         self, tensors: Tensors, wide: torch.dtype | None, perturbation: Perturbation | None

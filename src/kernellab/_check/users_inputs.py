@@ -56,6 +56,8 @@ def _by_name(task: Task, made: Any) -> dict[str, Any]:
                 hint = suggest(str(name), every)
                 raise UsageError(f"`inputs` gave '{name}', which is no input. {hint}")
         return dict(made)
+    buffers = task.problem._buffers
+    every, given = ([name for name in names if name not in buffers] for names in (every, given))
     values = list(made) if isinstance(made, list | tuple) else [made]
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     names = [name for name in every if name not in signature.scalars]

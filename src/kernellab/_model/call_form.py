@@ -23,6 +23,7 @@ class CallForm:
         args, kwargs: The arguments, nested as the functions take them, with Slots and constants.
         module: The reference, if it is an `nn.Module`.
         weights: The input that stands for each of its parameters.
+        buffers: The same for each buffer that it updates.
         layouts: The shape and strides of each input that is not contiguous.
         one_signed: The floating-point inputs whose domain keeps to the example's sign.
         varied: The module's running statistics that are constant, and that the lab varies.
@@ -32,9 +33,15 @@ class CallForm:
     kwargs: Mapping[str, Any]
     module: Callable[..., Any] | None = None
     weights: Mapping[str, str] = field(default_factory=dict)
+    buffers: Mapping[str, str] = field(default_factory=dict)
     layouts: Mapping[str, tuple[tuple[int, ...], tuple[int, ...]]] = field(default_factory=dict)
     one_signed: tuple[str, ...] = ()
     varied: tuple[str, ...] = ()
+
+    @property
+    def state(self) -> list[str]:
+        """The inputs that come from the module."""
+        return [*self.weights.values(), *self.buffers.values()]
 
     @property
     def is_flat(self) -> bool:

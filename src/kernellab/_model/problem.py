@@ -156,15 +156,24 @@ class Problem:
             value = getattr(self, role)
             if not callable(value) and (value is not None or role == "reference"):
                 raise UsageError(f"A problem's {role} is a function, not {type(value).__name__}.")
-        object.__setattr__(self, "_parsed", parse_signature(self.signature))
-        if self.inputs:
-            object.__setattr__(self, "_parsed", _with_drawn_scalars(self._parsed, self.inputs))
+        self._read_signature()
         object.__setattr__(self, "_points", expand_cases(self.cases))
         object.__setattr__(self, "_impls", _by_name(self.impls))
-        object.__setattr__(self, "mutates", _names(self.mutates))
         object.__setattr__(self, "require", properties_named(self.require))
         object.__setattr__(self, "grads", _names(self.grads))
         self._validate()
+
+    def _read_signature(self) -> None:
+        object.__setattr__(self, "_parsed", parse_signature(self.signature))
+        if self.inputs:
+            object.__setattr__(self, "_parsed", _with_drawn_scalars(self._parsed, self.inputs))
+        mutates = dict.fromkeys([*_names(self.mutates), *self._buffers])
+        object.__setattr__(self, "mutates", tuple(mutates))
+
+    @property
+    def _buffers(self) -> list[str]:
+        """The inputs that stand for the buffers which a module updates."""
+        return list(self._form.buffers.values()) if self._form else []
 
     def _at(self, case: Case) -> "Problem":
         """What states the tensors at this case, for a problem whose signature cannot."""

@@ -101,7 +101,8 @@ class Task:
         for type_ in inputs:
             _require_possible(type_, case)
         task = cls(problem, case, tuple(inputs), tuple(outputs), backward)
-        if backward and (problem.mutates or not task.differentiated or not task.output_gradients):
+        in_place = set(problem.mutates) - set(problem._buffers)
+        if backward and (in_place or not task.differentiated or not task.output_gradients):
             raise UsageError(
                 "--backward needs a problem with floating-point inputs and outputs, "
                 "and with no update in place."
@@ -136,7 +137,7 @@ class Task:
     @property
     def differentiated(self) -> list[TensorType]:
         named = [t for t in self.inputs if t.name in self.problem.grads] or self.inputs
-        return [t for t in named if self.backward and _has_gradient(t)]
+        return [t for t in named if self.backward and _has_gradient(t) and t not in self.mutated]
 
     @property
     def output_gradients(self) -> list[TensorType]:
@@ -210,6 +211,7 @@ class Task:
     def _summed_length(self, *, over_squares: bool) -> int:
         signature = self.problem._parsed
         tensors = [p for p in signature.inputs if isinstance(p, TensorParameter)]
+        tensors = [p for p in tensors if p.name not in self.problem._buffers]
         results = [*signature.outputs, *(p for p in tensors if p.name in self.problem.mutates)]
         # Numbers, and the axes of an update in place, cannot tell a square's two sides apart.
         squares = {axis for p in tensors for axis in p.axes if p.axes.count(axis) > 1}

@@ -178,7 +178,7 @@ class _Checks:
         kwargs: dict[str, Any],
         last: Callable[[], object] | None = None,
     ) -> None:
-        """A check of gradients cannot judge an update in place, so buffers get one of their own."""
+        """Buffers can be among the weights only without gradients, so they get a pass too."""
         impl, original = self._swap.impl, self._swap.target.original
         passes = [True, False] if backward and trial.has_buffers else [backward]
         for is_backward in passes:

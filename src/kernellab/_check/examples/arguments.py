@@ -11,7 +11,7 @@ import torch
 
 from kernellab._check.encodings import as_held, through_held
 from kernellab._check.held_tensors import held_tensors
-from kernellab._check.nested_calls import NestedCall, flat_results
+from kernellab._check.nested_calls import NestedCall, flat_results, is_like
 from kernellab._check.op_counter import OpCounter
 from kernellab._check.tensors import Tensors, same_bits
 from kernellab._files.tracebacks import describe_error
@@ -37,7 +37,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Arguments:
-    """`values` has the tensors and scalars in order, and then the weights of a module."""
+    """`values` has the tensors and scalars in order, and then the state of a module."""
 
     reference: Callable[..., Any]
     form: CallForm
@@ -53,10 +53,32 @@ class Arguments:
 
     def run(self, changed: Mapping[str, Any] | None = None) -> Outcome:
         """On copies, and without moving torch's random numbers on."""
-        before = {**self.tensors, **(changed or {})}
+        return self._run(NestedCall(self.form), changed or {})
+
+    def with_buffers(self) -> "Arguments":
+        """The buffers that a module updates in this call become inputs, if they keep their type."""
+        module = self.form.module
+        if not isinstance(module, torch.nn.Module) or not (own := dict(module.named_buffers())):
+            return self
+        try:
+            self._run(nested := NestedCall(self.form), {})
+        except Exception:  # A later run says why.
+            return self
+        slots, values = {}, dict(self.values)
+        for name, after in nested.updated_buffers().items():
+            before = own[name].detach()
+            is_plain = lab_dtype(before.dtype) and before.device == self.device
+            if is_plain and is_like(after, before):
+                # `swap` lists the buffers among the weights.
+                slots[name] = self.form.weights.get(name) or free_name(name, values)
+                values[slots[name]] = before
+        return replace(self, form=replace(self.form, buffers=slots), values=values)
+
+    def _run(self, nested: NestedCall, changed: Mapping[str, Any]) -> Outcome:
+        before = {**self.tensors, **changed}
         copies = {name: through_held(tensor, torch.clone) for name, tensor in before.items()}
         versions = {name: internals.tensor_version.of(copy) for name, copy in copies.items()}
-        call = NestedCall(self.form)(self.reference, self.values | copies)
+        call = nested(self.reference, self.values | copies)
         with keeping_random_state(self.device), torch.no_grad(), OpCounter() as counter:
             outputs = flat_results(call())
         mutated = [

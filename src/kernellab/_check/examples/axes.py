@@ -56,7 +56,7 @@ def axes_of(
     constants = internals.tree_leaves((arguments.form.args, dict(arguments.form.kwargs)))
     fixed = {each for each in (*constants, *arguments.values.values()) if type(each) is int}
     fixed |= {size for each in constants if isinstance(each, Slot) for size in each.expanded or ()}
-    fixed |= {size for name in arguments.form.weights.values() for size in tensors[name].shape}
+    fixed |= {size for name in arguments.form.state for size in tensors[name].shape}
     fixed |= set(known_fixed)
     fixed |= {len(tensors[name]) + more for name in splits for more in (0, 0 if has_ends else -1)}
     if any(type(value) is int for value in arguments.values.values()):

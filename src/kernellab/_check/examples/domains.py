@@ -22,6 +22,15 @@ def of_a_weight(weight: torch.Tensor) -> str:
     return f" in {mean - spread:.2g}..{mean + spread:.2g}" if math.isfinite(spread) else ""
 
 
+def of_a_buffer(buffer: torch.Tensor) -> str:
+    """It keeps its sign, as a variance must, or its range, as a position must."""
+    if not buffer.is_floating_point():
+        return of_integers(buffer, {}, is_written_to=False)
+    if not buffer.any():
+        return " in 0..0.5"
+    return of_floats(buffer) or of_a_weight(buffer)
+
+
 def of_floats(tensor: torch.Tensor) -> str:
     values = tensor.float() if tensor.itemsize == 1 else tensor
     values = values[values.isfinite()]

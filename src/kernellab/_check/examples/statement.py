@@ -1,4 +1,4 @@
-"""The arguments of a Problem, written from an example or completed with a module's weights."""
+"""The arguments of a Problem, written from an example or completed with a module's state."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -9,21 +9,29 @@ from typing import Any
 import torch
 
 from kernellab._check.constant_weights import unset_statistics
+from kernellab._check.convention import values_of
 from kernellab._check.encodings import is_real
 from kernellab._check.examples import domains
 from kernellab._check.examples.arguments import (
     Arguments,
     Outcome,
     arguments_of,
+    keeping_random_state,
     parameters_of,
     type_name,
     weights_of,
 )
 from kernellab._check.examples.axes import Axes, axes_of, fixed_axes
+from kernellab._check.inputs import NORMAL, draw
 from kernellab._check.traits import Traits, traits_of
 from kernellab._model.call_form import CallForm, Slot
-from kernellab._model.dtypes import encoding_of
+from kernellab._model.cases import Case
+from kernellab._model.dtypes import dtype_name, encoding_of
+from kernellab._model.problem import Problem, own_cases
 from kernellab._model.signature import TYPE_VARIABLE, parse_signature
+from kernellab._model.task import Task
+
+_SMALL = 8
 
 Statement = dict[str, Any]
 """Keywords of a Problem."""
@@ -42,7 +50,7 @@ def of_example(
     if args and isinstance(args[-1], Mapping) and set(args[-1]) <= keywords:
         kwargs = args.pop()
     with torch.inference_mode(False):
-        return _general(arguments_of(reference, args, kwargs), fixed)
+        return _general(arguments_of(reference, args, kwargs).with_buffers(), fixed)
 
 
 def at_these_sizes(arguments: Arguments) -> Statement:
@@ -62,11 +70,48 @@ def with_weights(module: torch.nn.Module, signature: str) -> Statement:
     more = [_tensor(n, t, {}, generic) + domains.of_a_weight(t) for n, t in values.items()]
     by_name = {p.name for p in parameters_of(module)} & set(parsed.scalars)
     args = tuple(Slot(name) for name in names if name not in by_name)
-    inputs, _, outputs = signature.partition("->")
     return {
-        "signature": " ".join([inputs.strip(), *more, "->", outputs.strip()]),
+        "signature": _extended(signature, more),
         "_form": _varying(CallForm(args, {name: Slot(name) for name in by_name}, module, weights)),
     }
+
+
+def with_buffers(problem: Problem) -> Statement:
+    """For a module with a signature. A small call on the CPU shows which buffers it updates."""
+    form, cpu = problem._form, torch.device("cpu")
+    assert form
+    assert isinstance(form.module, torch.nn.Module)
+    if not (own := dict(form.module.named_buffers())):
+        return {}
+    held = [*form.module.parameters(), *own.values()]
+    generic = _commonest(form.module.parameters()) or _commonest(held)
+    try:
+        task = Task.of(problem, _small_case(problem, {n for t in held for n in t.shape}, generic))
+        with torch.inference_mode(False), keeping_random_state(cpu):
+            values = values_of(task, draw(task, NORMAL, 0, cpu))
+            form = Arguments(problem.reference, form, values).with_buffers().form
+    except Exception:  # The check finds the updates that this missed, and is then not `right`.
+        return {}
+    generic = generic if problem._parsed.is_generic else None
+    more = [
+        _tensor(slot, own[name], {}, generic) + domains.of_a_buffer(own[name])
+        for name, slot in form.buffers.items()
+    ]
+    return {"signature": _extended(problem.signature, more), "_form": form}
+
+
+def _small_case(problem: Problem, fixed: Collection[int], dtype: torch.dtype | None) -> Case:
+    """The problem's first, but small in the axes that no tensor of the module has."""
+    axes, point = problem._parsed.axes, dict(next(iter(problem._points), {}))
+    point |= {axis: _SMALL for axis in axes if point.get(axis) not in fixed}
+    point |= {"dtype": dtype_name(dtype)} if dtype and problem._parsed.is_generic else {}
+    small = problem._cases_at(point, {})[0]
+    return small if problem._allows(small) else own_cases(problem)[0]
+
+
+def _extended(signature: str, more_inputs: list[str]) -> str:
+    inputs, _, outputs = signature.partition("->")
+    return " ".join([inputs.strip(), *more_inputs, "->", outputs.strip()])
 
 
 def _varying(form: CallForm) -> CallForm:
@@ -95,6 +140,8 @@ def _general(arguments: Arguments, fixed: Collection[int]) -> Statement:
             domain = ""
         elif name in arguments.form.weights.values():
             domain = domains.of_a_weight(value)
+        elif name in arguments.form.buffers.values():
+            domain = domains.of_a_buffer(value)
         elif value.is_floating_point():
             domain = domains.of_floats(value)
             one_signed += [name] if domain else []

@@ -1,0 +1,45 @@
+"""What the check of a reference that is an `nn.Module` has to say of its buffers."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+
+from kernellab._check.constant_weights import is_constant
+from kernellab._check.failures import Wrong
+from kernellab._check.vectors import CheckReport
+from kernellab._model.call_form import CallForm
+from kernellab._model.errors import first_few
+
+_VARIED = (
+    "The module's running statistics are constant, so the lab gave running_mean and running_var "
+    "other values. A kernel must read them at each call.\n"
+)
+
+
+@contextmanager
+def reporting_on_buffers(
+    form: CallForm | None, unjudged_updates: Callable[[], list[str]], report: CheckReport
+) -> Iterator[None]:
+    """Surrounds the check of one implementation."""
+    try:
+        yield
+    except Wrong as wrong:
+        if form and form.varied:
+            wrong.after(_VARIED)
+        raise
+    if not form or not isinstance(form.module, torch.nn.Module):
+        return
+    if unjudged := unjudged_updates():
+        report.unchecked = (
+            f"Its results are right, but the reference also updates {first_few(unjudged)}, which "
+            "the lab could not judge. It judges a registered buffer that keeps its shape, and "
+            "that changes in the call which is given as example=."
+        )
+    others = (*unjudged, *form.buffers, *form.varied)
+    kept = [(n, b) for n, b in form.module.named_buffers() if n not in others and b.numel() > 1]
+    if constant := [name for name, buffer in kept if is_constant(buffer)]:
+        report.warnings.append(
+            f"A kernel that ignores {first_few(constant)} may pass. Give the module's buffers "
+            "values that are not constant."
+        )

@@ -1,0 +1,92 @@
+"""A module's updates of its buffers are judged as updates of inputs are."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import kernellab as kl
+
+
+class Average(torch.nn.Module):
+    """It assigns to its buffer, after the result has used it."""
+
+    def __init__(self, decay=0.9, name="mean"):
+        super().__init__()
+        self.decay, self.name = decay, name
+        self.register_buffer(name, torch.zeros(16))
+
+    def forward(self, x):
+        y = x * (mean := getattr(self, self.name))
+        setattr(self, self.name, self.decay * mean + 0.1 * x.detach().mean(0))
+        return y
+
+
+class Growing(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("cache", torch.zeros(0, 16))
+
+    def forward(self, x):
+        self.cache = torch.cat([self.cache, x])
+        return 2 * x
+
+
+def verdicts(problem, impls, **options):
+    named = {str(at): impl for at, impl in enumerate(impls)}
+    return [run.verdict for run in kl.check(problem, named, cases="n=8", **options).runs]
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_running_statistics_are_judged(backward, device):
+    def updating(x, w, b, mean, var, count):
+        count += 1
+        return F.batch_norm(x, mean, var, w, b, training=True)
+
+    norm = torch.nn.BatchNorm1d(16)
+    impls = {
+        updating: "right",
+        lambda x: norm(x): "right",
+        torch.nn.BatchNorm1d(16): "right",
+        torch.nn.BatchNorm1d(16, momentum=0.2): "wrong",
+        lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True): "wrong",
+        torch.nn.BatchNorm1d(16, track_running_stats=False): "unsupported",
+    }
+    stated = {"example": torch.randn(8, 16)} if backward else {"signature": "x:T[n,16] -> T[n,16]"}
+    problem = kl.Problem(norm, **stated)
+    assert verdicts(problem, impls, backward=backward, device=device) == list(impls.values())
+    assert norm.num_batches_tracked == 0
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_an_assignment_is_an_update_and_a_buffer_of_zeros_is_varied(backward):
+    problem = kl.Problem(Average(), example=torch.randn(8, 16))
+    impls = [Average(name="other"), Average(decay=0.8)]
+    assert verdicts(problem, impls, backward=backward) == ["right", "wrong"]
+
+
+class Unregistered(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cache = torch.zeros(16)
+
+    def forward(self, x):
+        self.cache.copy_(x[0])
+        return 2 * x
+
+
+@pytest.mark.parametrize("module", [Growing, Unregistered])
+def test_an_update_that_cannot_be_judged_does_not_pass(module):
+    x = torch.randn(8, 16)
+    result = kl.check(kl.Problem(module(), example=x), lambda x: 2 * x, cases="n=8")
+    assert (result.status, result.runs[0].verdict) == (3, "unchecked")
+    with pytest.raises(kl.UsageError, match="also updates cache"):
+        kl.assert_matches(lambda x: 2 * x, module(), x)
+
+
+def test_assert_matches_judges_buffers_whatever_the_kernels_own_hold():
+    mine, norm, x = torch.nn.BatchNorm1d(16), torch.nn.BatchNorm1d(16), torch.randn(8, 16)
+    for backward in (False, True):
+        kl.assert_matches(mine, norm, x, backward=backward)
+    assert (mine.num_batches_tracked, norm.num_batches_tracked) == (2, 0)
+    with pytest.raises(AssertionError, match="running_mean"):
+        kl.assert_matches(torch.nn.BatchNorm1d(16, momentum=0.2), norm, x)
