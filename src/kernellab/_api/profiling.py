@@ -95,8 +95,6 @@ def profile(
     require_outside_worker("profile")
     out = options.pop("out", None)
     settings = keywords.read_request("profile", problem, [], options).options
-    if settings.cache == "rotating":
-        raise UsageError("A profile is of one call. Give --cache cold or --cache warm.")
     if out:
         PROFILE.require(out)
     require_writable(out or "report.ncu-rep")

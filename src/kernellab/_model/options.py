@@ -96,6 +96,15 @@ def _timing(metavar: str, help: str, read: Any = None, *also: str) -> Option:
     return Option((*_TIME, "replay", *also), metavar, help, read, group="timing")
 
 
+_CACHE_OF_ONE_CALL = Option(
+    ("profile",),
+    "cold|warm",
+    "whether the caches are flushed before the call (cold)",
+    _one_of("cache state of one call", ("cold", "warm")),
+    group="timing",
+)
+
+
 def _tuning(metavar: str, help: str, read: Any = None) -> Option:
     return Option(("tune",), metavar, help, read, group="tuning")
 
@@ -280,7 +289,6 @@ class Options(Struct, frozen=True, kw_only=True):
             "rotating|cold|warm",
             "calls back to back on many buffers, or each alone (on a GPU, rotating; else cold)",
             _one_of("cache state", ("cold", "warm", "rotating")),
-            "profile",
         ),
     ] = None
     precision: Annotated[
@@ -442,6 +450,8 @@ def options_of(record: type) -> dict[str, tuple[Any, Option]]:
 
 def options_for(command: str) -> dict[str, tuple[Any, Option]]:
     every = options_of(Options) | options_of(Request)
+    if command == "profile":
+        every["cache"] = every["cache"][0], _CACHE_OF_ONE_CALL
     return {name: found for name, found in every.items() if command in found[1].commands}
 
 
