@@ -156,6 +156,32 @@ def test_old_code_that_can_only_reach_todays_files_is_stopped(repo):
     assert raised.value.place == Place("forgetful.py", 1, revision="HEAD")
 
 
+def test_a_compiler_does_not_get_todays_headers_by_an_absolute_path(repo):
+    include = Path.cwd() / "inc"
+    repo("inc/sign.h", "1")
+    repo(
+        "extension.py",
+        f"""
+        import subprocess
+        from unittest import mock
+        from torch.utils import cpp_extension
+
+        def op(a, b):
+            with mock.patch.object(cpp_extension, "_jit_compile", lambda *args, **_: args[2]):
+                [flag] = cpp_extension.load("unbuilt", [], extra_cflags=["-I{include}"])
+            return a + b * int(subprocess.check_output(["cat", flag[2:] + "/../sign.txt"]))
+        """,
+    )
+    repo("sign.txt", "1")
+    repo("by_hand.py", f"import subprocess; subprocess.run(['true', '-I', '{include}'])\n{PLUS}")
+    commit()
+    repo("sign.txt", "-1")
+    found = verdicts("extension.py:op", "extension.py:op@HEAD")
+    assert list(found.values()) == ["wrong", "right"]
+    with pytest.raises(kl.UsageError, match="gives a program today's inc"):
+        verdicts("by_hand.py:op@HEAD")
+
+
 def test_what_has_no_revision_gets_a_warning(repo, write, monkeypatch):
     monkeypatch.syspath_prepend(write("site-packages/copied/__init__.py", "").parents[1])
     repo("src/copied/__init__.py", "")

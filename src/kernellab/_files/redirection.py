@@ -1,7 +1,7 @@
 """Keeps code from a snapshot away from today's files, by whichever way it looks for them.
 
-Imports, relative paths and paths in the environment lead into the snapshot. To open today's copy
-of a file by any other way is an error.
+Imports, relative paths, and paths in the environment or in an extension's flags lead into the
+snapshot. To open today's copy of a file by any other way, or to hand it to a compiler, is an error.
 """
 
 import contextlib
@@ -11,14 +11,15 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 from kernellab._files import git
-from kernellab._files.dependency_scan import CODE
+from kernellab._files.after_import import after_import
+from kernellab._files.dependency_scan import C_FAMILY, CODE
 from kernellab._files.git_snapshots import unshare
 from kernellab._files.reading import compile_python
 from kernellab._files.snapshot_paths import (
@@ -36,7 +37,9 @@ _ONLY_LOOK = ("linecache", "tokenize", "filecmp", "kernellab._files.dependency_s
 _CALLERS = 4
 _PROSE = (".md", ".rst")
 _PACKAGE_HOMES = (".", "src", "python")
-_ABSOLUTE_PATH = re.compile(r"""(?:(?<![\w./-])|(?<=-I))/[^\s:;,'"]*""")
+_ABSOLUTE_PATH = re.compile(r"""(?:(?<![\w./-])|(?<=-I)|(?<=-isystem)|(?<=-iquote))/[^\s:;,'"]*""")
+_INCLUDE_FLAG = re.compile(r"""(-I|-isystem|-iquote|-idirafter|--include-path)[\s='"]*$""")
+_EXTENSIONS = "torch.utils.cpp_extension"
 _STAYS = re.compile(r"(TRITON_|CUDA_)?(HOME|PATH)|TMPDIR|TORCH_EXTENSIONS_DIR|LD_.*|.*CACHE.*")
 
 _active: "Redirection | None" = None
@@ -63,7 +66,7 @@ class Redirection:
         global _active
         _install_guard()
         outer = dict(os.environ)
-        moved = {n: self._moved(value) for n, value in outer.items() if not _STAYS.fullmatch(n)}
+        moved = {n: self.moved(value) for n, value in outer.items() if not _STAYS.fullmatch(n)}
         with contextlib.ExitStack() as stack:
             stack.enter_context(in_copy_of_current_folder(self.snapshot))
             _forget_relative_folders()
@@ -72,6 +75,7 @@ class Redirection:
             _set_variables(outer | moved)
             sys.meta_path.insert(0, self)  # An editable install may have put its own first.
             stack.callback(sys.meta_path.remove, self)
+            stack.enter_context(after_import(_EXTENSIONS, _extensions_redirected))
             _active = self
             try:
                 yield
@@ -211,7 +215,7 @@ class Redirection:
         copy = in_snapshot(self.snapshot, path)
         return copy if copy and is_users_file(os.path.realpath(path)) else None
 
-    def _moved(self, value: str) -> str:
+    def moved(self, value: str) -> str:
         """For a variable such as CPATH, or one with flags in it."""
 
         def moved(found: re.Match[str]) -> str:
@@ -221,6 +225,15 @@ class Redirection:
         if value not in self._values:
             self._values[value] = _ABSOLUTE_PATH.sub(moved, value)
         return self._values[value]
+
+    def refuse_todays_in(self, command: str) -> None:
+        """A compiler opens its sources and headers where the lab cannot see it."""
+        for found in _ABSOLUTE_PATH.finditer(command):
+            is_read = found[0].endswith(C_FAMILY) or _INCLUDE_FLAG.search(command[: found.start()])
+            if is_read and (copy := self._copy_of(found[0])) and os.path.exists(found[0]):
+                real = Path(found[0]).resolve()
+                if _has_code(copy) or (self.snapshot.commit and git.is_tracked(real)):
+                    raise self._todays_error("gives a program", found[0])
 
     def refuse_todays(self, path: str) -> None:
         """Data may be read where it is as it was. Code may not, since it includes other code."""
@@ -235,13 +248,43 @@ class Redirection:
                 return
         elif not (is_code and self.snapshot.commit and git.is_tracked(Path(path).resolve())):
             return
+        raise self._todays_error("opens", path)
+
+    def _todays_error(self, verb: str, path: str) -> UsageError:
         shown = short_path(os.path.realpath(path))
-        raise UsageError(
-            f"The code of {self.snapshot.label} opens today's {shown}, by a path into the work "
+        return UsageError(
+            f"The code of {self.snapshot.label} {verb} today's {shown}, by a path into the work "
             "tree. Only a path that is relative, or made from __file__, leads to the old file.",
             cause="revision",
             place=Place(shown, revision=self.snapshot.label),
         )
+
+
+def as_of_the_revision(flags: str) -> str:
+    """While old code runs, with its copies in place of the paths into the work tree."""
+    return _active.moved(flags) if _active else flags
+
+
+@contextlib.contextmanager
+def _extensions_redirected() -> Iterator[None]:
+    from unittest import mock  # It imports asyncio, which would slow every start.
+
+    def moved(value: object) -> object:
+        if isinstance(value, list | tuple):
+            return list(map(moved, value))
+        return as_of_the_revision(str(value)) if isinstance(value, str | Path) else value
+
+    def load(real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        stays = {name: kwargs.pop(name) for name in ("build_directory",) if name in kwargs}
+        return real(*map(moved, args), **{n: moved(v) for n, v in kwargs.items()}, **stays)
+
+    module = sys.modules[_EXTENSIONS]
+    with contextlib.ExitStack() as stack:
+        for name in ("load", "load_inline"):
+            real = getattr(module, name)
+            redirected = functools.wraps(real)(functools.partial(load, real))
+            stack.enter_context(mock.patch.object(module, name, redirected))
+        yield
 
 
 def _defines_code(file: Path) -> bool:
@@ -287,5 +330,9 @@ def _install_guard() -> None:
                 os.path.realpath(name)
             ):
                 unshare(Path(name).resolve())
+        elif event in ("subprocess.Popen", "os.system") and _active:
+            words = arguments if event == "os.system" else arguments[1]
+            if os.path.basename(os.fsdecode(words[0])) != "git":  # The guard itself asks git.
+                _active.refuse_todays_in(" ".join(map(os.fsdecode, words)))
 
     sys.addaudithook(guard)

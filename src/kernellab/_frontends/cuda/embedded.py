@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kernellab._binaries.launch_log import CompileError
+from kernellab._files.redirection import as_of_the_revision
 from kernellab._frontends.cuda import abi
 from kernellab._frontends.cuda.building import compiler_errors, flag_variables
 from kernellab._model.binary import Binary, Launch, Target
@@ -41,6 +42,7 @@ def _built(
     """The target takes the place of the architectures in the flags."""
     if not target.sm:
         raise Unsupported(f"CUDA C++ does not compile for {target}.")
+    flags = list(map(as_of_the_revision, flags))
     is_specific = any(f"_{target.sm}a" in flag for flag in flags)
     architecture = f"sm_{target.sm}{'a' * is_specific}"
     flags = [word for flag in flags for word in (flag.split() if flag[:2] != "-I" else [flag])]
