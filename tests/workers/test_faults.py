@@ -118,3 +118,11 @@ def test_impl_env_holds_for_that_implementation_alone():
         NEGATE, kl.Impl(signed, env={"SIGN": "-1"}), signed, cases="n=9", device="cpu"
     )
     assert [run.verdict for run in result.runs] == ["right", "wrong"]
+
+
+def test_a_variable_that_is_read_only_once_is_refused():
+    names = ["CUDA_TILE_TESTING_DISABLE_DIV", "TORCHINDUCTOR_MAX_AUTOTUNE", "NVIDIA_TF32_OVERRIDE"]
+    impls = {name: kl.Impl(torch.neg, env={name: "1"}) for name in names}
+    result = kl.check(NEGATE, impls, cases="n=9", device="cpu")
+    assert result.status == 3
+    assert [(r.verdict, r.impl in r.reason) for r in result.runs] == [("unsupported", True)] * 3

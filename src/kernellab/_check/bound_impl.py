@@ -1,13 +1,11 @@
 """One implementation in one configuration, ready to be called at one case."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import torch
 
@@ -18,11 +16,11 @@ from kernellab._check.failures import Refused, Wrong, failure_of
 from kernellab._check.inputs import NORMAL, draw
 from kernellab._check.settings import TorchSettings
 from kernellab._check.tensors import Tensors
+from kernellab._check.variables import require_effective, variables_set
 from kernellab._files.imports import ImportScope
 from kernellab._frontends.helion import calling as helion
 from kernellab._frontends.other_languages import once_imported
 from kernellab._frontends.triton.autotune import Forcing
-from kernellab._frontends.triton.environment import builds_of_its_own
 from kernellab._frontends.triton.interpreter import interpreting
 from kernellab._libraries.helion import HELION
 from kernellab._model.errors import UsageError
@@ -67,6 +65,7 @@ class BoundImpl:
 
     def __init__(self, state: int, loaded: Loaded, config: Config, task: Task) -> None:
         impl, settings, self._imports = loaded.impl, loaded.settings, loaded.imports
+        require_effective(impl.env or {})
         self._loaded, self.config = loaded, config
         self.index, self.impl, self.task = state, impl, task
         self.interpreted = self.needs_fake_cuda = False
@@ -106,9 +105,7 @@ class BoundImpl:
             stack.enter_context(self._imports.active())
             stack.enter_context(self._settings.applied())
             if self.impl.env:
-                variables = {name: str(value) for name, value in self.impl.env.items()}
-                stack.enter_context(mock.patch.dict(os.environ, variables))
-                stack.enter_context(builds_of_its_own(variables))
+                stack.enter_context(variables_set(self.impl.env))
             stack.enter_context(once_imported(HELION, helion.checkable))
             if self._forcing:
                 stack.enter_context(self._forcing.applied())
