@@ -139,6 +139,39 @@ def test_tuning_warns_that_a_configurations_hook_is_not_written_out(write):
         assert ("pre_hook" in str(result)) == (file == "hooked.py")
 
 
+def test_configurations_behind_a_kept_kernel_are_said_to_be_unchecked(write):
+    write("tuner.py", OWN_TUNER)
+    result = kl.check("add", "tuner.py:add_and_keep", cases="n=9,10", device="cpu")
+    assert result.status == 3
+    for run in result.runs:
+        assert (run.verdict, run.cause) == ("right", "interpreter")
+        assert "not checked: BLOCK=8" in run.warnings[0]
+
+
+def test_configurations_behind_flag_gems_libentry_are_checked(write):
+    write("tuner.py", OWN_TUNER)
+    libentry = """
+        import torch, tuner
+
+        class LibEntry:
+            def __init__(self):
+                self.kernel_cache = ({},)
+
+            def add(self, a, b):
+                out, cache = torch.empty_like(a), self.kernel_cache[0]
+                if cache:
+                    cache["kernel"][1, 1, 1](a, b, out, len(a), None)
+                else:
+                    cache["kernel"] = tuner.tuned[(1,)](a, b, out, len(a))
+                return out
+    """
+    write("flag_gems/utils/libentry.py", libentry)
+    write("gems.py", "from flag_gems.utils.libentry import LibEntry\nadd = LibEntry().add")
+    fits, too_long = kl.check("add", "gems.py:add", cases="n=8,9", device="cpu").runs
+    assert (fits.verdict, fits.cause, too_long.verdict) == ("right", None, "wrong")
+    assert "BLOCK=8" in too_long.reason
+
+
 def test_a_host_function_that_keeps_its_kernel_is_built_once(write):
     write("tuner.py", OWN_TUNER)
     (run,) = kl.compile("add", "tuner.py:add_and_keep", cases="n=9", target="sm_90").runs

@@ -23,8 +23,9 @@ from kernellab._check.tensors import same_bits
 from kernellab._check.vectors import CheckReport, Comparator, InputSource, Results, TestVector
 from kernellab._files.imports import ImportScope
 from kernellab._frontends.triton import interpreter
+from kernellab._frontends.triton.kept_kernels import KeptKernel
 from kernellab._libraries.torch import dynamo_counters
-from kernellab._model.errors import Unsupported
+from kernellab._model.errors import Unsupported, first_few
 from kernellab._model.problem import Config
 from kernellab._model.run import config_text
 from kernellab._model.steps import Announce
@@ -39,6 +40,10 @@ _INTERPRETER_SECONDS = 5.0
 _OTHER_CONFIGS_SECONDS = 20.0
 _CONFIGS_CUT_SHORT = (
     "The interpreter is slow here, so only the autotuner's first configuration got all the inputs."
+)
+_KEPT = (
+    "Its host function keeps its compiled kernel, so these configurations of the autotuner were "
+    "not checked: {}. Launch through the autotuner, or check it on a GPU."
 )
 _CUT_SHORT = (
     "The interpreter is slow here, so only the first inputs were tried, and no guard pages. "
@@ -75,7 +80,7 @@ class Checker:
         ):
             launches = interpreter.launches.count
             try:
-                report.is_whole = self._try_each_vector(bound, briefly, report.notes)
+                report.is_whole = self._try_each_vector(bound, briefly, report)
             finally:
                 bound.interpreted = interpreter.launches.count > launches
             if not report.is_whole:
@@ -93,7 +98,7 @@ class Checker:
                 report.notes += self._beside_guard_pages(bound, first)
             del first
 
-    def _try_each_vector(self, bound: BoundImpl, briefly: bool, notes: list[str]) -> bool:
+    def _try_each_vector(self, bound: BoundImpl, briefly: bool, report: CheckReport) -> bool:
         """False if it stopped early, since the interpreter is slow."""
         launches, graphs = interpreter.launches.count, compiled_graphs()
         deadline = time.monotonic() + _INTERPRETER_SECONDS
@@ -112,10 +117,13 @@ class Checker:
                         configs = self._first_attempt(bound, vector)
                 if valid < len(POISONS) or others_s < _OTHER_CONFIGS_SECONDS:
                     start = time.monotonic()
-                    self._try_configs(bound, configs[1:], vector, poison)
+                    if left := self._try_configs(bound, configs[1:], vector, poison):
+                        configs = [config for config in configs if config not in left]
+                        report.warnings.append(_KEPT.format(first_few([*map(config_text, left)])))
+                        report.left_out = "interpreter"
                     others_s += time.monotonic() - start
-                elif _CONFIGS_CUT_SHORT not in notes:
-                    notes.append(_CONFIGS_CUT_SHORT)
+                elif _CONFIGS_CUT_SHORT not in report.notes:
+                    report.notes.append(_CONFIGS_CUT_SHORT)
                 valid += 1
             del vector  # Two large ones may not fit at once.
             is_slow = (
@@ -172,19 +180,26 @@ class Checker:
 
     def _try_configs(
         self, bound: BoundImpl, configs: list[Config], vector: TestVector, poison: int
-    ) -> None:
-        """The interpreter cannot tell which of them an autotuner would pick."""
+    ) -> list[Config]:
+        """The interpreter cannot tell which of them an autotuner would pick.
+
+        Returns those that could not be reached.
+        """
+        left = []
         for config in configs:
             other = bound.remade(config)
             try:
                 with self._explaining(other, vector, poison), self._refusing(other, vector):
                     self._attempt(other, vector, poison, guard=True)
             except Refused as refused:
-                if refused.cause != "refused":  # An autotuner passes over a static assert.
+                if isinstance(refused.__cause__, KeptKernel):
+                    left.append(config)
+                elif refused.cause != "refused":  # An autotuner passes over a static assert.
                     raise
             except Failure as failure:
                 preface = f"In the autotuner's configuration {config_text(config)}:\n"
                 raise failure.after(preface) from None
+        return left
 
     def _first_attempt(self, bound: BoundImpl, vector: TestVector) -> list[Config]:
         """Returns the configurations that its autotuners would choose among, if it has no GPU."""

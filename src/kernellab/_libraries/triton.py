@@ -120,6 +120,10 @@ _JIT_OPTIONS = [
 ]
 
 
+def is_autotuner(obj: object) -> bool:
+    return _autotuner.is_loaded and isinstance(obj, _autotuner.get())
+
+
 def kernel_function(obj: object) -> Any:
     """The Python function under a kernel's decorators, or None if `obj` is no kernel."""
     if not (_kernel.is_loaded and isinstance(obj, _kernel.get())):

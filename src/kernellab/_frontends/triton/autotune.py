@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from kernellab._binaries.config_choice import SOURCE, Chooser, choosing
+from kernellab._frontends.triton.kept_kernels import KeptKernel, libentries_keeping_in, on_relaunch
 from kernellab._libraries.triton import autotuner_run
 from kernellab._model.errors import Unsupported
 from kernellab._model.problem import MAX_CONFIGS, Config, plain_config
@@ -76,7 +77,12 @@ def list_configs(
         found.setdefault(kernel, configs)
         return 0
 
-    with _choosing(first, launch), choosing(Chooser(first_of, launch, may_search=False)):
+    with (
+        _choosing(first, launch),
+        choosing(Chooser(first_of, launch, may_search=False)),
+        libentries_keeping_in({}),
+        on_relaunch(lambda tuner: first(tuner, lambda: tuner.configs)),
+    ):
         call()
     if len(found) <= 1:
         return next(iter(found.values()), [])
@@ -112,11 +118,24 @@ class Forcing:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._found: dict[int, Any] = {}
+        self._kept: dict[object, Any] = {}
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        with _choosing(self._choose, launch=True), choosing(Chooser(self._index)):
+        with (
+            _choosing(self._choose, launch=True),
+            choosing(Chooser(self._index)),
+            libentries_keeping_in(self._kept),
+            on_relaunch(self._require_asked),
+        ):
             yield
+
+    def _require_asked(self, tuner: Any) -> None:
+        if id(tuner) not in self._found:
+            raise KeptKernel(
+                f"Its host function keeps the compiled {tuner.base_fn.__name__}, and does not ask "
+                "the autotuner again."
+            )
 
     def _choose(self, tuner: Any, candidates: Callable[[], list[Any]]) -> Any:
         if id(tuner) not in self._found:

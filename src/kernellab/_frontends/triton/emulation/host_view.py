@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from kernellab._files.tracebacks import callers_package
+from kernellab._frontends.triton import kept_kernels
 from kernellab._frontends.triton.emulation import launching
 from kernellab._frontends.triton.gaps import refuse
 from kernellab._libraries import triton as internals
@@ -29,6 +30,7 @@ class CompiledKernel:
     def __init__(self, function: Callable[..., Any], arguments: dict[str, Any]) -> None:
         self._kernel = launching.kernel_of(function)
         self._passes = list(map(launching.passed_as, arguments.values()))
+        self._tuner = kept_kernels.launching_autotuner()
 
     def __getitem__(self, grid: tuple[int, int, int]) -> Callable[..., None]:
         def launch(*args: Any, stream: object = None) -> None:
@@ -37,6 +39,7 @@ class CompiledKernel:
                     f"The compiled kernel takes {len(self._passes)} arguments, with its "
                     f"constants ({len(args)} given)"
                 )
+            kept_kernels.note_relaunch(self._tuner)
             passed = (as_first(arg) for as_first, arg in zip(self._passes, args, strict=True))
             self._kernel[grid[0], grid[1], grid[2]](*passed)
 
