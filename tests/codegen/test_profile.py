@@ -129,7 +129,9 @@ def test_a_planted_bank_conflict_is_found(write, nsight, padding):
         assert launch.bank_conflicts is None
 
 
-def test_it_offers_only_the_cache_states_that_it_takes(cli):
-    assert "--cache cold|warm" in cli("profile", "--help").stdout
+def test_it_offers_only_the_cache_states_that_it_takes(cli, capsys):
+    with pytest.raises(SystemExit):
+        cli("profile", "--help")
+    assert "--cache cold|warm" in capsys.readouterr().out
     with pytest.raises(kl.UsageError, match="rotating"):
         kl.profile("add", "triton", cache="rotating")
