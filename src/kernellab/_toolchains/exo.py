@@ -1,16 +1,18 @@
 """exocc, and the compilers for what it writes."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernellab._binaries.launch_log import CompileError
 from kernellab._model.errors import NotInstalled, UsageError
-from kernellab._toolchains import programs
+from kernellab._toolchains import exo_reads, programs
 
 MAX_SECONDS = 1800
 _SHOWN_LINES = 12
@@ -44,9 +46,21 @@ def require(name: str) -> Path:
     )
 
 
-def generate(source: Path, folder: Path, scratch: Path) -> list[Path]:
-    """Writes the source's C, and CUDA, into the folder. Returns the modules that it imported."""
-    search = filter(None, [str(source.parent), os.environ.get("PYTHONPATH")])
+@dataclass(frozen=True)
+class Reads:
+    """`files` has all that it tried to open, and the folders that the user's code listed."""
+
+    modules: list[Path]
+    files: list[Path]
+    variables: list[str]
+
+
+def generate(source: Path, folder: Path, scratch: Path) -> Reads:
+    """Writes the source's C, and CUDA, into the folder."""
+    (site := folder / "site").mkdir()
+    shutil.copy(exo_reads.__file__, site / "sitecustomize.py")
+    (site / exo_reads.LOG).touch()
+    search = filter(None, [str(site), str(source.parent), os.environ.get("PYTHONPATH")])
     _call(
         [require("exocc"), source, "-o", folder],
         folder,
@@ -59,7 +73,18 @@ def generate(source: Path, folder: Path, scratch: Path) -> list[Path]:
         PATH=os.pathsep.join([*os.get_exec_path(), str(require("exocc").parent)]),
     )
     listed = (folder / f"{source.stem}.d").read_text(errors="replace").partition(" : ")[2]
-    return [Path(line.strip()) for line in listed.split(" \\\n") if line.strip()]
+    modules = [Path(line.strip()) for line in listed.split(" \\\n") if line.strip()]
+    log = [json.loads(line) for line in (site / exo_reads.LOG).read_bytes().splitlines()]
+    read, written, variables = (
+        {name for kind, name in log if kind == each} for each in ("read", "written", "variable")
+    )
+    passing = (folder, scratch, *map(Path, ("/proc", "/sys", "/dev")))
+    files = [
+        file
+        for file in map(Path, sorted(read - written))
+        if not any(map(file.is_relative_to, passing)) and file.suffix != ".pyc"
+    ]
+    return Reads(modules, files, sorted(variables))
 
 
 def compile_for_cpu(code: Path, library: Path, include: Path) -> list[Path]:

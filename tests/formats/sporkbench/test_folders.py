@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 import kernellab as kl
+from kernellab._frontends.exo.record import generated_step
+from kernellab._toolchains import exo
 
 GEMV = "cpu:gemv_f32_f32_cpu"
 FAULTY = """
@@ -174,6 +176,29 @@ def test_only_what_changed_is_built_again(example, started, exocc):
     assert rebuilt() == []
     (root / "rows.txt").write_text("08")
     assert rebuilt() == [exocc.name]
+
+
+def test_a_build_depends_on_all_that_its_source_read(exocc, write, monkeypatch, tmp_path):
+    text = """
+        import glob, os
+        open(os.environ["DATA"] + "/size" + ".txt").read(), glob.glob(os.environ["DATA"] + "/*")
+    """
+    data, source = tmp_path / "data", tmp_path / "code" / "exocc_none.py"
+    write(source, text)
+    write(data / "size.txt", "4")
+    monkeypatch.setenv("DATA", str(data))
+    (out := tmp_path / "out").mkdir()
+    step = generated_step(source, exo.generate(source, out, out), [])
+    changes = [
+        (lambda: write(data / "size.txt", "8"), lambda: write(data / "size.txt", "4")),
+        (lambda: write(data / "more.txt", ""), (data / "more.txt").unlink),
+        (lambda: monkeypatch.setenv("DATA", "other"), lambda: None),
+    ]
+    for change, undo in changes:
+        assert step.holds(source, out, source.name)
+        change()
+        assert not step.holds(source, out, source.name)
+        undo()
 
 
 def test_a_compiled_folder_runs_where_there_is_no_compiler(example, started, monkeypatch):

@@ -21,11 +21,10 @@ from kernellab._frontends.exo.record import (
     SCHEMA,
     Record,
     Step,
-    named_data,
+    generated_step,
     read_record,
     sha,
     step_of,
-    users_modules,
     write_record,
 )
 from kernellab._model.errors import UsageError
@@ -152,7 +151,7 @@ def _scratch() -> Iterator[Path]:
 def _generate(source: Path, folder: Path, compiled: Step | None) -> Record:
     before, text = _written_at(manifest_of(source)), sha(source)
     with tempfile.TemporaryDirectory(prefix="kernellab-") as name, _scratch() as scratch:
-        modules = exo.generate(source, Path(name), scratch)
+        reads = exo.generate(source, Path(name), scratch)
         (folder / FILENAME).unlink(missing_ok=True)
         outputs = []
         for file in (f"{source.stem}{suffix}" for suffix in _CODE):
@@ -160,8 +159,7 @@ def _generate(source: Path, folder: Path, compiled: Step | None) -> Record:
             if (Path(name) / file).exists():
                 write_atomically(folder / file, (Path(name) / file).read_bytes())
                 outputs.append(folder / file)
-    own = users_modules(modules)
-    step = step_of(source, [*own, *named_data([source, *own])], outputs, source.name, ["exocc"])
+    step = generated_step(source, reads, outputs)
     step = replace(step, inputs={**step.inputs, source.name: text})
     return Record(SCHEMA, step, _written_at(manifest_of(source)) != before, compiled)
 

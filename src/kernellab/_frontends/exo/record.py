@@ -10,15 +10,19 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from kernellab._files.dependency_scan import CODE, dependencies_of
 from kernellab._files.writing import write_atomically
 from kernellab._toolchains import exo, programs
+from kernellab._toolchains.cache import digest
 
-SCHEMA = 1
+SCHEMA = 2
 FILENAME = "build.json"
-_NOT_THE_USERS = {"site-packages", "dist-packages", "lib-dynload"}
+_PACKAGES = ("site-packages", "dist-packages")
+_NOT_THE_USERS = {*_PACKAGES, "lib-dynload"}
+_MADE_ON_THE_WAY = ("__pycache__", ".py.json")
 
 
 class Step(Struct, frozen=True):
@@ -28,6 +32,8 @@ class Step(Struct, frozen=True):
         outputs: Files of the build's folder, with their hashes.
         key: All else that decides what comes out, on any machine.
         compilers: Their identities on `host`.
+        variables: The hash of each environment variable that the user's code read.
+        packages: The same for each folder of installed packages that was used on `host`.
     """
 
     inputs: dict[str, str]
@@ -35,6 +41,8 @@ class Step(Struct, frozen=True):
     key: str
     host: str
     compilers: dict[str, str]
+    variables: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)
 
     def holds(self, source: Path, folder: Path, key: str) -> bool:
         if key != self.key or any(sha(folder / n) != h for n, h in self.outputs.items()):
@@ -44,6 +52,11 @@ class Step(Struct, frozen=True):
             found = exo.find(name) if is_home or os.environ.get(exo.VARIABLES[name]) else None
             if found and programs.identity(found) != identity:
                 return False
+        if is_home and any(sha(Path(name)) != was for name, was in self.packages.items()):
+            return False
+        heeded = (name for name in self.variables if is_home or name in os.environ)
+        if any(_variable(name) != self.variables[name] for name in heeded):
+            return False
         # A module from beyond the folder need not have come along to another machine.
         hashes = {name: sha(source.parent / name) for name in self.inputs}
         return all(
@@ -67,18 +80,36 @@ def _this_host() -> str:
 
 
 def sha(path: Path) -> str:
-    """Empty for a file that is not there."""
+    """Empty for a file that is not there. A folder's is that of the names in it."""
     try:
+        if path.is_dir():
+            return digest(sorted(n for n in os.listdir(path) if not n.endswith(_MADE_ON_THE_WAY)))
         return hashlib.sha256(path.read_bytes()).hexdigest()
     except (OSError, ValueError):
         return ""
+
+
+def _variable(name: str) -> str:
+    return digest(os.environ.get(name))
+
+
+def generated_step(source: Path, reads: exo.Reads, outputs: Iterable[Path]) -> Step:
+    own = users_modules(reads.modules)
+    opened = users_modules([*reads.modules, *reads.files])
+    step = step_of(source, [*opened, *named_data([source, *own])], outputs, source.name, ["exocc"])
+    homes = {home for module in reads.modules for home in module.parents if home.name in _PACKAGES}
+    return replace(
+        step,
+        variables={name: _variable(name) for name in reads.variables},
+        packages={str(home): sha(home) for home in sorted(homes)},
+    )
 
 
 def step_of(
     source: Path, inputs: Iterable[Path], outputs: Iterable[Path], key: str, compilers: list[str]
 ) -> Step:
     return Step(
-        {os.path.relpath(p, source.parent): sha(p) for p in inputs if p.is_file()},
+        {os.path.relpath(p, source.parent): sha(p) for p in inputs},
         {path.name: sha(path) for path in outputs},
         key,
         _this_host(),
@@ -100,7 +131,7 @@ def users_modules(modules: list[Path]) -> list[Path]:
 
 
 def named_data(modules: Iterable[Path]) -> list[Path]:
-    """The files that their strings name by a relative path, but for manifests and headers."""
+    """The data files that their strings name by a relative path. Native code may read those."""
     return [
         path
         for module in modules
