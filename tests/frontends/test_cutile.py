@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import kernellab as kl
+from kernellab._check.failures import Refused
+from kernellab._check.variables import variables_set
 from kernellab._frontends.cutile.signatures import signature_of
 
 MINE = """
@@ -53,6 +55,34 @@ def test_it_is_checked_on_a_gpu_and_compiled_without(device, monkeypatch):
     [run] = kl.check(mine.double, mine.good, cases="n=5000", device=device).runs
     assert run.verdict == ("right" if device == "cuda" else "compiled"), run.reason
     assert not any("calling process" in note for note in run.notes)
+
+
+@pytest.mark.gpu
+def test_a_kernel_runs_under_an_env(write):
+    write(
+        "with_env.py",
+        MINE.replace("    launch(", "    ct.launch(").replace(
+            '"filled"', '"filled", env={"A": "1"}'
+        ),
+    )
+    assert kl.check("with_env.py:double", "with_env.py:good", cases="n=5000")
+
+
+def test_each_env_launches_a_kernel_object_of_its_own():
+    import cuda.tile as ct
+
+    @ct.kernel(occupancy=2)
+    def kernel():
+        pass
+
+    with mock.patch.object(ct, "launch") as launch:
+        for value in "121":
+            with variables_set({"FOR_THE_COMPILER": value}):
+                ct.launch(None, (1,), kernel, ())
+        with variables_set({"CUDA_HOME": "elsewhere"}), pytest.raises(Refused, match="CUDA_HOME"):
+            ct.launch(None, (1,), kernel, ())
+    first, second, third = (call.args[2] for call in launch.call_args_list)
+    assert (first is third, first is second, first is kernel) == (True, False, False)
 
 
 def test_without_the_extra_it_says_how_to_install_it(write):

@@ -8,7 +8,9 @@ from typing import NoReturn
 from unittest import mock
 
 from kernellab._check.failures import Refused
+from kernellab._files.after_import import after_import
 from kernellab._files.redirection import as_of_the_revision
+from kernellab._frontends.cutile.environment import kernels_of_its_own
 from kernellab._frontends.triton.environment import builds_of_its_own
 from kernellab._libraries import cutile
 
@@ -42,6 +44,9 @@ def require_effective(env: Mapping[str, object]) -> None:
 def variables_set(env: Mapping[str, object]) -> Iterator[None]:
     variables = {name: as_of_the_revision(str(value)) for name, value in env.items()}
     with ExitStack() as stack:
+        stack.enter_context(
+            after_import(cutile.launch.module, lambda: kernels_of_its_own(variables))
+        )
         too_late = [name for name in _changed(variables) if name in _FIND_CUTILES_COMPILER]
         if too_late and cutile.launch.is_loaded:
             refuse = lambda *_, **__: _refuse(too_late[0], "cuTile")  # noqa: E731

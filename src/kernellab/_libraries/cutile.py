@@ -33,6 +33,11 @@ def tile_hints(kernel: Any) -> dict[str, Any]:
     return {field.name: getattr(options, field.name) for field in dataclasses.fields(options)}
 
 
+def copy_of(kernel: Any) -> Any:
+    """With an empty cache. What is no kernel stays as it is."""
+    return _rebuilt(fn, tile_hints(kernel)) if (fn := tile_function(kernel)) else kernel
+
+
 def reduce_tile_kernel(obj: Any) -> tuple[Callable[..., Any], tuple[Any, ...]] | None:
     """For pickle. A kernel holds loaded binaries, so it travels as its source function."""
     return (_rebuilt, (fn, tile_hints(obj))) if (fn := tile_function(obj)) else None
