@@ -50,7 +50,7 @@ class Replaying:
     """A graph keeps its calls' addresses. One call alone takes 12 µs, and a lap `lap_us`."""
 
     name, resolution_us, warning = "events", 0.032, None
-    lap_us, is_on, kernels = 195.0, False, ("neg",)
+    lap_us, is_on, kernels = 255.0, False, ("neg",)
 
     def captured(self, stage):
         parts = stage()
@@ -108,11 +108,11 @@ def test_the_sets_fill_the_cache_and_fit_in_memory_and_in_time():
         lead_in, timed = counts_for(size, call_us, cache, room)
         assert timed >= 1
         assert (lead_in + timed - 1) * size <= room
-        assert (lead_in + timed - 2) * call_us <= 1150
+        assert (lead_in + timed - 2) * call_us <= 1200
         if size >= 64 * cache:
             assert (lead_in, timed) == (0, 1)
-        elif room >= 96 * size and call_us < 20_000:
-            assert timed * call_us >= 150 or timed == 64
+        elif room >= 128 * size and call_us < 20_000:
+            assert timed * call_us >= 200 or timed == 96
             assert lead_in * size >= 2 * cache or lead_in * call_us >= 1000 or lead_in == 32
 
 
@@ -180,7 +180,7 @@ def test_one_that_replays_wrong_makes_all_eager(graphs, lazy, cache, time_us):
         assert any(note.startswith("f1 is not known") for note in run.notes) == lazy
 
 
-@pytest.mark.parametrize(("lap_us", "count"), [(195.0, 0), (65.0, 1)])
+@pytest.mark.parametrize(("lap_us", "count"), [(255.0, 0), (85.0, 1)])
 def test_a_time_far_below_a_cold_calls_is_remarked_on(graphs, lap_us, count):
     graphs.lap_us = lap_us
     [run] = benched(torch.neg)

@@ -5,6 +5,7 @@ import torch
 
 import kernellab as kl
 from kernellab._toolchains.versions import nvrtc_library
+from kernellab.kernels.gemm import with_cuda
 
 pytestmark = pytest.mark.usefixtures("shared_builds")
 
@@ -63,7 +64,8 @@ def test_the_others_meet_their_expectations_on_ampere_and_hopper(problem, impls)
 def test_the_cuda_gemm_of_hopper_fetches_multiplies_and_stores_asynchronously():
     if (release := nvrtc_library()).startswith("12."):
         pytest.skip(f"NVRTC {release} waits for each wgmma; overlapping them needs NVRTC 13")
-    [binary] = kl.compile("gemm", "cuda", target="sm_90").binaries
+    in_pairs = lambda a, b: with_cuda.matmul(a, b, tile=(128, 256, 2, 1, 1))  # noqa: E731
+    [binary] = kl.compile("gemm", in_pairs, dtype="bf16", target="sm_90").binaries
     assert binary.launch.cluster == (2, 1, 1)
     kl.assert_code(
         binary,
@@ -71,6 +73,14 @@ def test_the_cuda_gemm_of_hopper_fetches_multiplies_and_stores_asynchronously():
         kl.in_order("HGMMA.64x256x16", "DEPBAR.LE gsb0, 0x1", "STSM", "UTMASTG", stage="sass"),
         kl.lacks("spills"),
     )
+
+
+def test_the_cuda_scaled_gemm_keeps_a_product_in_flight_while_it_adds_the_last():
+    if (release := nvrtc_library()).startswith("12."):
+        pytest.skip(f"NVRTC {release} waits for each wgmma; overlapping them needs NVRTC 13")
+    case = "m=256 n=8192 k=8192 blocks=True"
+    [binary] = kl.compile("scaled_gemm", "cuda", cases=case, target="sm_90").binaries
+    kl.assert_code(binary, kl.in_order("DEPBAR.LE gsb0, 0x1", "FFMA", "QGMMA", stage="sass"))
 
 
 def test_the_cuda_attention_of_hopper_keeps_a_product_in_flight_during_the_softmax():

@@ -22,7 +22,13 @@ def test_the_last_wave_is_nearly_full(m, n):
 def test_a_deep_product_with_few_tiles_is_split_and_fits_one_wave():
     chosen, blocks = blocks_for(16, 1024, 16384)
     assert chosen.rows == 16
-    assert MULTIPROCESSORS // 2 <= blocks <= MULTIPROCESSORS
+    assert chosen.parts >= 4
+    assert blocks <= MULTIPROCESSORS
+
+
+def test_a_tile_too_large_to_loop_has_a_block_of_its_own():
+    product = Product(1, 4096, 4096, 8192)
+    assert cost_model.blocks(Schedule(192, 256), product, MULTIPROCESSORS) == 22 * 16
 
 
 def test_large_clusters_do_not_fill_the_gpu():

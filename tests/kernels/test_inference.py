@@ -99,7 +99,7 @@ def test_on_hopper_it_meets_its_expectations_and_does_not_spill(problem, impl):
     ("problem", "case"),
     [
         ("paged_attention", "b=9 h=28 hk=4 d=128 s=16 m=200 p=2000"),
-        ("scaled_gemm", "m=2200 n=4104 k=1040 blocks=True"),
+        ("scaled_gemm", "m=2200 n=4104 k=2320 blocks=True"),
         ("scaled_gemm", "m=2200 n=4104 k=144 blocks=False"),
         ("grouped_gemm", "t=3000 e=37 n=2064 k=40,520"),
     ],

@@ -17,7 +17,7 @@ from kernellab._check.vectors import Results, TestVector
 from kernellab._runtimes.protocols import PerCall, Sample, Staged, Timed, TimedGraph, Timer
 
 _LEAD_IN_CACHES, _LEAD_IN_US, _MOST_LEADING = 2, 1000, 32
-_TIMED_US, _MOST_TIMED = 150, 64
+_TIMED_US, _MOST_TIMED = 200, 96
 _MOST_EAGER = 8
 # Beyond either, the write-back of a whole cache is a small share of one call.
 _CACHES_THAT_NEED_NO_SECOND, _US_THAT_NEED_NO_SECOND = 64, 20_000

@@ -1,8 +1,8 @@
 // How the operands of a tile of a matrix product reach a stage: b's columns first, then a's rows.
 //
 // - DOWN x ACROSS blocks of a cluster take neighbouring tiles. Those side by side need the same
-//   rows of a, and those above one another the same columns of b. Each fetches its share and
-//   multicasts it, which spares L2 the other reads.
+//   rows of a, and those above one another the same columns of b. They take turns to fetch a box
+//   and multicast it, which spares L2 the other reads.
 // - TMA fills in zeros beyond a tensor's edge, but more slowly than it fetches. So little is asked
 //   of it there: `a_edge` has a box of just the last tile's rows, and boxes beyond the last column
 //   are left out. What the stage holds in their place reaches no result that is stored.
@@ -33,7 +33,8 @@ struct Sharers {
   // `in_a` and `in_b` give the coordinates of a row and of a column.
   template <int BM, int BN, int BOX_ROWS, int BOX_COLUMNS, class InA, class InB>
   __device__ void fill(unsigned stage, unsigned full, const TensorMap& a, const TensorMap& b,
-                       int rows, int columns, bool is_edge, InA in_a, InB in_b) const {
+                       int rows, int columns, bool is_edge, unsigned step, InA in_a,
+                       InB in_b) const {
     const int of_a = is_edge ? rows > 0 : (rows + BOX_ROWS - 1) / BOX_ROWS;
     const int of_b = (columns + BOX_COLUMNS - 1) / BOX_COLUMNS;
     expect_bytes(full, (of_b * BOX_COLUMNS + (is_edge ? rows : of_a * BOX_ROWS)) * ROW_BYTES);
@@ -45,7 +46,7 @@ struct Sharers {
       else multicast(to, b, full, in_b(column), (1 | 1 << ACROSS) << (first + x));
     }
 #pragma unroll
-    for (int i = 0, box = x; i < BM / BOX_ROWS; i += ACROSS, box += ACROSS) {
+    for (int i = 0, box = (x + step) % ACROSS; i < BM / BOX_ROWS; i += ACROSS, box += ACROSS) {
       if (box >= of_a) break;
       const unsigned row = box * BOX_ROWS, to = stage + (BN + row) * ROW_BYTES;
       if constexpr (ACROSS == 1) fetch(to, a, full, in_a(row));

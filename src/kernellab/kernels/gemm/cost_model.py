@@ -2,17 +2,18 @@
 
 The GPU works in waves of tiles, and a last wave costs as much as a full one. A tile takes steps of
 128 bytes along k. Each step waits for the slowest of the tensor cores, the multiprocessor's own
-fetches, and L2, which all blocks share. All that takes at least as long as memory needs.
+fetches, its share of memory, and L2. All that takes at least as long as memory needs.
 """
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 _STEP_BYTES = 128
 _MOST_LAYERS = 32
+_LARGEST_IN_A_LOOP = 256 * 128
 # Limits that lie close together cost more than either. The higher this is, the less so.
 _SHARPNESS = 3
 # A cluster lies within one GPC, so large ones cannot fill the GPU. These many fit a whole Hopper.
@@ -45,6 +46,11 @@ class Schedule(NamedTuple):
     def cluster(self) -> int:
         return self.down * self.across * self.parts
 
+    @property
+    def loops(self) -> bool:
+        """Whether a block can take a second tile. pipeline.cuh has the same rule."""
+        return self.parts == 1 and self.rows * self.columns <= _LARGEST_IN_A_LOOP
+
     def clusters(self, product: Product) -> int:
         return product.tiles(self.rows * self.down, self.columns * self.across)
 
@@ -55,10 +61,13 @@ class Costs:
 
     Attributes:
         element, line: What each adds to a step of the tensor cores.
+        slowdown: A factor on that, for tiles that leave the tensor cores waiting.
         throttling: The share by which a step is slower when every multiprocessor works.
         fetch, fetched_line: A step's fetches, and what each line adds.
-        l2_row, l2_column: What each costs L2, for every block that runs.
-        coalesced: The share of its cost that a column keeps where many blocks read it at once.
+        multicast: The share by which that makes a step's fetches slower.
+        cold_line: Fetching a line from memory, if the block's GPC is full.
+        l2_line: What a line costs L2, for every block that runs, if no other reads it.
+        neighbours: How many blocks share a fetch of the larger operand, without clusters.
         megabyte: Reading or writing that much of memory.
         tile_steps, split_steps: What a tile and its split cost, in steps.
         stored_element: Storing a tile that no later one hides.
@@ -69,12 +78,14 @@ class Costs:
 
     element: float
     line: float = 0
+    slowdown: Callable[[Schedule], float] = lambda schedule: 1
     throttling: float = 0
     fetch: float = 0
     fetched_line: float = 0
-    l2_row: float = 0
-    l2_column: float = 0
-    coalesced: float = 1
+    multicast: float = 0
+    cold_line: float = 0
+    l2_line: float = 0
+    neighbours: float = 1
     megabyte: float = 0
     tile_steps: float = 0
     split_steps: float = 0
@@ -97,7 +108,7 @@ def waves(count: int, cluster: int, multiprocessors: int) -> int:
 def blocks(schedule: Schedule, product: Product, multiprocessors: int) -> int:
     """The fewest that need no more waves. The power that idle ones save goes to the others."""
     clusters = schedule.clusters(product)
-    if schedule.parts == 1:  # After a split, a block takes no second tile.
+    if schedule.loops:
         clusters = -(-clusters // waves(clusters, schedule.cluster, multiprocessors))
     return clusters * schedule.cluster
 
@@ -106,17 +117,30 @@ def _slowest(*times: float) -> float:
     return float(sum(time**_SHARPNESS for time in times) ** (1 / _SHARPNESS))
 
 
-def _step_ns(schedule: Schedule, m: int, costs: Costs, running: float, busy: float) -> float:
+def _share_of_l2(readers: int, together: float) -> float:
+    """Of one fetch's cost. So many tiles read the same lines, and so many fetch them `together`."""
+    return 1 / min(together, readers) / math.sqrt(max(readers / together, 1))
+
+
+def _step_ns(
+    schedule: Schedule, product: Product, costs: Costs, running: float, busy: float
+) -> float:
     """With so many blocks `running`, on the share `busy` of the multiprocessors."""
-    rows, columns, down, across, parts = schedule
-    # The tiles of one column are neighbours in the grid, unless their parts lie between them.
-    coalesced = costs.coalesced if parts == 1 else 1
-    of_b = 1 / down if down > 1 else coalesced + (1 - coalesced) / math.ceil(m / rows)
-    multiplying = costs.element * rows * columns + costs.line * (rows + columns)
+    (height, columns, down, across, _), (_, m, n, _) = schedule, product
+    reading_a, reading_b = math.ceil(n / columns), math.ceil(m / height)
+    rows = m / reading_b  # Those beyond the edge are not fetched.
+    paired = (costs.neighbours, 1.0) if m > n else (1.0, costs.neighbours)
+    sharing_a, sharing_b = paired if schedule.cluster == 1 else (across, down)
+    multiplying = costs.element * height * columns + costs.line * (height + columns)
+    fetching = costs.fetch + costs.fetched_line * (rows + columns)
+    of_l2 = rows * _share_of_l2(reading_a, sharing_a) + columns * _share_of_l2(reading_b, sharing_b)
+    # Two kernels that each need over half of the multiprocessors push one another into full GPCs.
+    crowding = 1 if busy > 0.5 else busy
     return _slowest(
-        multiplying * (1 + costs.throttling * busy),
-        costs.fetch + costs.fetched_line * (rows + columns),
-        running * (costs.l2_row * rows / across + costs.l2_column * columns * of_b),
+        multiplying * costs.slowdown(schedule) * (1 + costs.throttling * busy),
+        fetching * (1 + costs.multicast * (down * across > 1)),
+        costs.cold_line * (rows / reading_a + columns / reading_b) * crowding,
+        costs.l2_line * of_l2 * running,
     )
 
 
@@ -126,13 +150,13 @@ def time_ns(schedule: Schedule, product: Product, costs: Costs, multiprocessors:
     pieces = schedule.clusters(product) * schedule.cluster
     cluster = schedule.cluster if costs.splits_in_clusters else 1
     count = waves(pieces // cluster, cluster, multiprocessors)
-    if costs.splits_in_clusters and parts > 1 and count > 1:
+    if costs.splits_in_clusters and not schedule.loops and count > 1:
         return math.inf  # Nothing would hide one wave's sums behind the next.
     busy = pieces / count / multiprocessors
 
     steps = math.ceil(depth_bytes / (_STEP_BYTES * parts))
     steps_ns = (steps + costs.tile_steps + costs.split_steps * (parts > 1)) * _step_ns(
-        schedule, m, costs, pieces / count, busy
+        schedule, product, costs, pieces / count, busy
     )
     memory_ns = costs.megabyte * batches * ((m + n) * depth_bytes + 2 * m * n) / 1e6
     each_ns = (costs.stored_element + costs.sent_element * (parts - 1)) / parts

@@ -14,7 +14,12 @@ struct EveryTile {
     const Tiling<BM * DOWN, BN * ACROSS> tiling(m, n);
     if (index >= batches * tiling.count()) return {};
     const Sharers<DOWN, ACROSS, PARTS> own;
-    const uint3 at = tiling.corner(index);
+    // Neighbours in the grid share fetches: best of the larger operand, unless that is multicast.
+    uint3 at = tiling.corner(index);
+    if (DOWN > 1 || (ACROSS == 1 && m > n)) {
+      const uint3 mirrored = Tiling<BN * ACROSS, BM * DOWN>(n, m).corner(index);
+      at = {mirrored.y, mirrored.x, mirrored.z};
+    }
     const unsigned row = at.y + own.y * BM;
     return {row, at.x + own.x * BN, at.z, min(m - row, BM)};
   }

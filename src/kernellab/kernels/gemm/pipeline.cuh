@@ -41,8 +41,10 @@ __device__ void multiply(const TensorMap& a, const TensorMap& a_edge, const Tens
   constexpr int WARPS = 4 * GROUPS<BN>, PANELS = BN / SIDE / GROUPS<BN>;
   constexpr int PIECES = PANELS * BM / PIECE_ROWS, AT_ONCE = PIECES < 4 ? PIECES : 4;
   constexpr int B_BYTES = BN * ROW_BYTES, STAGE_BYTES = B_BYTES + BM * ROW_BYTES;
-  constexpr int BOX_ROWS = Walk::IS_RAGGED ? 32 : BM / ACROSS, SHARERS = DOWN * ACROSS;
-  constexpr bool LOOPS = PARTS == 1;  // After a split, a block takes no second tile.
+  constexpr int BOX_ROWS = Walk::IS_RAGGED ? 32 : BM, SHARERS = DOWN * ACROSS;
+  // A block takes no second tile after a split, or if its registers could not hold the first too.
+  constexpr bool LOOPS = PARTS == 1 && BM * BN <= 256 * 128;
+  static_assert(LOOPS || !Walk::IS_RAGGED);
   extern __shared__ __align__(1024) char shared[];
   const unsigned stages = shared_address(shared), places = stages + stage_count * STAGE_BYTES;
   const unsigned full = places + LOOPS * GROUPS<BN> * AT_ONCE * PIECE_BYTES;
@@ -53,7 +55,6 @@ __device__ void multiply(const TensorMap& a, const TensorMap& a_edge, const Tens
   const Steps<PARTS> steps((k + SIDE - 1) / SIDE, split.part);
 
   // A short product is bound by latency, so each step before the first fetch has a warp of its own.
-  let_next_kernel_start();
   if (warp == WARPS + 1 && is_elected()) prefetch(a), prefetch(b), prefetch(a_edge), prefetch(c);
   if (warp == WARPS + 2 && is_elected()) set_up(full, empty, stage_count, WARPS * SHARERS);
   if (warp == WARPS + 3 && is_elected()) split.set_up();
@@ -66,6 +67,7 @@ __device__ void multiply(const TensorMap& a, const TensorMap& a_edge, const Tens
     give_registers<BM * BN, GROUPS<BN>>();
     if (warp == WARPS) {
       wait_for_last_kernel();
+      let_next_kernel_start();
       // Every other tile goes backwards, and so starts at the depths that are still in L2.
       for (bool backwards = false; tile.rows; backwards = !backwards) {
         const bool is_edge = !Walk::IS_RAGGED && tile.rows < BM;
@@ -84,7 +86,7 @@ __device__ void multiply(const TensorMap& a, const TensorMap& a_edge, const Tens
           if (is_elected())
             sharers.template fill<BM, BN, BOX_ROWS, SIDE>(
                 stages + ring.stage * STAGE_BYTES, full + 8 * ring.stage, is_edge ? a_edge : a, b,
-                tile.rows, columns, is_edge, in_a, in_b);
+                tile.rows, columns, is_edge, step, in_a, in_b);
           __syncwarp();
         }
         if (!LOOPS) break;

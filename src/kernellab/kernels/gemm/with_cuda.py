@@ -12,28 +12,29 @@ from kernellab.kernels.gemm import cost_model, pipeline
 from kernellab.kernels.gemm.cost_model import Costs, Product, Schedule, Tile
 from kernellab.kernels.gemm.shapes import batched, suits_tma
 
-# Fitted to the times of 150 shapes on an H200.
+# Fitted to the times of 290 shapes on an H200.
 _COSTS = Costs(
-    element=0.0101,
-    throttling=0.81,
-    fetch=36,
-    fetched_line=0.74,
-    l2_row=0.0059,
-    l2_column=0.0154,
-    coalesced=0.56,
-    megabyte=251,
-    tile_steps=0.63,
-    stored_element=0.057,
-    sent_element=0.23,
-    part=130,
-    start=485,
+    element=0.0135,
+    slowdown=lambda schedule: 1.045 if schedule.columns == 64 else 1,  # It has one group of warps.
+    throttling=0.341,
+    fetch=77,
+    fetched_line=0.252,
+    multicast=0.151,
+    cold_line=1.84,
+    l2_line=0.0261,
+    neighbours=1.61,
+    megabyte=90,
+    tile_steps=1.59,
+    stored_element=0.031,
+    sent_element=0.183,
+    start=113,
     splits_in_clusters=True,
 )
-# For a tile's columns, the most rows whose sums fit the registers beside the tile before.
-_MOST_ROWS = {64: 256, 128: 256, 192: 160, 256: 128}
+# For a tile's columns, the most rows whose sums fit the registers.
+_MOST_ROWS = {64: 256, 128: 256, 192: 192, 256: 192}
 # Blocks above one another, side by side, and along k.
 _CLUSTERS = [
-    *((1, 1, 1), (1, 2, 1), (2, 1, 1), (1, 2, 2), (2, 1, 2)),
+    *((1, 1, 1), (1, 2, 1), (2, 1, 1), (1, 4, 1), (1, 2, 2), (2, 1, 2)),
     *((1, 1, parts) for parts in (2, 3, 4, 6, 8)),
 ]
 # Rows, columns and stages. TF32 is computed transposed, so these rows are the result's columns.
@@ -42,7 +43,7 @@ _TF32 = ((128, 256, 4), (128, 192, 5), (128, 128, 6), (128, 64, 8), (64, 64, 8))
 SPACE = {
     "tile": [
         *((256, 128, 1, 2, 1), (128, 256, 2, 1, 1), (160, 192, 1, 1, 1), (112, 128, 2, 1, 2)),
-        *((128, 128, 1, 2, 2), (64, 128, 1, 1, 3), (64, 64, 1, 1, 1), (16, 64, 1, 1, 4)),
+        *((160, 256, 2, 1, 1), (64, 128, 1, 1, 3), (112, 64, 1, 4, 1), (16, 64, 1, 1, 4)),
     ]
 }
 
@@ -129,6 +130,7 @@ def _plan(product: Product, multiprocessors: int) -> Schedule:
         for columns, most in _MOST_ROWS.items()
         for rows in range(16, min(most + 1, product.m + 16), 16)
         for cluster in _CLUSTERS
+        if cluster[1] <= 2 or columns == 64  # Only the narrowest tiles gain from a longer row.
     )
     choices = (schedule for schedule in every if _can_run(schedule, product.m))
     return cost_model.fastest(choices, product, _COSTS, multiprocessors)
@@ -144,7 +146,7 @@ def _in_16_bits(
         schedule = schedule._replace(down=1)
     rows = schedule.rows
     _hopper(a.dtype, schedule, stored is b)(
-        a=kl.TensorMap(a, (1, rows // schedule.across, 64), 128),
+        a=kl.TensorMap(a, (1, rows, 64), 128),
         a_edge=kl.TensorMap(a, (1, m % rows or rows, 64), 128),
         b=kl.TensorMap(stored, (1, 64, 64), 128),
         c=kl.TensorMap(c, (1, 16, 64), 128),

@@ -3,9 +3,9 @@
 //
 // - The tensor cores keep only about 14 bits of an fp8 sum. So each 128 of k are summed from zero,
 //   and then added to an f32 total. A block's scales ride on that addition.
-// - A group of four warps must wait for its product before it can add it. Meanwhile the tensor
-//   cores work for another group.
-// - The total and the fresh sum both need registers. So the widest tiles are multiplied in halves.
+// - A group of four warps must wait for its product before it can add it. Where the registers hold
+//   two fresh sums, it starts the next product first. Else only another group's fills that gap.
+// - The total and the fresh sums all need registers. So wide tiles are multiplied in two slices.
 // - The product is not transposed. A group owns 64 rows, and a thread needs the scales of only two.
 // - Scales need not be aligned as TMA would want. A second warp copies them into each stage with
 //   cp.async, whose end counts towards the same barrier.
@@ -25,10 +25,9 @@ constexpr int DEPTH = 128;
 template <int WIDTH>
 __device__ void mma(float* c, unsigned long long a, unsigned long long b, int add) {
   MMA_OF(64, 32, 33, 34)
-  MMA_OF(112, 56, 57, 58)
+  MMA_OF(80, 40, 41, 42)
+  MMA_OF(96, 48, 49, 50)
   MMA_OF(128, 64, 65, 66)
-  MMA_OF(160, 80, 81, 82)
-  MMA_OF(192, 96, 97, 98)
 }
 
 __device__ void copy_scale(const float* to, const float* from) {
@@ -47,7 +46,9 @@ __global__ void __cluster_dims__(DOWN * ACROSS * PARTS, 1, 1) __launch_bounds__(
     scaled_gemm(MAP a, MAP a_edge, MAP b, MAP c, const float* sa, const float* sb, unsigned m,
                 unsigned n, unsigned k, unsigned stage_count) {
   constexpr int GROUPS = BM / SIDE, WARPS = 4 * GROUPS, PANELS = (BN + SIDE - 1) / SIDE;
-  constexpr int WIDTH = BN > 192 ? BN / 2 : BN, HELD = BM * (BN + WIDTH) * 3 / 4;
+  constexpr int SLICES = BN > 128 ? 2 : 1, WIDTH = BN / SLICES;
+  constexpr int IN_FLIGHT = BN <= (GROUPS > 2 ? 64 : 192) ? 2 : 1;
+  constexpr int HELD = BM * (BN + IN_FLIGHT * WIDTH) * 3 / 4;
   constexpr int B_BYTES = BN * ROW_BYTES, STAGE_BYTES = B_BYTES + BM * ROW_BYTES;
   // So many columns lie in one block of b, wherever a tile starts. A stage has a scale for each.
   constexpr int RUN = BN % DEPTH == 0 ? DEPTH : BN % SIDE == 0 ? SIDE : 32, SCALES = BM + 8;
@@ -62,7 +63,6 @@ __global__ void __cluster_dims__(DOWN * ACROSS * PARTS, 1, 1) __launch_bounds__(
   const Split<PARTS, SHARERS, GROUPS, PANELS, 32> split = {stages, summed, warp / 4};
   const Steps<PARTS> steps(blocks, split.part);
 
-  let_next_kernel_start();
   if (warp == WARPS + 1 && is_elected()) prefetch(a), prefetch(b), prefetch(a_edge), prefetch(c);
   if (warp == WARPS + 2 && is_elected()) set_up(full, empty, stage_count, WARPS * SHARERS, 1 + 32);
   if (warp == WARPS + 3 && is_elected()) split.set_up();
@@ -82,6 +82,7 @@ __global__ void __cluster_dims__(DOWN * ACROSS * PARTS, 1, 1) __launch_bounds__(
   if (warp >= WARPS) {
     give_registers<HELD, GROUPS>();
     wait_for_last_kernel();
+    let_next_kernel_start();
     const unsigned end = steps.first + steps.count;
     if (warp == WARPS && is_elected()) {
       for_each_tile([&](unsigned row, unsigned column) {
@@ -89,9 +90,9 @@ __global__ void __cluster_dims__(DOWN * ACROSS * PARTS, 1, 1) __launch_bounds__(
 #pragma unroll 1
         for (unsigned step = steps.first; step < end; ++step, ring.advance()) {
           wait(empty + 8 * ring.stage, ring.phase ^ 1);
-          sharers.template fill<BM, BN, BM / ACROSS, BN % SIDE ? RUN : SIDE>(
+          sharers.template fill<BM, BN, BM, BN % SIDE ? RUN : SIDE>(
               stages + ring.stage * STAGE_BYTES, full + 8 * ring.stage, rows < BM ? a_edge : a, b,
-              rows, columns, rows < BM,
+              rows, columns, rows < BM, step,
               [&](unsigned offset) { return uint3{step * DEPTH, row + offset, 0}; },
               [&](unsigned offset) { return uint3{step * DEPTH, column + offset, 0}; });
         }
@@ -121,39 +122,57 @@ __global__ void __cluster_dims__(DOWN * ACROSS * PARTS, 1, 1) __launch_bounds__(
 
   take_registers<HELD, GROUPS>();
   const unsigned own_row = warp * WARP_ROWS + lane / 4;
-  float fresh[WIDTH / 2];
+  // A factor for each run of columns, and each of the thread's two rows.
+  float fresh[IN_FLIGHT][WIDTH / 2], factors[IN_FLIGHT][BN / RUN * 2];
   unsigned turn = 0;
   for_each_tile([&](unsigned row, unsigned column) {
     float totals[BN / 2] = {};
-#pragma unroll 1
-    for (unsigned step = 0; step < steps.count; ++step, ring.advance()) {
-      const unsigned from = stages + ring.stage * STAGE_BYTES;
-      const auto left = describe(from + B_BYTES + warp / 4 * PANEL_BYTES), right = describe(from);
-      const float* own = scales + ring.stage * SCALES;
-      wait(full + 8 * ring.stage, ring.phase);
+    // No product is in flight at the end of these steps. Else ptxas would wait for every one.
+    auto take_steps = [&]<int COUNT> {
+      unsigned stage_of[IN_FLIGHT];
 #pragma unroll
-      for (int first = 0; first < BN; first += WIDTH) {
-        begin_products();
+      for (int next = 0; next < COUNT * SLICES + IN_FLIGHT - 1; ++next) {
+        if (next < COUNT * SLICES) {
+          const int first = next % SLICES * WIDTH, own = next % IN_FLIGHT;
+          const unsigned from = stages + ring.stage * STAGE_BYTES;
+          const auto left = describe(from + B_BYTES + warp / 4 * PANEL_BYTES);
+          const auto right = describe(from + first * ROW_BYTES);
+          const float* scale = scales + ring.stage * SCALES;
+          if (!first) wait(full + 8 * ring.stage, ring.phase);
+          begin_products();
 #pragma unroll
-        for (int depth = 0; depth < DEPTH; depth += 32)
-          mma<WIDTH>(fresh, left + depth / 16, right + (first * ROW_BYTES + depth) / 16, depth);
-        end_products();
-        // For each run that these columns touch, and each of the thread's two rows.
-        constexpr int FACTORS = (WIDTH + RUN - 1) / RUN * 2;
-        float factors[FACTORS];
+          for (int depth = 0; depth < DEPTH; depth += 32)
+            mma<WIDTH>(fresh[own], left + depth / 16, right + depth / 16, depth);
+          end_products();
 #pragma unroll
-        for (int i = 0; i < FACTORS; ++i)
-          factors[i] = own[own_row + i % 2 * 8] * (BY_BLOCKS ? own[BM + first / RUN + i / 2] : 1.f);
-        settle(factors);
-        wait_for_products<0>();
-        settle(fresh);
-        if (first + WIDTH == BN) sharers.leave(empty + 8 * ring.stage);
+          for (int i = first / RUN * 2; i < (first + WIDTH + RUN - 1) / RUN * 2; ++i) {
+            factors[own][i] = scale[own_row + i % 2 * 8] * (BY_BLOCKS ? scale[BM + i / 2] : 1.f);
+            if (IN_FLIGHT == 1) asm volatile("" : "+f"(factors[own][i]));  // Before the wait.
+          }
+          stage_of[own] = ring.stage;
+          if (first + WIDTH == BN) ring.advance();
+        }
+        const int done = next - (IN_FLIGHT - 1);
+        if (done < 0) continue;
+        const int first = done % SLICES * WIDTH, own = done % IN_FLIGHT;
+        if (next < COUNT * SLICES) wait_for_products<IN_FLIGHT - 1>();
+        else wait_for_products<0>();
+        settle(fresh[own]);
+        if (first + WIDTH == BN) sharers.leave(empty + 8 * stage_of[own]);
 #pragma unroll
         for (int i = 0; i < WIDTH / 2; ++i)
-          totals[first / 2 + i] += factors[(first % RUN + 2 * i) / RUN * 2 + i / 2 % 2] * fresh[i];
+          totals[first / 2 + i] +=
+              factors[own][(first + 2 * i) / RUN * 2 + i / 2 % 2] * fresh[own][i];
         settle(totals);
       }
-    }
+    };
+    constexpr int AT_ONCE = IN_FLIGHT > 1 ? 8 / SLICES : 1;
+    unsigned rest = steps.count;
+#pragma unroll 1
+    for (; rest >= AT_ONCE; rest -= AT_ONCE) take_steps.template operator()<AT_ONCE>();
+#pragma unroll 1
+    for (; AT_ONCE > 1 && rest; --rest) take_steps.template operator()<1>();
+
     if constexpr (!BY_BLOCKS) {
 #pragma unroll
       for (int i = 0; i < BN / 2; ++i)

@@ -12,24 +12,23 @@ from kernellab.kernels.gemm.cost_model import Costs, Product, Schedule, Tile
 from kernellab.kernels.gemm.pipeline import SHARED_BYTES
 from kernellab.kernels.gemm.shapes import suits_tma
 
-# Fitted to the times of 50 shapes on an H200.
+# The largest tiles have the registers for only one product at a time.
+_WAITING = [(128, 256), (64, 256), (192, 128)]
+# Fitted to the times of 40 shapes on an H200.
 _COSTS = Costs(
-    element=0.0141,
-    throttling=0.53,
-    fetch=19,
-    fetched_line=1.3,
-    l2_row=0.0076,
-    l2_column=0.0115,
-    coalesced=0.87,
-    megabyte=228,
-    tile_steps=1.1,
-    stored_element=0.04,
-    sent_element=0.26,
-    part=130,
-    start=310,
+    element=0.0123,
+    line=0.334,
+    slowdown=lambda schedule: 1.056 if schedule[:2] in _WAITING else 1,
+    throttling=0.44,
+    fetch=120,
+    l2_line=0.0205,
+    megabyte=149,
+    tile_steps=1.56,
+    stored_element=0.038,
+    part=585,
     splits_in_clusters=True,
 )
-_WIDTHS = {128: (256, 224, 192, 160, 128, 64), 192: (128, 64), 64: (256, 192, 128, 64)}
+_WIDTHS = {128: (256, 192, 160, 128, 64), 192: (128, 64), 64: (256, 192, 128, 64)}
 # Blocks above one another, side by side, and along k. Only whole panels can be split.
 _SCHEDULES = [
     Schedule(rows, columns, down, across, parts)
@@ -41,8 +40,8 @@ _SCHEDULES = [
 
 SPACE = {
     "tile": [
-        *((128, 256, 2, 1, 1), (128, 224, 2, 1, 1), (128, 160, 1, 2, 1), (192, 128, 1, 2, 1)),
-        *((128, 128, 1, 1, 2), (128, 192, 1, 1, 3), (64, 128, 1, 1, 1)),
+        *((128, 256, 2, 1, 1), (128, 128, 2, 1, 1), (128, 160, 1, 2, 1), (192, 128, 1, 2, 1)),
+        *((128, 128, 1, 1, 2), (128, 192, 1, 1, 3), (192, 64, 1, 1, 1)),
     ]
 }
 
@@ -87,7 +86,7 @@ def scaled_gemm(
     schedule = Schedule(*tile) if tile else _plan(product, info.multi_processor_count)
     rows, columns, *_ = schedule
     _kernel(schedule, blocks)(
-        a=kl.TensorMap(a[None], (1, rows // schedule.across, 128), 128),
+        a=kl.TensorMap(a[None], (1, rows, 128), 128),
         a_edge=kl.TensorMap(a[None], (1, m % rows or rows, 128), 128),
         b=kl.TensorMap(b.T[None], (1, math.gcd(columns, 64), 128), 128),
         c=kl.TensorMap(out[None], (1, 16, 64), 128),
