@@ -64,7 +64,7 @@ def test_the_others_meet_their_expectations_on_ampere_and_hopper(problem, impls)
 def test_the_cuda_gemm_of_hopper_fetches_multiplies_and_stores_asynchronously():
     if (release := nvrtc_library()).startswith("12."):
         pytest.skip(f"NVRTC {release} waits for each wgmma; overlapping them needs NVRTC 13")
-    in_pairs = lambda a, b: with_cuda.matmul(a, b, tile=(128, 256, 2, 1, 1))  # noqa: E731
+    in_pairs = lambda a, b: with_cuda.matmul(a, b, tile=(256, 128, 2, 1, 1))  # noqa: E731
     [binary] = kl.compile("gemm", in_pairs, dtype="bf16", target="sm_90").binaries
     assert binary.launch.cluster == (2, 1, 1)
     kl.assert_code(
