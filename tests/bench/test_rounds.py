@@ -66,6 +66,13 @@ def test_two_percent_are_found(noise):
     assert sum(s.low <= 1.02 <= s.high for s in found) >= 0.95 * TRIALS
 
 
+@pytest.mark.parametrize("truth", [1.01, 1 / 1.01])
+def test_a_speedup_at_the_edge_of_the_band_does_not_use_up_the_budget(truth):
+    found = list(speedups(truth, drifts))
+    assert sum(s.relative_width > 0.0025 for s in found) >= 0.8 * TRIALS
+    assert sum(s.low <= truth <= s.high for s in found) >= 0.95 * TRIALS
+
+
 def test_the_budget_ends_hopeless_sampling():
     gpu = SimulatedGpu(0, {"a": 1, "b": 1}, lambda gpu: gpu.rng.lognormvariate(0, 1))
     series = gpu.rounds(UntilPrecise(budget_s=0.05)).measure(["a", "b"], "b")

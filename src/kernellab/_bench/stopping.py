@@ -1,5 +1,6 @@
 """When to stop sampling."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -28,8 +29,8 @@ class Rule(Protocol):
 class UntilPrecise:
     """Stops once the interval is within `width` of the estimate, or the time is spent.
 
-    A ratio that is still unclear is sampled further, until its interval is so narrow that the
-    truth must lie at the very edge of the band.
+    A ratio that is still unclear is sampled further, until the truth must lie at the very edge of
+    the band: its interval is narrow, or is nearly so and has the edge near its middle.
     """
 
     width: float = 0.01
@@ -46,8 +47,11 @@ class UntilPrecise:
         return rounds >= _FEWEST_ROUNDS and seconds_each >= self.budget_s
 
     def is_met(self, estimate: Interval, *, is_ratio: bool) -> bool:
-        unclear = is_ratio and read(estimate, self.band) == "unclear"
-        return estimate.relative_width <= self.width * (_WIDTH_AT_THE_BANDS_EDGE if unclear else 1)
+        if not is_ratio or read(estimate, self.band) != "unclear":
+            return estimate.relative_width <= self.width
+        narrowest = self.width * _WIDTH_AT_THE_BANDS_EDGE
+        from_edge = abs(abs(math.log(estimate.value)) - math.log1p(self.band))
+        return estimate.relative_width <= narrowest * (2 if from_edge <= narrowest else 1)
 
 
 @dataclass(frozen=True)
