@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import kernellab as kl
+from kernellab._files.outputs import RULE
 from kernellab._remote import hosts
 
 KERNELS = """
@@ -95,9 +96,12 @@ def test_missing_the_share_gives_status_1_and_an_export_replaces_only_an_export(
     assert (result.status, len(result.export.configs)) == (0, 1)
     text = Path("picks.py").read_text()
     assert "within 60%" in text
-    Path("picks.py").write_text(f"{text}MINE = 1\n")
-    with pytest.raises(kl.UsageError, match="is no export that kernellab wrote"):
-        tune()
+    for edited in (f"{text}MINE = 1\n", text.replace("CONFIGS[0]", "CONFIGS[-1]")):
+        Path("picks.py").write_text(edited)
+        with pytest.raises(kl.UsageError, match="kernellab wrote, or has been edited"):
+            tune()
+    Path("picks.py").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert RULE.may_replace(Path("picks.py"))
 
 
 def test_a_pick_that_won_nowhere_gets_the_whole_check():

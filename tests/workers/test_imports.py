@@ -267,3 +267,20 @@ def test_the_import_hooks_start_no_import_of_their_own(python):
         "before = set(sys.modules); is_users_file('mine.py'); print(set(sys.modules) - before)"
     )
     assert python("-c", code).stdout == "set()\n"
+
+
+@pytest.mark.parametrize("read", ["os.getenv('FAST')", "'FAST' in os.environ"])
+def test_env_is_refused_for_a_variable_that_the_file_read_at_import(write, read):
+    write(
+        "switched.py",
+        f"""
+        import os, kernellab as kl
+
+        FAST = {read}
+        early = kl.Impl(lambda a, b: a - b if FAST else a + b, env={{"FAST": "1"}})
+        late = kl.Impl(lambda a, b: a - b if os.getenv("SLOW") else a + b, env={{"SLOW": "1"}})
+        """,
+    )
+    early, late = kl.check("add", "switched.py:early", "switched.py:late", cases="n=8").runs
+    assert (early.verdict, late.verdict) == ("unsupported", "wrong")
+    assert "FAST, which its file reads only once" in early.reason

@@ -65,7 +65,7 @@ class BoundImpl:
 
     def __init__(self, state: int, loaded: Loaded, config: Config, task: Task) -> None:
         impl, settings, self._imports = loaded.impl, loaded.settings, loaded.imports
-        require_effective(impl.env or {})
+        require_effective(impl.env or {}, self._imports.read_at_import)
         self._loaded, self.config = loaded, config
         self.index, self.impl, self.task = state, impl, task
         self.interpreted = self.needs_fake_cuda = False

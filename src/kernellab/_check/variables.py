@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import NoReturn
 from unittest import mock
@@ -33,8 +33,11 @@ _READ_ONCE = {
 _FIND_CUTILES_COMPILER = ("PATH", "CUDA_HOME", "CUDA_PATH")
 
 
-def require_effective(env: Mapping[str, object]) -> None:
+def require_effective(env: Mapping[str, object], read_at_import: Collection[str]) -> None:
     for name in _changed(env):
+        # A file reads a list in order to extend it, and a program that it starts reads that again.
+        if name in read_at_import and not name.endswith(("PATH", "FLAGS")):
+            _refuse(name, "its file")
         for reader, pattern in _READ_ONCE.items():
             if re.fullmatch(pattern, name):
                 _refuse(name, reader)

@@ -26,6 +26,7 @@ from kernellab._files.redirection import Redirection
 from kernellab._files.shared_modules import execute, extension_builds, shared_module
 from kernellab._files.snapshot_paths import in_work_tree, snapshot_holding
 from kernellab._files.tracebacks import is_users_file, short_path
+from kernellab._files.variable_reads import noting_reads
 from kernellab._libraries.torch import dynamo_import
 from kernellab._model.errors import UsageError
 from kernellab._model.snapshot import Snapshot
@@ -50,6 +51,7 @@ class ImportScope:
     Attributes:
         redirection: Set where its folders are in a snapshot.
         outer_path: `sys.path` as it was when the scope became active.
+        read_at_import: The environment variables that its files read while they were loaded.
     """
 
     def __init__(
@@ -66,6 +68,7 @@ class ImportScope:
         self._first = list(map(str, first))
         self._shadowing = self._first
         self._variables: dict[str, str] = {}
+        self.read_at_import: set[str] = set()
         self._extensions: dict[str, Any] = {}
         self._shadowed: list[str] = []
         self._seen = -1
@@ -123,7 +126,8 @@ class ImportScope:
         with self.active():
             before = dict(os.environ) if self.redirection else before
             try:
-                loaded = run()
+                with noting_reads(self.read_at_import):
+                    loaded = run()
             except Exception:
                 if not self._hides_more():
                     raise

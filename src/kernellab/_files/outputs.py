@@ -1,7 +1,9 @@
 """The files that users ask for. One may replace only a file of its own kind that the lab wrote."""
 
+import codecs
 import os
 import re
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,21 +15,28 @@ MARK = "Written by kernellab"
 """It is in each kind of file that nothing else tells from a user's."""
 
 _END_BYTES = 1 << 16
+_SEAL = b"# Checksum of the lines above: "
 
 
 @dataclass(frozen=True)
 class Output:
-    """A kind of file. `pattern` is found in the first or last 64 KiB of one that the lab wrote."""
+    """A kind of file. `pattern` is found in the first or last 64 KiB of one that the lab wrote.
+
+    One that users may edit `is_sealed`: it ends in a checksum, and is replaced only while that fits.
+    """
 
     name: str
     pattern: str
+    is_sealed: bool = False
 
     def is_at(self, path: Path) -> bool:
         try:
             with path.open("rb") as file:
                 start = file.read(_END_BYTES)
                 file.seek(max(file.seek(0, os.SEEK_END) - _END_BYTES, len(start)))
-                return bool(re.search(self.pattern.encode(), start + file.read(), re.DOTALL))
+                if not re.search(self.pattern.encode(), start + file.read(), re.DOTALL):
+                    return False
+            return not self.is_sealed or _is_unchanged(path.read_bytes())
         except OSError:
             return False
 
@@ -44,7 +53,8 @@ class Output:
             raise UsageError(why, cause="cannot-write", place=Place(str(path)))
         if not self.may_replace(target):
             raise UsageError(
-                f"{path} exists, and is no {self.name} that kernellab wrote. "
+                f"{path} exists, and is no {self.name} that kernellab wrote"
+                f"{', or has been edited' * self.is_sealed}. "
                 "Write to another place, or remove it.",
                 cause="cannot-write",
                 place=Place(str(path)),
@@ -52,7 +62,18 @@ class Output:
 
     def write(self, path: StrPath, content: bytes) -> None:
         self.require(path)
-        write_atomically(path, content)
+        write_atomically(path, content + _seal(content) if self.is_sealed else content)
+
+
+def _seal(content: bytes) -> bytes:
+    """An editor may change line ends and add a byte order mark."""
+    words = content.removeprefix(codecs.BOM_UTF8).split()
+    return _SEAL + f"{zlib.crc32(b' '.join(words)):08x}\n".encode()
+
+
+def _is_unchanged(sealed: bytes) -> bool:
+    content = sealed.rpartition(_SEAL)[0]
+    return sealed[len(content) :].rstrip() == _seal(content).rstrip()
 
 
 _START = r"\A(\xef\xbb\xbf)?\s*"
@@ -70,7 +91,7 @@ SCRIPT = Output("script", r'\A"""Times kernels with nvbench, and takes its optio
 DATA_FILE = Output("data file", _START + r'\[.*"written_by": "kernellab"')
 TENSOR = Output("tensor", rf"\APK.*{MARK}\Z")
 PROFILE = Output("report of Nsight Compute", r"\ANVR.*kernellab\._")
-RULE = Output("export", _START + rf"# {MARK} tune --export\..*\n# End of the export\.\s*\Z")
+RULE = Output("export", _START + rf"# {MARK} tune --export\.", is_sealed=True)
 JOURNAL = Output("journal", _START + r'\{"type":\s*"(case|subject)",\s*"schema"')
 
 

@@ -32,7 +32,7 @@ def as_source(export: Export, runs: Sequence[Run], environment: Mapping[str, str
     parameters = ", ".join(f"{word}{defaults[name]}" for name, word in names.items())
     lines = [
         # Python would take an encoding from the first two lines, so those hold no user's text.
-        f"# {MARK} tune --export. Exporting again replaces this file.",
+        f"# {MARK} tune --export. Exporting again replaces this file, unless it is edited.",
         "#",
         *(f"# {_escaped(line)}".rstrip() for line in _header(export, runs, environment)),
         "",
@@ -46,7 +46,6 @@ def as_source(export: Export, runs: Sequence[Run], environment: Mapping[str, str
         *_statements(export.rule, names, "    "),
         "",
         "",
-        "# End of the export.",
     ]
     return "\n".join(lines) + "\n"
 

@@ -26,6 +26,7 @@ template <> constexpr bool IS_HALF<__half> = true;
 
 template <class T, int HEIGHT, int B_BY_ROWS>
 __device__ void mma(float* c, unsigned long long b, unsigned long long a, int add) {
+  static_assert(HEIGHT % 16 == 0 && HEIGHT <= 256, "A tile has 16 to 256 rows, in steps of 16.");
   MMA_OF(16, 8, 9, 10, 11)
   MMA_OF(32, 16, 17, 18, 19)
   MMA_OF(48, 24, 25, 26, 27)

@@ -24,6 +24,8 @@ constexpr int DEPTH = 128;
 
 template <int WIDTH>
 __device__ void mma(float* c, unsigned long long a, unsigned long long b, int add) {
+  static_assert(WIDTH == 64 || WIDTH == 80 || WIDTH == 96 || WIDTH == 128,
+                "A tile has 64, 128, 160, 192 or 256 columns.");
   MMA_OF(64, 32, 33, 34)
   MMA_OF(80, 40, 41, 42)
   MMA_OF(96, 48, 49, 50)
