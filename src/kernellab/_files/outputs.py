@@ -22,7 +22,7 @@ _SEAL = b"# Checksum of the lines above: "
 class Output:
     """A kind of file. `pattern` is found in the first or last 64 KiB of one that the lab wrote.
 
-    One that users may edit `is_sealed`: it ends in a checksum, and is replaced only while that fits.
+    One that users may edit `is_sealed`: it ends in a checksum, and is replaced only if that fits.
     """
 
     name: str
