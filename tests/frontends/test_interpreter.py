@@ -58,6 +58,10 @@ MINE = """
 
     def with_backward(x): return Twice.apply(x)
 
+    def by_device_type(x):
+        assert x.device.type == "cuda", "x must be on a GPU"
+        return by_method(x)
+
     calls = []
     def crashes_once(x):
         calls.append(out := by_method(x))
@@ -205,6 +209,14 @@ def test_a_property_that_only_a_gpu_has_is_not_the_kernels_fault(check):
     (run,) = check("by_memory")
     assert (run.verdict, run.cause) == ("unsupported", "needs-gpu"), run.reason
     assert "total_memory" in run.reason
+
+
+def test_what_was_only_compiled_shows_the_assertion_that_refused(check):
+    (run,) = check("by_device_type")
+    assert run.verdict == "compiled", run.reason
+    (note,) = run.notes
+    assert "AssertionError: x must be on a GPU" in note
+    assert re.search(r"mine\.py:\d+: assert x\.device\.type", note)
 
 
 def test_the_fake_gpu_hides_no_crash(check):

@@ -110,4 +110,6 @@ def _merged(run: Run, slots: list[Slot]) -> Run:
     if not (targets := dict.fromkeys(state.run.device for state in states if state.binaries)):
         return run
     note = f"It cannot run here, so it was only compiled, for {', '.join(targets)}."
+    if run.cause == "refused":  # The host function's own line, which its author can change.
+        note += f"\n{run.reason}"
     return replace(run, verdict="compiled", reason=None, notes=[*run.notes, note])
