@@ -123,6 +123,19 @@ def test_help_and_import_load_nothing_heavy(python):
     assert not imported & {"torch", "numpy", "rich"}
 
 
+@pytest.mark.parametrize(("loaded", "is_collected"), [("triton", True), ("other", False)])
+def test_tritons_objects_are_collected_at_exit(python, loaded, is_collected):
+    script = f"""
+import atexit, gc, sys
+from kernellab._cli.main import main
+before = gc.get_freeze_count()
+atexit.register(lambda: print(gc.get_freeze_count() <= before))
+sys.modules["{loaded}"] = sys
+main()
+"""
+    assert python("-c", script, "--version").stdout.split()[-1] == str(is_collected)
+
+
 def test_doctor_lists_what_works(cli):
     done = cli("doctor")
     assert done.returncode == 0

@@ -159,11 +159,17 @@ def _flushed(status: int) -> int:
     return status
 
 
+def _skip_last_collection() -> None:
+    """Not with Triton loaded: from 3.9 on, it prints a page about leaks if its objects remain."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if arguments is None:  # Imports leave no garbage. Looking for it costs a quarter of a start.
         gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+        atexit.register(_skip_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):
         codecs.register_error("kernellab", _plainly)
         sys.stdout.reconfigure(errors="kernellab")
