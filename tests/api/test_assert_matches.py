@@ -1,4 +1,6 @@
 import dataclasses
+import os
+import sys
 
 import pytest
 import torch
@@ -177,6 +179,30 @@ def test_pytest_shows_the_users_line_and_the_diagnosis(write, python):
     shown = python("-m", "pytest", "-q", "-p", "no:cacheprovider").stdout
     assert "4 of 9 elements are off" in shown
     assert "matching.py" not in shown
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="needs notes on exceptions")
+@pytest.mark.skipif(torch.accelerator.is_available(), reason="needs a machine with no GPU")
+def test_triton_without_a_gpu_is_pointed_to_its_interpreter(write, python):
+    write(
+        "k.py",
+        """
+        import torch, triton, triton.language as tl, kernellab as kl
+
+        @triton.jit
+        def kernel(x, out):
+            tl.store(out, 2 * tl.load(x))
+
+        def twice(x):
+            kernel[(1,)](x, out := torch.empty_like(x))
+            return out
+
+        kl.assert_matches(twice, lambda x: 2 * x, torch.ones(1))
+        """,
+    )
+    assert "TRITON_INTERPRET=1" in python("k.py", env=os.environ | {"TRITON_INTERPRET": "0"}).stderr
+    done = python("k.py", env=os.environ | {"TRITON_INTERPRET": "1"})
+    assert done.returncode == 0, done.stderr
 
 
 def test_time_gives_an_interval_and_says_that_nothing_was_checked(x):
