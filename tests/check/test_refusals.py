@@ -248,3 +248,13 @@ def test_the_real_compiler_refuses_the_sizes_that_the_interpreter_refuses(write)
     )
     runs = kl.compile("add", "k.py:add", cases="n=32,48,64", target=80).runs
     assert [run.verdict for run in runs] == ["compiled", "unsupported", "crashed"]
+
+
+def test_a_host_function_that_raises_for_want_of_a_gpu_has_not_crashed():
+    def on_a_gpu(a, b):
+        if a.device.type != "cuda":
+            raise ValueError("Move it.")
+        return a + b
+
+    result = kl.check("add", on_a_gpu, cases="n=8", device="cpu")
+    assert (result.runs[0].verdict, result.status) == ("unsupported", 3)

@@ -39,6 +39,7 @@ class Progress:
     has_computed: bool = False
     failed_in: str | None = None
     subtracts_bools: bool = False
+    asked_for_device: bool = False
 
 
 class _Functions(TorchFunctionMode):
@@ -51,6 +52,8 @@ class _Functions(TorchFunctionMode):
     ) -> Any:
         name = getattr(func, "__name__", "").partition(".")[0]
         self._progress.has_computed |= name in _READS_VALUES
+        if name == "__get__":
+            self._progress.asked_for_device |= func.__self__ is torch.Tensor.device
         try:
             return func(*args, **(kwargs or {}))
         except Exception:
@@ -134,4 +137,5 @@ def refusal_of(
         )
         is_checked = is_raised and (not is_library or origin.function == internals.check_with.name)
         is_meant = is_unusual and (is_checked or is_native or progress.failed_in in _VENDOR_KERNELS)
+        is_meant |= is_checked and progress.asked_for_device and not has_gpu
     return Refused(f"It refuses this case. {text}", "refused") if is_meant else None

@@ -46,4 +46,4 @@ def _messages(runs: list[Run]) -> Iterator[str]:
         text = "\n".join(filter(None, [run.reason, *run.notes]))
         yield f"{kind}  {' '.join(_row(run)[2:])}\n{textwrap.indent(text, '  ')}"
     if len(said) > _MESSAGES:
-        yield f"--json has the reasons for {len(said) - _MESSAGES} more."
+        yield f"And {len(said) - _MESSAGES} more; --json keeps every reason."
