@@ -74,13 +74,46 @@ class Unregistered(torch.nn.Module):
         return 2 * x
 
 
-@pytest.mark.parametrize("module", [Growing, Unregistered])
+class ThroughData(Unregistered):
+    def forward(self, x):
+        self.cache.data.add_(x[0])
+        return 2 * x
+
+
+class Assigned(Unregistered):
+    def forward(self, x):
+        self.cache = 0.9 * self.cache + x[0]
+        return 2 * x
+
+
+class InList(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cache = [torch.zeros(16)]
+
+    def forward(self, x):
+        self.cache[0] += x[0]
+        return 2 * x
+
+
+class FromNone(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("cache", None)
+
+    def forward(self, x):
+        self.cache = x if self.cache is None else torch.cat([self.cache, x])
+        return 2 * x
+
+
+@pytest.mark.parametrize("module", [Growing, Unregistered, ThroughData, Assigned, InList, FromNone])
 def test_an_update_that_cannot_be_judged_does_not_pass(module):
     x = torch.randn(8, 16)
     result = kl.check(kl.Problem(module(), example=x), lambda x: 2 * x, cases="n=8")
     assert (result.status, result.runs[0].verdict) == (3, "unchecked")
     with pytest.raises(kl.UsageError, match="also updates cache"):
-        kl.assert_matches(lambda x: 2 * x, module(), x)
+        kl.assert_matches(lambda x: 2 * x, reference := module(), x)
+    assert repr(reference.cache) == repr(module().cache)
 
 
 def test_assert_matches_judges_buffers_whatever_the_kernels_own_hold():
@@ -90,3 +123,59 @@ def test_assert_matches_judges_buffers_whatever_the_kernels_own_hold():
     assert (mine.num_batches_tracked, norm.num_batches_tracked) == (2, 0)
     with pytest.raises(AssertionError, match="running_mean"):
         kl.assert_matches(torch.nn.BatchNorm1d(16, momentum=0.2), norm, x)
+
+
+class Smallest(torch.nn.Module):
+    """Only small inputs change its buffer."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("least", torch.tensor(0.05))
+
+    def forward(self, x):
+        self.least = torch.minimum(self.least, x.abs().mean())
+        return 2 * x
+
+
+def test_an_assignment_counts_whichever_call_makes_it():
+    problem = kl.Problem(Smallest(), example=torch.randn(8, 16))
+    assert verdicts(problem, [lambda x: 2 * x]) == ["unchecked"]
+
+
+class Rotary(torch.nn.Module):
+    """It grows its table when needed, and notes the length beside it."""
+
+    def __init__(self, start, is_buffer):
+        super().__init__()
+        self.length = 0 if start is None else len(start)
+        if is_buffer:
+            self.register_buffer("table", start, persistent=False)
+        else:
+            self.table = start
+
+    def forward(self, x):
+        if len(x) > self.length:
+            self.length, self.table = len(x), cosines(len(x))
+        return x * self.table[: len(x)]
+
+
+def cosines(length):
+    return torch.arange(length)[:, None].cos()
+
+
+@pytest.mark.parametrize("is_buffer", [False, True])
+@pytest.mark.parametrize("start", [None, cosines(4)], ids=["none", "short"])
+def test_a_cache_that_grows_is_no_update_and_the_module_stays_as_it_was(start, is_buffer):
+    module, x = Rotary(start, is_buffer), torch.randn(8, 16)
+    problem = kl.Problem(module, example=x)
+    kl.assert_matches(kernel := lambda x: x * cosines(len(x)), module, x)
+    assert module.table is start
+    assert module.length == Rotary(start, is_buffer).length
+    assert verdicts(problem, [module, lambda x: module(x), kernel]) == ["right"] * 3
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_attributes_that_follow_the_weights_are_no_updates():
+    for module in (torch.nn.utils.weight_norm(torch.nn.Linear(4, 4)), torch.nn.GRU(4, 4)):
+        problem = kl.Problem(module, example=torch.randn(8, 4))
+        assert verdicts(problem, [module]) == ["right"]

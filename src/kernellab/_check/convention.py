@@ -54,7 +54,7 @@ def values_of(task: Task, tensors: Tensors) -> dict[str, Any]:
     return values
 
 
-def convention_of(impl: Impl, problem: Problem) -> Convention:
+def convention_of(impl: Impl, problem: Problem, is_watched: bool = False) -> Convention:
     signature = problem._parsed
     inputs = [p.name for p in signature.inputs]
     outputs = [p.name for p in signature.outputs]
@@ -63,7 +63,7 @@ def convention_of(impl: Impl, problem: Problem) -> Convention:
         return Convention((), (*inputs, *outputs, *signature.axes), True, tuple(tuned))
     if problem._form and not problem._form.is_flat:
         fills = impl.outputs == "filled"
-        nested = NestedCall(problem._form, tuple(outputs) if fills else ())
+        nested = NestedCall(problem._form, tuple(outputs) if fills else (), is_watched)
         return Convention((), (), fills, tuple(tuned), nested)
     try:
         target = impl.fn.forward if isinstance(impl.fn, torch.nn.Module) else impl.fn

@@ -22,16 +22,6 @@ def held_tensors(value: object) -> Tensors:
     return dict(_tensors_in(value, "", set(), _DEEPEST))
 
 
-def unregistered_tensors(module: object) -> Tensors:
-    """The attributes of a module that are tensors, and neither parameters nor buffers."""
-    return {
-        f"{path}.{name}".lstrip("."): value
-        for path, owner in (module.named_modules() if isinstance(module, torch.nn.Module) else ())
-        for name, value in vars(owner).items()
-        if isinstance(value, torch.Tensor) and not value.is_inference()
-    }
-
-
 def _tensors_in(
     value: Any, path: str, seen: set[int], depth: int
 ) -> Iterator[tuple[str, torch.Tensor]]:

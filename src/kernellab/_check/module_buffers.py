@@ -1,6 +1,6 @@
 """What the check of a reference that is an `nn.Module` has to say of its buffers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -15,24 +15,30 @@ _VARIED = (
     "The module's running statistics are constant, so the lab gave running_mean and running_var "
     "other values. A kernel must read them at each call.\n"
 )
+_NOT_RESET = (
+    "The reference also updates {}, and starts each call from the values that it had before. A "
+    "kernel that keeps such updates may differ for that reason alone.\n"
+)
 
 
 @contextmanager
 def reporting_on_buffers(
-    form: CallForm | None, unjudged_updates: Callable[[], list[str]], report: CheckReport
+    form: CallForm | None, unjudged: Collection[str], report: CheckReport
 ) -> Iterator[None]:
-    """Surrounds the check of one implementation."""
+    """Surrounds the check of one implementation, during which `unjudged` may grow."""
     try:
         yield
     except Wrong as wrong:
         if form and form.varied:
             wrong.after(_VARIED)
+        if unjudged:
+            wrong.after(_NOT_RESET.format(first_few(sorted(unjudged))))
         raise
     if not form or not isinstance(form.module, torch.nn.Module):
         return
-    if unjudged := unjudged_updates():
+    if names := sorted(unjudged):
         report.unchecked = (
-            f"Its results are right, but the reference also updates {first_few(unjudged)}, which "
+            f"Its results are right, but the reference also updates {first_few(names)}, which "
             "the lab could not judge. It judges a registered buffer that keeps its shape, and "
             "that changes in the call which is given as example=."
         )

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from kernellab._check.constant_weights import STATISTICS, draw_weight
-from kernellab._check.encodings import as_held
-from kernellab._check.tensors import Tensors, same_bits
+from kernellab._check.module_attributes import SavedAttributes
+from kernellab._check.module_updates import UpdateWatch, is_like
+from kernellab._check.tensors import Tensors
 from kernellab._libraries import torch as internals
 from kernellab._model.call_form import CallForm, Slot
 from kernellab._model.errors import Unsupported, UsageError, first_few
@@ -36,12 +37,19 @@ def flat_results(returned: object) -> list[Any]:
 
 
 class NestedCall:
-    """Binds one function to the values of a form's slots."""
+    """Binds one function to the values of a form's slots.
 
-    def __init__(self, form: CallForm, more: tuple[str, ...] = ()) -> None:
+    A reference `is_watched`, which is too slow for a call that is timed.
+    """
+
+    def __init__(
+        self, form: CallForm, more: tuple[str, ...] = (), is_watched: bool = False
+    ) -> None:
         self._form, self._more = form, more
         self._buffers: dict[tuple[torch.device, torch.dtype], Tensors] = {}
-        self._latest: dict[tuple[torch.device, torch.dtype], dict[str, Any]] = {}
+        self._watch = None
+        if is_watched and isinstance(form.module, torch.nn.Module):
+            self._watch = UpdateWatch(form.module)
 
     def __call__(self, fn: Callable[..., Any], values: Mapping[str, Any]) -> partial[Any]:
         def value_of(slot: Slot) -> Any:
@@ -75,30 +83,33 @@ class NestedCall:
         if key not in self._buffers:
             self._buffers[key] = self._copied_buffers(module, *key)
         start = {**self._buffers[key], **weights, **{names[name]: lent[name] for name in lent}}
+        others = [name for name in self._buffers[key] if name not in map(names.get, given)]
 
-        def call(**tuned: Any) -> Any:
-            state = dict(start)  # torch leaves here what the module assigns to its buffers.
+        def run(state: Tensors, **tuned: Any) -> Any:
+            """torch leaves in `state` what the module assigns to its buffers."""
             returned = torch.func.functional_call(module, state, (*args, *outputs), kwargs | tuned)
             for name, tensor in given.items():
                 _take_over(name, state[names[name]], tensor)
-            if fn is form.module:
-                known = {*given, *(name for name in weights if state[name] is start[name])}
-                self._latest[key] = {n: state[n] for n in self._buffers[key] if n not in known}
             return returned
+
+        if self._watch and fn is form.module:
+            return partial(self._watch.bound(run, start, others, tensors[0].is_cpu))
+        saved = SavedAttributes(module) if others else None
+
+        def call(**tuned: Any) -> Any:
+            state = dict(start)
+            try:
+                return run(state, **tuned)
+            finally:
+                # torch has put back a cache that grew, so the length noted beside it must follow.
+                if saved and any(state[name] is not start[name] for name in others):
+                    saved.restore()
 
         return partial(call)
 
-    def updated_buffers(self) -> dict[str, Any]:
-        """Those that are no inputs and that calls of the form's own module have changed, as now."""
-        module, found = self._form.module, {}
-        for key, latest in self._latest.items():
-            assert isinstance(module, torch.nn.Module)
-            for name, fresh in self._copied_buffers(module, *key).items():
-                if name in latest:
-                    is_same_object = latest[name] is self._buffers[key][name]
-                    if _has_changed(fresh, latest[name], is_same_object):
-                        found[name] = latest[name]
-        return found
+    def updates(self) -> dict[str, Any]:
+        """The tensors that are no inputs and that the latest watched call changed, as after it."""
+        return self._watch.updates() if self._watch else {}
 
     def _copied_buffers(
         self, module: torch.nn.Module, device: torch.device, dtype: torch.dtype
@@ -122,23 +133,6 @@ class _Closure(torch.nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self._fn(*args, **kwargs)
-
-
-def is_like(value: object, buffer: torch.Tensor) -> bool:
-    """A floating-point buffer may be replaced by one of another precision."""
-    if not isinstance(value, torch.Tensor) or value.shape != buffer.shape:
-        return False
-    return value.is_floating_point() == buffer.is_floating_point()
-
-
-def _has_changed(fresh: torch.Tensor, now: Any, is_same_object: bool) -> bool:
-    """A cache may be written with the values that it holds already."""
-    if fresh.layout != torch.strided:
-        return False
-    if not is_like(now, fresh) or not same_bits(as_held(fresh.to(now)), as_held(now.detach())):
-        return True
-    has_versions = is_same_object and not (fresh.is_inference() or now.is_inference())
-    return has_versions and internals.tensor_version.of(now) != internals.tensor_version.of(fresh)
 
 
 def _take_over(name: str, after: Any, given: torch.Tensor) -> None:

@@ -105,6 +105,7 @@ class Oracle(InputSource):
         self._extents: dict[int, list[tuple[float, float, float] | None]] = {}
         self._failure: str | None = None
         self._why: str | None = None
+        self._unjudged: set[str] = set()
         drawn, judged = (sum(t.numel for t in group) for group in (task.drawn, task.judged))
         self._ways = ways_for(task)
         self.checked_against = self.truth.name
@@ -120,7 +121,7 @@ class Oracle(InputSource):
     @contextmanager
     def checking(self, bound: BoundImpl, report: CheckReport, attempt: Attempt) -> Iterator[None]:
         self._accuracy, form = Accuracy(), self.task.problem._form
-        with reporting_on_buffers(form, self._reference.unjudged_updates, report):
+        with reporting_on_buffers(form, self._unjudged, report):
             yield
         if self.task.is_empty and not self.task.case.chosen_by_lab:
             raise Refused("It did not fail, but the results have no elements here.", "no-inputs")
@@ -332,6 +333,7 @@ class Oracle(InputSource):
         except (Exception, SystemExit) as error:
             require_intact(self._runtime, self.task, error)
             raise _ReferenceFailed(describe_error(error)) from None
+        self._unjudged.update(self._reference.unjudged_updates())
         for type_, value in zip(self.task.judged, own, strict=True):
             if mismatch := mismatch_of(value, type_):
                 raise _ReferenceFailed(f"Its result {mismatch}")

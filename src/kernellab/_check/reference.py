@@ -11,7 +11,6 @@ from torch.overrides import TorchFunctionMode
 
 from kernellab._check.convention import as_outputs, convention_of, stage_backward, values_of
 from kernellab._check.encodings import is_real
-from kernellab._check.held_tensors import unregistered_tensors
 from kernellab._check.inputs import derived_seed, seed_torch
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
 from kernellab._check.tensors import Tensors, pieces, same_bits, torch_dtype
@@ -156,9 +155,7 @@ class Reference:
     ) -> None:
         self._task, self._device, self._settings, self._weights = task, device, settings, weights
         as_impl = Impl(task.problem.reference, name="The reference", outputs="returned")
-        self._convention = convention_of(as_impl, task.problem)
-        held = unregistered_tensors(task.problem.reference).items()
-        self._attributes = [(name, tensor, tensor_version.of(tensor)) for name, tensor in held]
+        self._convention = convention_of(as_impl, task.problem, is_watched=True)
 
     def __call__(
         self,
@@ -209,9 +206,8 @@ class Reference:
         return [r.detach() if isinstance(r, torch.Tensor) else r for r in results]
 
     def unjudged_updates(self) -> list[str]:
-        """The tensors of a module that its calls so far have changed, and that are no inputs."""
-        buffers = nested.updated_buffers() if (nested := self._convention.nested) else {}
-        return [*buffers, *(n for n, t, was in self._attributes if tensor_version.of(t) != was)]
+        """The tensors of a module that its latest call changed, and that are no inputs."""
+        return list(nested.updates()) if (nested := self._convention.nested) else []
 
     def _backward(
         self, tensors: Tensors, wide: torch.dtype | None, perturbation: Perturbation | None

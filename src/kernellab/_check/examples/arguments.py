@@ -11,7 +11,8 @@ import torch
 
 from kernellab._check.encodings import as_held, through_held
 from kernellab._check.held_tensors import held_tensors
-from kernellab._check.nested_calls import NestedCall, flat_results, is_like
+from kernellab._check.module_updates import is_like
+from kernellab._check.nested_calls import NestedCall, flat_results
 from kernellab._check.op_counter import OpCounter
 from kernellab._check.tensors import Tensors, same_bits
 from kernellab._files.tracebacks import describe_error
@@ -53,7 +54,7 @@ class Arguments:
 
     def run(self, changed: Mapping[str, Any] | None = None) -> Outcome:
         """On copies, and without moving torch's random numbers on."""
-        return self._run(NestedCall(self.form), changed or {})
+        return self._run(NestedCall(self.form, is_watched=True), changed or {})
 
     def with_buffers(self) -> "Arguments":
         """The buffers that a module updates in this call become inputs, if they keep their type."""
@@ -61,12 +62,13 @@ class Arguments:
         if not isinstance(module, torch.nn.Module) or not (own := dict(module.named_buffers())):
             return self
         try:
-            self._run(nested := NestedCall(self.form), {})
+            self._run(nested := NestedCall(self.form, is_watched=True), {})
         except Exception:  # A later run says why.
             return self
         slots, values = {}, dict(self.values)
-        for name, after in nested.updated_buffers().items():
-            before = own[name].detach()
+        updates = nested.updates()
+        for name in filter(updates.__contains__, own):
+            before, after = own[name].detach(), updates[name]
             is_plain = lab_dtype(before.dtype) and before.device == self.device
             if is_plain and is_like(after, before):
                 # `swap` lists the buffers among the weights.
