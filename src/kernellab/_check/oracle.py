@@ -259,8 +259,12 @@ class Oracle(InputSource):
         inputs = self._draw(distribution, seed)
         traits = self.traits if distribution.edit else None
         if traits and (traits.casts_to_integers or traits.overwrites_by_index):
-            with suppress(RuntimeError, IndexError, ValueError):  # The next call will meet it too.
+            try:
                 traits_of(partial(self._reference, inputs, seed), is_strict=True)
+            except Undefined:
+                raise
+            except Exception:  # The next call will meet it too.
+                pass
         own = self._own(inputs, seed)
         if distribution.edit and any(map(self._is_undefined, own)):
             raise Undefined
