@@ -6,6 +6,8 @@ import torch.nn.functional as F
 
 import kernellab as kl
 
+ROWS = "x:T[n,16] -> T[n,16]"
+
 
 class Average(torch.nn.Module):
     """It assigns to its buffer, after the result has used it."""
@@ -51,7 +53,7 @@ def test_running_statistics_are_judged(backward, device):
         lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True): "wrong",
         torch.nn.BatchNorm1d(16, track_running_stats=False): "unsupported",
     }
-    stated = {"example": torch.randn(8, 16)} if backward else {"signature": "x:T[n,16] -> T[n,16]"}
+    stated = {"example": torch.randn(8, 16)} if backward else {"signature": ROWS}
     problem = kl.Problem(norm, **stated)
     assert verdicts(problem, impls, backward=backward, device=device) == list(impls.values())
     assert norm.num_batches_tracked == 0
@@ -177,5 +179,56 @@ def test_a_cache_that_grows_is_no_update_and_the_module_stays_as_it_was(start, i
 @pytest.mark.filterwarnings("ignore:.*weight_norm")
 def test_attributes_that_follow_the_weights_are_no_updates():
     for module in (torch.nn.utils.weight_norm(torch.nn.Linear(4, 4)), torch.nn.GRU(4, 4)):
-        problem = kl.Problem(module, example=torch.randn(8, 4))
-        assert verdicts(problem, [module]) == ["right"]
+        module.requires_grad_(False)(x := torch.randn(2, 4))
+        for weight in module.parameters():
+            weight.mul_(2)
+        kl.assert_matches(module, module, x)
+
+
+class Cache(torch.nn.Module):
+    """It writes the first rows of its input at `pos`, or else at the start."""
+
+    def __init__(self, room, rows, reads_pos=True):
+        super().__init__()
+        self.rows, self.reads_pos = rows, reads_pos
+        self.register_buffer("keys", torch.zeros(room, 16))
+        self.register_buffer("pos", torch.tensor(0))
+
+    def forward(self, x):
+        new = x[: self.rows]
+        self.keys.index_copy_(0, self.pos * self.reads_pos + torch.arange(len(new)), new)
+        self.pos += len(new)
+        return 2 * x
+
+
+@pytest.mark.parametrize("stated", [{"example": torch.randn(8, 16)}, {"signature": ROWS}])
+@pytest.mark.parametrize(("room", "rows"), [(2, 1), (20, None)])
+def test_a_position_takes_its_later_values_but_never_leaves_the_cache(room, rows, stated):
+    problem = kl.Problem(Cache(room, rows), **stated)
+    assert verdicts(problem, [Cache(room, rows), Cache(room, rows, False)]) == ["right", "wrong"]
+    [pos] = [each for each in problem._parsed.tensors if each.name == "pos"]
+    assert all(pos.domain[1]({"n": n}) - 1 + (rows or n) <= room for n in range(1, 21))
+
+
+def test_a_count_of_batches_takes_its_later_values(device):
+    norm = torch.nn.BatchNorm1d(16, momentum=None).to(device)
+    problem = kl.Problem(norm, example=torch.randn(8, 16, device=device))
+    assert verdicts(problem, [torch.nn.BatchNorm1d(16, momentum=1.0)], device=device) == ["wrong"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_observer_that_starts_at_infinity_is_right_against_itself():
+    quantiser = torch.ao.quantization.FakeQuantize()
+    problem = kl.Problem(quantiser, example=torch.randn(8, 16))
+    assert "min_val:T[] in -" in problem.signature
+    assert [run.verdict for run in kl.check(problem, quantiser, cases=problem.cases).runs] == [
+        "right"
+    ]
+
+
+def test_a_reference_may_assert_that_an_edge_case_is_none_of_its_inputs():
+    def rounded(x):
+        assert x.any()
+        return x.int().float()
+
+    assert verdicts(kl.Problem(rounded, ROWS), [lambda x: x.int().float()]) == ["right"]

@@ -4,7 +4,8 @@ import inspect
 import keyword
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ from kernellab._model.errors import UsageError
 from kernellab._model.signature import RESERVED_NAMES
 
 _LETTERS = "xyzuvw"
+_CALLS_IN_A_ROW = 4
 _State = dict[str, tuple[torch.Tensor, int]]
 """The tensors inside an object, each with its version counter."""
 
@@ -34,6 +36,8 @@ class Outcome:
     outputs: list[torch.Tensor]
     mutated: list[str]
     flops: int
+    inputs: Tensors = field(default_factory=dict)
+    """Those that are `mutated`, as it left them."""
 
 
 @dataclass(frozen=True)
@@ -76,12 +80,38 @@ class Arguments:
                 values[slots[name]] = before
         return replace(self, form=replace(self.form, buffers=slots), values=values)
 
-    def _run(self, nested: NestedCall, changed: Mapping[str, Any]) -> Outcome:
+    def later_buffers(self) -> list[Tensors]:
+        """The values that calls in a row leave in the buffers, and that a further call takes.
+
+        They run on the CPU, since on a GPU an index out of bounds would end the process.
+        """
+        buffers = {slot: self.tensors[slot] for slot in self.form.buffers.values()}
+        if all(t.is_floating_point() and t.float().isfinite().any() for t in buffers.values()):
+            return []
+        states: list[Tensors] = []
+        with suppress(Exception):  # The cache is full, or the reference needs a GPU.
+            given = {name: tensor.cpu() for name, tensor in self.tensors.items()}
+            nested, is_moved = NestedCall(self.form, is_watched=True), self.device.type != "cpu"
+            while len(states) < _CALLS_IN_A_ROW:
+                outcome = self._run(nested, given, is_moved)
+                if not all(output.is_cpu for output in outcome.outputs):
+                    break
+                given |= {slot: t for slot, t in outcome.inputs.items() if slot in buffers}
+                states.append({slot: given[slot] for slot in buffers})
+        return states[:-1]
+
+    def _run(
+        self, nested: NestedCall, changed: Mapping[str, Any], is_cpu_fallback: bool = False
+    ) -> Outcome:
         before = {**self.tensors, **changed}
         copies = {name: through_held(tensor, torch.clone) for name, tensor in before.items()}
         versions = {name: internals.tensor_version.of(copy) for name, copy in copies.items()}
         call = nested(self.reference, self.values | copies)
-        with keeping_random_state(self.device), torch.no_grad(), OpCounter() as counter:
+        with (
+            keeping_random_state(self.device),
+            torch.no_grad(),
+            OpCounter(is_cpu_fallback) as counter,
+        ):
             outputs = flat_results(call())
         mutated = [
             name
@@ -89,7 +119,7 @@ class Arguments:
             if internals.tensor_version.of(copy) != versions[name]
             or not same_bits(as_held(copy), as_held(before[name]))
         ]
-        return Outcome(outputs, mutated, counter.flops)
+        return Outcome(outputs, mutated, counter.flops, {name: copies[name] for name in mutated})
 
     def first_run(self) -> Outcome:
         constants = internals.tree_leaves((self.form.args, dict(self.form.kwargs)))

@@ -4,7 +4,7 @@ A statement that is too narrow costs some coverage, and one that is too wide a f
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -22,13 +22,45 @@ def of_a_weight(weight: torch.Tensor) -> str:
     return f" in {mean - spread:.2g}..{mean + spread:.2g}" if math.isfinite(spread) else ""
 
 
-def of_a_buffer(buffer: torch.Tensor) -> str:
-    """It keeps its sign, as a variance must, or its range, as a position must."""
+def of_a_buffer(
+    buffer: torch.Tensor, later: Sequence[torch.Tensor], sizes: Mapping[str, int]
+) -> str:
+    """It keeps its sign, as a variance must, or its range, as a position must.
+
+    `later` has its values after some calls in a row, where the axes had these `sizes`.
+    """
     if not buffer.is_floating_point():
-        return of_integers(buffer, {}, is_written_to=False)
+        return _of_a_counter(buffer, later, sizes)
+    if later and not buffer.float().isfinite().any():  # As a running maximum starts.
+        buffer = later[0]
     if not buffer.any():
         return " in 0..0.5"
     return of_floats(buffer) or of_a_weight(buffer)
+
+
+def _of_a_counter(
+    buffer: torch.Tensor, later: Sequence[torch.Tensor], sizes: Mapping[str, int]
+) -> str:
+    """Its range takes in the later values, at those sizes where they cannot index too far."""
+    stated = of_integers(buffer, {}, is_written_to=False)
+    if not stated or not later:
+        return stated
+    _, span, *words = stated.split()
+    low, end = map(int, span.split(".."))
+    values = torch.stack([each.cpu().long() for each in (buffer, *later)])
+    lowest, reach = low if "or" in words else int(values.min()), int(values.max()) + 1
+    # It may index any axis that is long enough.
+    longer = [axis for axis, size in sizes.items() if size >= reach]
+    far = f"max({end},min({reach},{','.join(longer)}))" if longer else reach
+    # A step may follow a size, as in a cache that gets n rows at a time.
+    follows_a_size = sizes and (values.diff(dim=0).abs().max() > 1 or 1 in sizes.values())
+    is_no_larger = " and ".join(f"{axis}<={size}" for axis, size in sizes.items())
+
+    def widened(own: int, wide: int | str) -> str:
+        return f"({wide} if {is_no_larger} else {own})" if follows_a_size else str(wide)
+
+    first, last = widened(low, lowest) if lowest < low else low, widened(end, far)
+    return " ".join(["", "in", f"{first}..{last if reach > end else end}", *words])
 
 
 def of_floats(tensor: torch.Tensor) -> str:

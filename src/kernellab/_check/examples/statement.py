@@ -89,15 +89,22 @@ def with_buffers(problem: Problem) -> Statement:
         task = Task.of(problem, _small_case(problem, {n for t in held for n in t.shape}, generic))
         with torch.inference_mode(False), keeping_random_state(cpu):
             values = values_of(task, draw(task, NORMAL, 0, cpu))
-            form = Arguments(problem.reference, form, values).with_buffers().form
+            arguments = Arguments(problem.reference, form, values).with_buffers()
+            sizes = {axis: int(task.case.values[axis]) for axis in problem._parsed.axes}
+            stated = _buffer_domains(arguments, sizes)
     except Exception:  # The check finds the updates that this missed, and is then not `right`.
         return {}
     generic = generic if problem._parsed.is_generic else None
-    more = [
-        _tensor(slot, own[name], {}, generic) + domains.of_a_buffer(own[name])
-        for name, slot in form.buffers.items()
-    ]
-    return {"signature": _extended(problem.signature, more), "_form": form}
+    more = [_tensor(n, arguments.tensors[n], {}, generic) + domain for n, domain in stated.items()]
+    return {"signature": _extended(problem.signature, more), "_form": arguments.form}
+
+
+def _buffer_domains(arguments: Arguments, sizes: Mapping[str, int]) -> dict[str, str]:
+    later = arguments.later_buffers()
+    return {
+        slot: domains.of_a_buffer(arguments.tensors[slot], [each[slot] for each in later], sizes)
+        for slot in arguments.form.buffers.values()
+    }
 
 
 def _small_case(problem: Problem, fixed: Collection[int], dtype: torch.dtype | None) -> Case:
@@ -128,6 +135,7 @@ def _general(arguments: Arguments, fixed: Collection[int]) -> Statement:
     generic = _commonest(tensors.values())
     # The longest part of the example is not that of the splits which the lab draws.
     longest = {int(tensors[name].diff().max()): end for name, end in axes.splits.items()}
+    of_buffers = _buffer_domains(arguments, {name: size for size, name in axes.names.items()})
     inputs, one_signed = [], list[str]()
     for name, value in arguments.values.items():
         if name not in tensors:
@@ -140,8 +148,8 @@ def _general(arguments: Arguments, fixed: Collection[int]) -> Statement:
             domain = ""
         elif name in arguments.form.weights.values():
             domain = domains.of_a_weight(value)
-        elif name in arguments.form.buffers.values():
-            domain = domains.of_a_buffer(value)
+        elif name in of_buffers:
+            domain = of_buffers[name]
         elif value.is_floating_point():
             domain = domains.of_floats(value)
             one_signed += [name] if domain else []
