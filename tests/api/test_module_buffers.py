@@ -232,3 +232,22 @@ def test_a_reference_may_assert_that_an_edge_case_is_none_of_its_inputs():
         return x.int().float()
 
     assert verdicts(kl.Problem(rounded, ROWS), [lambda x: x.int().float()]) == ["right"]
+
+
+class Flagged(torch.nn.Module):
+    """A Python flag says whether its buffer holds anything yet."""
+
+    def __init__(self):
+        super().__init__()
+        self.is_set = False
+        self.register_buffer("mean", torch.zeros(16))
+
+    def forward(self, x):
+        self.mean.lerp_(x.mean(0), 0.1 if self.is_set else 1.0)
+        self.is_set = True
+        return x - self.mean
+
+
+def test_a_flag_is_put_back_with_the_buffer_that_it_describes():
+    problem = kl.Problem(module := Flagged(), example=torch.randn(8, 16))
+    assert verdicts(problem, [module, Flagged(), lambda x: module(x)]) == ["right"] * 3

@@ -25,6 +25,8 @@ class UpdateWatch:
         self._kinds = {name: _kind(value_at(place)) for name, place in places.items()}
         self.updates: Callable[[], dict[str, Any]] = dict
         """What the latest call changed, with the new values. It waits for the GPU."""
+        self.counters: list[str] = []
+        """The Python numbers and flags that it changed."""
 
     def bound(
         self, run: Callable[[Tensors], Any], start: Tensors, buffers: Collection[str], is_cpu: bool
@@ -55,6 +57,7 @@ class UpdateWatch:
                 returned = run(state)
                 after = {name: value_at(place) for name, place in places.items()}
                 made = {n: t for n, t in module.named_buffers() if n not in known}
+                self.counters = [] if made else saved.changed_numbers()
                 made = {n: t for n, t in made.items() if _is_persistent(module, t)}
             finally:
                 saved.restore()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from kernellab._check.constant_weights import STATISTICS, draw_weight
-from kernellab._check.module_attributes import SavedAttributes
+from kernellab._check.module_attributes import SavedAttributes, places_of
 from kernellab._check.module_updates import UpdateWatch, is_like
 from kernellab._check.tensors import Tensors
 from kernellab._libraries import torch as internals
@@ -47,9 +47,9 @@ class NestedCall:
     ) -> None:
         self._form, self._more = form, more
         self._buffers: dict[tuple[torch.device, torch.dtype], Tensors] = {}
-        self._watch = None
+        self.watch = None
         if is_watched and isinstance(form.module, torch.nn.Module):
-            self._watch = UpdateWatch(form.module)
+            self.watch = UpdateWatch(form.module)
 
     def __call__(self, fn: Callable[..., Any], values: Mapping[str, Any]) -> partial[Any]:
         def value_of(slot: Slot) -> Any:
@@ -92,9 +92,11 @@ class NestedCall:
                 _take_over(name, state[names[name]], tensor)
             return returned
 
-        if self._watch and fn is form.module:
-            return partial(self._watch.bound(run, start, others, tensors[0].is_cpu))
+        if self.watch and fn is form.module:
+            return partial(self.watch.bound(run, start, others, tensors[0].is_cpu))
         saved = SavedAttributes(module) if others else None
+        own = form.module if isinstance(module, _Closure) else module
+        counters = [(table, name, table[name]) for table, name in places_of(own, form.counters)]
 
         def call(**tuned: Any) -> Any:
             state = dict(start)
@@ -104,12 +106,10 @@ class NestedCall:
                 # torch has put back a cache that grew, so the length noted beside it must follow.
                 if saved and any(state[name] is not start[name] for name in others):
                     saved.restore()
+                for table, name, value in counters:  # They go with the buffers that it was given.
+                    table[name] = value
 
         return partial(call)
-
-    def updates(self) -> dict[str, Any]:
-        """The tensors that are no inputs and that the latest watched call changed, as after it."""
-        return self._watch.updates() if self._watch else {}
 
     def _copied_buffers(
         self, module: torch.nn.Module, device: torch.device, dtype: torch.dtype

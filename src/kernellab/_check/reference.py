@@ -207,7 +207,8 @@ class Reference:
 
     def unjudged_updates(self) -> list[str]:
         """The tensors of a module that its latest call changed, and that are no inputs."""
-        return list(nested.updates()) if (nested := self._convention.nested) else []
+        nested = self._convention.nested
+        return list(nested.watch.updates()) if nested and nested.watch else []
 
     def _backward(
         self, tensors: Tensors, wide: torch.dtype | None, perturbation: Perturbation | None

@@ -27,6 +27,7 @@ class CallForm:
         layouts: The shape and strides of each input that is not contiguous.
         one_signed: The floating-point inputs whose domain keeps to the example's sign.
         varied: The module's running statistics that are constant, and that the lab varies.
+        counters: Its Python numbers and flags that a call changes, and that the lab puts back.
     """
 
     args: tuple[Any, ...]
@@ -37,6 +38,7 @@ class CallForm:
     layouts: Mapping[str, tuple[tuple[int, ...], tuple[int, ...]]] = field(default_factory=dict)
     one_signed: tuple[str, ...] = ()
     varied: tuple[str, ...] = ()
+    counters: tuple[str, ...] = ()
 
     @property
     def state(self) -> list[str]:

@@ -63,14 +63,15 @@ class Arguments:
     def with_buffers(self) -> "Arguments":
         """The buffers that a module updates in this call become inputs, if they keep their type."""
         module = self.form.module
-        if not isinstance(module, torch.nn.Module) or not (own := dict(module.named_buffers())):
+        nested = NestedCall(self.form, is_watched=True)
+        if not isinstance(module, torch.nn.Module) or not nested.watch:
             return self
         try:
-            self._run(nested := NestedCall(self.form, is_watched=True), {})
+            self._run(nested, {})
         except Exception:  # A later run says why.
             return self
         slots, values = {}, dict(self.values)
-        updates = nested.updates()
+        own, updates = dict(module.named_buffers()), nested.watch.updates()
         for name in filter(updates.__contains__, own):
             before, after = own[name].detach(), updates[name]
             is_plain = lab_dtype(before.dtype) and before.device == self.device
@@ -78,7 +79,8 @@ class Arguments:
                 # `swap` lists the buffers among the weights.
                 slots[name] = self.form.weights.get(name) or free_name(name, values)
                 values[slots[name]] = before
-        return replace(self, form=replace(self.form, buffers=slots), values=values)
+        form = replace(self.form, buffers=slots, counters=tuple(nested.watch.counters))
+        return replace(self, form=form, values=values)
 
     def later_buffers(self) -> list[Tensors]:
         """The values that calls in a row leave in the buffers, and that a further call takes.
