@@ -4,14 +4,16 @@ import inspect
 import keyword
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from kernellab._check.encodings import as_held, through_held
 from kernellab._check.held_tensors import held_tensors
-from kernellab._check.nested_calls import NestedCall, flat_results, is_like
+from kernellab._check.module_updates import is_like
+from kernellab._check.nested_calls import NestedCall, flat_results
 from kernellab._check.op_counter import OpCounter
 from kernellab._check.tensors import Tensors, same_bits
 from kernellab._files.tracebacks import describe_error
@@ -22,6 +24,7 @@ from kernellab._model.errors import UsageError
 from kernellab._model.signature import RESERVED_NAMES
 
 _LETTERS = "xyzuvw"
+_CALLS_IN_A_ROW = 4
 _State = dict[str, tuple[torch.Tensor, int]]
 """The tensors inside an object, each with its version counter."""
 
@@ -33,6 +36,8 @@ class Outcome:
     outputs: list[torch.Tensor]
     mutated: list[str]
     flops: int
+    inputs: Tensors = field(default_factory=dict)
+    """Those that are `mutated`, as it left them."""
 
 
 @dataclass(frozen=True)
@@ -53,33 +58,62 @@ class Arguments:
 
     def run(self, changed: Mapping[str, Any] | None = None) -> Outcome:
         """On copies, and without moving torch's random numbers on."""
-        return self._run(NestedCall(self.form), changed or {})
+        return self._run(NestedCall(self.form, is_watched=True), changed or {})
 
     def with_buffers(self) -> "Arguments":
         """The buffers that a module updates in this call become inputs, if they keep their type."""
         module = self.form.module
-        if not isinstance(module, torch.nn.Module) or not (own := dict(module.named_buffers())):
+        nested = NestedCall(self.form, is_watched=True)
+        if not isinstance(module, torch.nn.Module) or not nested.watch:
             return self
         try:
-            self._run(nested := NestedCall(self.form), {})
+            self._run(nested, {})
         except Exception:  # A later run says why.
             return self
         slots, values = {}, dict(self.values)
-        for name, after in nested.updated_buffers().items():
-            before = own[name].detach()
+        own, updates = dict(module.named_buffers()), nested.watch.updates()
+        for name in filter(updates.__contains__, own):
+            before, after = own[name].detach(), updates[name]
             is_plain = lab_dtype(before.dtype) and before.device == self.device
             if is_plain and is_like(after, before):
                 # `swap` lists the buffers among the weights.
                 slots[name] = self.form.weights.get(name) or free_name(name, values)
                 values[slots[name]] = before
-        return replace(self, form=replace(self.form, buffers=slots), values=values)
+        form = replace(self.form, buffers=slots, counters=tuple(nested.watch.counters))
+        return replace(self, form=form, values=values)
 
-    def _run(self, nested: NestedCall, changed: Mapping[str, Any]) -> Outcome:
+    def later_buffers(self) -> list[Tensors]:
+        """The values that calls in a row leave in the buffers, and that a further call takes.
+
+        They run on the CPU, since on a GPU an index out of bounds would end the process.
+        """
+        buffers = {slot: self.tensors[slot] for slot in self.form.buffers.values()}
+        if all(t.is_floating_point() and t.float().isfinite().any() for t in buffers.values()):
+            return []
+        states: list[Tensors] = []
+        with suppress(Exception):  # The cache is full, or the reference needs a GPU.
+            given = {name: tensor.cpu() for name, tensor in self.tensors.items()}
+            nested, is_moved = NestedCall(self.form, is_watched=True), self.device.type != "cpu"
+            while len(states) < _CALLS_IN_A_ROW:
+                outcome = self._run(nested, given, is_moved)
+                if not all(output.is_cpu for output in outcome.outputs):
+                    break
+                given |= {slot: t for slot, t in outcome.inputs.items() if slot in buffers}
+                states.append({slot: given[slot] for slot in buffers})
+        return states[:-1]
+
+    def _run(
+        self, nested: NestedCall, changed: Mapping[str, Any], is_cpu_fallback: bool = False
+    ) -> Outcome:
         before = {**self.tensors, **changed}
         copies = {name: through_held(tensor, torch.clone) for name, tensor in before.items()}
         versions = {name: internals.tensor_version.of(copy) for name, copy in copies.items()}
         call = nested(self.reference, self.values | copies)
-        with keeping_random_state(self.device), torch.no_grad(), OpCounter() as counter:
+        with (
+            keeping_random_state(self.device),
+            torch.no_grad(),
+            OpCounter(is_cpu_fallback) as counter,
+        ):
             outputs = flat_results(call())
         mutated = [
             name
@@ -87,7 +121,7 @@ class Arguments:
             if internals.tensor_version.of(copy) != versions[name]
             or not same_bits(as_held(copy), as_held(before[name]))
         ]
-        return Outcome(outputs, mutated, counter.flops)
+        return Outcome(outputs, mutated, counter.flops, {name: copies[name] for name in mutated})
 
     def first_run(self) -> Outcome:
         constants = internals.tree_leaves((self.form.args, dict(self.form.kwargs)))
