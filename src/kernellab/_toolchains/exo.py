@@ -48,7 +48,7 @@ def require(name: str) -> Path:
 
 @dataclass(frozen=True)
 class Reads:
-    """`files` has all that it tried to open, and the folders that the user's code listed."""
+    """`files` has those that the user's code tried to open, and the folders that it listed."""
 
     modules: list[Path]
     files: list[Path]

@@ -10,12 +10,14 @@ from typing import Any
 LOG = "reads.jsonl"
 
 
-def _is_asked_by_user() -> bool:
-    """Whether the nearest caller outside Python's own library is no installed package."""
+def _is_asked_by_user(through_packages: bool = False) -> bool:
+    """What a package reads for itself, as it is imported or for exocc, is not the user's."""
     frame: Any = sys._getframe()
-    while frame := frame.f_back:
+    while (frame := frame.f_back) and frame.f_back:  # The outermost is exocc's own.
         file = frame.f_code.co_filename
         is_copying = frame.f_code is type(os.environ).copy.__code__
+        if through_packages and "-packages" in file:
+            continue
         if is_copying or "-packages" in file or "<frozen importlib" in file:
             return False
         if not file.startswith(("<frozen", os.path.dirname(os.__file__), __file__)):
@@ -31,7 +33,8 @@ def _install(folder: str) -> None:
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         is_listing = event in ("os.listdir", "os.scandir") and _is_asked_by_user()
-        if (event == "open" or is_listing) and not isinstance(arguments[0], int):
+        is_opening = event == "open" and _is_asked_by_user(through_packages=True)
+        if (is_opening or is_listing) and not isinstance(arguments[0], int):
             writes = not is_listing and arguments[2] & (os.O_WRONLY | os.O_RDWR)
             note("written" if writes else "read", os.path.abspath(os.fsdecode(arguments[0] or ".")))
 

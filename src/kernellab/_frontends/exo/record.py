@@ -18,7 +18,7 @@ from kernellab._files.writing import write_atomically
 from kernellab._toolchains import exo, programs
 from kernellab._toolchains.cache import digest
 
-SCHEMA = 2
+SCHEMA = 1
 FILENAME = "build.json"
 _PACKAGES = ("site-packages", "dist-packages")
 _NOT_THE_USERS = {*_PACKAGES, "lib-dynload"}
@@ -52,6 +52,8 @@ class Step(Struct, frozen=True):
             found = exo.find(name) if is_home or os.environ.get(exo.VARIABLES[name]) else None
             if found and programs.identity(found) != identity:
                 return False
+        if is_home and "exocc" in self.compilers and not self.packages and exo.find("exocc"):
+            return False  # What it read is not known.
         if is_home and any(sha(Path(name)) != was for name, was in self.packages.items()):
             return False
         heeded = (name for name in self.variables if is_home or name in os.environ)
