@@ -23,7 +23,7 @@ def test_a_deep_product_with_few_tiles_is_split_and_fits_one_wave():
     chosen, blocks = blocks_for(16, 1024, 16384)
     assert chosen.rows == 16
     assert chosen.parts >= 4
-    assert blocks <= MULTIPROCESSORS
+    assert 64 <= blocks <= MULTIPROCESSORS
 
 
 def test_a_tile_too_large_to_loop_has_a_block_of_its_own():
