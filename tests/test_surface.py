@@ -42,7 +42,7 @@ def surface():
     for name, command in COMMANDS.items():
         command.fill(parser := argparse.ArgumentParser(add_help=False))
         yield f"kernellab {name}"
-        yield from (f"kernellab {name} {f}" for a in parser._actions for f in a.option_strings)
+        yield from (f"kernellab {name} {f}" for f in parser._option_string_actions)
 
 
 def documented():

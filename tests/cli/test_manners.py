@@ -26,6 +26,38 @@ def test_help_explains_every_argument_and_has_an_example_that_parses(name, capsy
     parser.parse_args(shlex.split(example.partition(f"kernellab {name}")[2].removesuffix(')"')))
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_what_says_where_the_answer_goes_is_under_one_heading(name):
+    (output,) = (group for group in parser_of(name)._action_groups if group.title == "output")
+    listed = {flag for action in output._group_actions for flag in action.option_strings}
+    taken = parser_of(name)._option_string_actions.keys()
+    assert "--json" in listed
+    assert taken & {"--csv", "--html", "--out", "--quiet", "--verbose", "--markdown"} <= listed
+
+
+def test_a_letter_of_the_labs_own_has_one_meaning():
+    actions = [action for name in COMMANDS for action in parser_of(name)._actions]
+    meanings = {(f, a.dest) for a in actions for f in a.option_strings if len(f) == 2}
+    assert ("-d", "dtype") in meanings
+    assert len(dict(meanings)) == len(meanings)
+
+
+@pytest.mark.parametrize(
+    ("name", "theirs", "ours"),
+    [
+        ("bench", "-o json", "--output-format json"),
+        ("diff", "-v -o there", "--verbose --out there"),
+        ("diff", "--output-dir=there", "--out there"),
+        ("replay", "dump -p -o=a -v a.pt", "dump --profile --outputs a --verify a.pt"),
+    ],
+)
+def test_the_flags_of_a_replaced_tool_work_and_are_listed_apart(name, theirs, ours):
+    parser = parser_of(name)
+    assert parser.parse_args(theirs.split()) == parser.parse_args(ours.split())
+    options, _, others = parser.format_help().partition("\nas in ")
+    assert (" -o " in options, " -o is --out" in others) == (False, True)
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -98,6 +130,7 @@ def test_an_output_that_is_closed_or_full_gives_no_traceback(write):
         ("bench gemm triton mi", "mine.py"),
         ("bench gemm --sus", "--sustained"),
         ("bench gemm --cache w", "warm"),
+        ("bench gemm --cache r", "rotating"),
         ("check gemm --layout mi", "misaligned"),
         ("check gemm --require det", "deterministic"),
         ("replay dump mi", "mine.py"),

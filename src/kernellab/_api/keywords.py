@@ -77,13 +77,16 @@ class _Timing(TypedDict, total=False):
     rounds: int | None
 
 
-class BenchKeywords(CheckKeywords, _Timing, total=False):
+class _Measuring(CheckKeywords, _Timing, total=False):
     baseline: str | Implementation | None
     sustained: bool
+
+
+class BenchKeywords(_Measuring, total=False):
     output_format: Literal["json", "csv", "both"]
 
 
-class TuneKeywords(BenchKeywords, total=False):
+class TuneKeywords(_Measuring, total=False):
     trials: int
     export: StrPath | None
     within: float | str

@@ -67,7 +67,9 @@ def replay(
         dtype=None if dtype is None else plain_dtype(dtype_name(dtype), "replay").name,
     )
     if asked.outputs == []:
-        raise UsageError("With no outputs there is nothing to judge. Name one, or leave -o out.")
+        raise UsageError(
+            "With no outputs there is nothing to judge. Name one, or leave --outputs out."
+        )
     return run_replay(asked, profile or bool(others), dict(options))
 
 
@@ -127,7 +129,7 @@ def listed(names: Names) -> list[str]:
 
 def _again(asked: Replay, on: str | None) -> str:
     words = ["kernellab", "replay", asked.folder, *asked.others]
-    for flag, names in (("-o", asked.outputs), ("-v", asked.expected)):
+    for flag, names in (("--outputs", asked.outputs), ("--verify", asked.expected)):
         words += [flag, ",".join(names)] if names else []
     words += ["--dtype", asked.dtype] if asked.dtype else []
     if tolerance := asked.tolerance:

@@ -5,6 +5,7 @@ import signal
 import sys
 
 from kernellab._cli.command import Answer, Command
+from kernellab._cli.flags import output_of
 from kernellab._model.errors import UsageError
 
 _EXAMPLE = "kernellab capture --out bundles --kernel softmax --skip 10 -- python train.py"
@@ -13,13 +14,14 @@ _EXAMPLE = "kernellab capture --out bundles --kernel softmax --skip 10 -- python
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("command", metavar="COMMAND", nargs="*", help="a program in Python, after --")
-    add("--out", metavar="DIR", help="an empty or new folder; each launch gets one in it")
-    add("--list", action="store_true", help="save nothing; print the kernels, counts and times")
     add("--kernel", metavar="PATTERN", default="", help="a regular expression for the symbol")
     add("--skip", type=int, default=0, metavar="N", help="pass over so many that match (0)")
     add("--count", type=int, default=1, metavar="N", help="then save so many (1)")
     add("--whole", action="store_true", help="save whole allocations, not only the views passed")
     add("--no-scrub", dest="scrub", action="store_false", help="keep memory that is not read")
+    add = output_of(parser).add_argument
+    add("--out", metavar="DIR", help="an empty or new folder; each launch gets one in it")
+    add("--list", action="store_true", help="save nothing; print the kernels, counts and times")
 
 
 def _slip(parsed: argparse.Namespace) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TextIO
 
 import kernellab as kl
 from kernellab._cli import json_output
+from kernellab._cli.flags import output_of
 from kernellab._cli.json_output import STANDARD_OUTPUT
 from kernellab._model.errors import UsageError
 
@@ -21,6 +22,20 @@ class Answer(NamedTuple):
     fields: Callable[[], Mapping[str, object]] = dict
 
 
+class Replaced(NamedTuple):
+    """A tool whose command lines run unchanged. `flags` maps its own spellings to the lab's.
+
+    They differ from tool to tool, so `--help` lists them apart and no message uses them.
+    """
+
+    tool: str
+    flags: Mapping[str, str]
+
+    def __str__(self) -> str:
+        pairs = ", ".join(f"{theirs} is {ours}" for theirs, ours in self.flags.items())
+        return f"as in {self.tool}:\n  {pairs}"
+
+
 class Command(NamedTuple):
     """`run` may give a bare status. One whose `--json` is a Result has that flag as an option."""
 
@@ -29,12 +44,16 @@ class Command(NamedTuple):
     example: str
     add_arguments: Callable[[argparse.ArgumentParser], None]
     run: Callable[[argparse.Namespace], Answer | int]
+    replaces: Replaced | None = None
 
     def fill(self, parser: argparse.ArgumentParser) -> None:
         self.add_arguments(parser)
-        if "--json" not in parser._option_string_actions:
+        actions = parser._option_string_actions
+        if "--json" not in actions:
             help = "write the answer as JSON; - prints it"
-            parser.add_argument("--json", dest=ANSWER_FILE, metavar="FILE", help=help)
+            output_of(parser).add_argument("--json", dest=ANSWER_FILE, metavar="FILE", help=help)
+        if self.replaces:
+            actions.update({theirs: actions[ours] for theirs, ours in self.replaces.flags.items()})
 
 
 def show(renderable: Any, file: TextIO | None = None) -> None:

@@ -4,6 +4,7 @@ import argparse
 
 import kernellab as kl
 from kernellab._cli.command import Answer, Command, show
+from kernellab._cli.flags import output_of
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,6 +12,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add("old", metavar="OLD.json", help="a file that --json wrote")
     add("new", metavar="NEW.json", help="a later one, of the same cases")
     add("--threshold", default="2%", metavar="SHARE", help="status 1 beyond this slowdown (2%%)")
+    add = output_of(parser).add_argument
     add("--markdown", action="store_true", help="print a table for a pull request")
 
 

@@ -33,16 +33,17 @@ def _choices(type_: object) -> list[str]:
     return [word for inner in get_args(type_) for word in _choices(inner)]
 
 
-def _words() -> dict[str, list[str]]:
+def _words(command: str) -> dict[str, list[str]]:
     """What is offered for an argument, by its `dest`."""
     from kernellab._files.bundled import bundled_problems
     from kernellab._model.dtypes import DTYPES, TF32
     from kernellab._model.options import options_for
 
-    problems = bundled_problems()
+    problems, options = bundled_problems(), options_for(command)
+    choices = {name: list(o.choices) or _choices(type_) for name, (type_, o) in options.items()}
     impls = ["cublas", "cuda", "cutile", "reference", "torch", "triton"]
     return {
-        **{name: words for name, (t, _) in options_for("tune").items() if (words := _choices(t))},
+        **{name: words for name, words in choices.items() if words},
         **dict.fromkeys(("problem", "source"), problems),
         **dict.fromkeys(("impl", "impls", "baseline"), impls),
         "given": [*problems, *impls],
@@ -54,22 +55,24 @@ def _words() -> dict[str, list[str]]:
 def _run(commands: Mapping[str, Command], parsed: argparse.Namespace) -> Answer:
     import shtab
 
-    parser, words = argparse.ArgumentParser("kernellab"), _words()
+    parser, with_files = argparse.ArgumentParser("kernellab"), dict[str, list[str]]()
     parser.add_argument("--version", action="version", help="show the version")
     listed = parser.add_subparsers()
     for name, command in commands.items():
         command.fill(own := listed.add_parser(name, help=command.summary))
+        words = _words(name)
         for action in own._actions:
             if not str(action.metavar).endswith(_PATHS):
                 action.choices = words.get(action.dest, action.choices)
             elif action.dest in words:
+                with_files[action.dest] = words[action.dest]
                 vars(action)["complete"] = shtab.FILE | {"bash": f"_kernellab_files_{action.dest}"}
             else:
                 vars(action)["complete"] = shtab.FILE
     # shtab offers words or files. These functions offer both.
     functions = "\n".join(
         f'_kernellab_files_{dest}() {{ IFS=" " compgen -f -W "{" ".join(offered)}" -- "$1"; }}'
-        for dest, offered in words.items()
+        for dest, offered in with_files.items()
     )
     preamble = functions if parsed.shell == "bash" else ""
     print(script := shtab.complete(parser, parsed.shell, preamble=preamble))

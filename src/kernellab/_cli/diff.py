@@ -4,24 +4,27 @@ import argparse
 import itertools
 
 import kernellab as kl
-from kernellab._cli.command import Answer, Command, show
-from kernellab._cli.flags import add_options
+from kernellab._cli.command import Answer, Command, Replaced, show
+from kernellab._cli.flags import add_options, group_of, output_of
 from kernellab._model.errors import UsageError
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
+    from kernellab._model.options import PROJECT
+
+    parser.add_argument(
         "given",
         metavar="WHAT",
         nargs="*",
         help="a problem and two implementations; two cubins; two folders of `compile`; "
         "or a project (./config.yaml)",
     )
-    add("--exit-code", action="store_true", help="exit with 1 if the code differs")
-    add("-v", "--verbose", action="store_true", help="every kernel, and the whole listing")
-    add("--extract-only", action="store_true", help="of a project: write the code, compare none")
     add_options(parser, "diff")
+    add = output_of(parser).add_argument
+    add("--exit-code", action="store_true", help="exit with 1 if the code differs")
+    add("--verbose", action="store_true", help="every kernel, and the whole listing")
+    add = group_of(parser, PROJECT).add_argument
+    add("--extract-only", action="store_true", help="write the code, and compare none")
 
 
 def _run(parsed: argparse.Namespace) -> Answer:
@@ -63,4 +66,8 @@ DIFF = Command(
     "kernellab diff gemm triton cutile --target sm_100",
     _add_arguments,
     _run,
+    Replaced(
+        "GPU Kernel Lab's compare_sass.py",
+        {"-o": "--out", "--output-dir": "--out", "-v": "--verbose"},
+    ),
 )

@@ -4,7 +4,7 @@ import argparse
 
 import kernellab as kl
 from kernellab._cli.command import Answer, Command
-from kernellab._cli.flags import add_options
+from kernellab._cli.flags import add_options, output_of
 from kernellab._model.errors import UsageError
 
 
@@ -21,8 +21,9 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="a name that the problem has, or file.py:name",
     )
-    add("--out", metavar="FILE", help="where it goes (run_nvbench.py, data.json)")
     add_options(parser, "export")
+    add = output_of(parser).add_argument
+    add("--out", metavar="FILE", help="where it goes (run_nvbench.py, data.json)")
 
 
 def _run(parsed: argparse.Namespace) -> Answer:

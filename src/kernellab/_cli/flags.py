@@ -4,11 +4,22 @@ import argparse
 from typing import Any, get_args, get_origin
 
 
+def group_of(parser: argparse.ArgumentParser, title: str) -> Any:
+    """A heading of `--help`. Headings are listed in the order in which they are first asked for."""
+    found = (group for group in parser._action_groups if group.title == title)
+    return next(found, None) or parser.add_argument_group(title)
+
+
+def output_of(parser: argparse.ArgumentParser) -> Any:
+    """For flags that say what is printed or written."""
+    return group_of(parser, "output")
+
+
 def add_options(parser: argparse.ArgumentParser, command: str) -> None:
     """One that is not given is None."""
     from kernellab._model.options import GROUPS, Options, options_for
 
-    groups: dict[str, Any] = {"": parser} | {t: parser.add_argument_group(t) for t in GROUPS}
+    groups: dict[str, Any] = {"": parser} | {title: group_of(parser, title) for title in GROUPS}
     for name, (type_, option) in options_for(command).items():
         if not option.help:
             continue

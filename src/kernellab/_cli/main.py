@@ -66,13 +66,22 @@ exit status:
   1 something failed or regressed   3 something that was named did not run here"""
 
 
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def _format_action_invocation(self, action: argparse.Action) -> str:
+        """A flag's value is shown once, after its last name, as Python does from 3.13 on."""
+        if not action.option_strings or action.nargs == 0:
+            return super()._format_action_invocation(action)
+        value = self._format_args(action, action.dest.upper())
+        return f"{', '.join(action.option_strings)} {value}"
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str, examples: str) -> None:
         super().__init__(
             prog,
             description=description,
             epilog=f"{examples}\n\n{_STATUSES}",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            formatter_class=_Formatter,
             allow_abbrev=False,
         )
 
@@ -83,7 +92,8 @@ class _Parser(argparse.ArgumentParser):
 
 def parser_of(name: str) -> argparse.ArgumentParser:
     command = COMMANDS[name]
-    parser = _Parser(f"kernellab {name}", command.summary, f"example:\n  {command.example}")
+    others = f"{command.replaces}\n\n" if command.replaces else ""
+    parser = _Parser(f"kernellab {name}", command.summary, f"{others}example:\n  {command.example}")
     command.fill(parser)
     parser.usage = f"kernellab {name} {command.usage}".rstrip()
     return parser
@@ -121,7 +131,7 @@ def _dispatch(arguments: list[str]) -> int:
     if has_pytests:
         parsed.pytest_args = rest[rest.index("--") + 1 :]
     if unknown:
-        flags = [flag for action in parser._actions for flag in action.option_strings]
+        flags = list(parser._option_string_actions)
         word = unknown[0].partition("=")[0] if unknown[0].startswith("-") else unknown[0]
         guess = suggest(word, flags).partition("Choose from")[0]
         why = f"{name} takes no '{word}'. {guess}See `kernellab {name} --help`."

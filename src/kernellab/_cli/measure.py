@@ -5,8 +5,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import kernellab as kl
-from kernellab._cli.command import Command, show_result
-from kernellab._cli.flags import add_options
+from kernellab._cli.command import Command, Replaced, show_result
+from kernellab._cli.flags import add_options, output_of
 
 if TYPE_CHECKING:
     from kernellab._model.options import Command as CommandName
@@ -33,7 +33,8 @@ def _add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
     add_options(parser, name)
     add("--watch", action="store_true", help="run again at each save, until Ctrl-C")
     if name != "compile":
-        add("-q", "--quiet", action="store_true", help="print nothing if all holds")
+        help = "print nothing if all holds"
+        output_of(parser).add_argument("-q", "--quiet", action="store_true", help=help)
 
 
 def _start_early(name: str, options: dict[str, Any]) -> None:
@@ -70,7 +71,7 @@ BENCH = _command(
     "bench",
     "Checks, then: how fast, against the baseline and the GPU's limit?",
     'gemm mine.py:matmul --case "m=n=k=1024,4096" --json result.json',
-)
+)._replace(replaces=Replaced("GPU Kernel Lab's run_benchmarks.py", {"-o": "--output-format"}))
 TUNE = _command(
     "tune",
     "Which right configuration is fastest?",

@@ -4,7 +4,7 @@ import argparse
 
 import kernellab as kl
 from kernellab._cli.command import Answer, Command, show
-from kernellab._cli.flags import add_options
+from kernellab._cli.flags import add_options, output_of
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,6 +12,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add("problem", metavar="PROBLEM", help="a bundled name, such as gemm, or file.py:name")
     add("impl", metavar="IMPL", help="a name that the problem has, or file.py:name")
     add_options(parser, "profile")
+    add = output_of(parser).add_argument
     add("--out", metavar="FILE", help="Nsight Compute's report (PROBLEM_IMPL.ncu-rep)")
 
 

@@ -3,12 +3,12 @@
 import argparse
 
 from kernellab._cli.command import Answer, Command
+from kernellab._cli.flags import output_of
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("result", metavar="RESULT.json", help="a file that --json wrote, or Sporkbench's data file")
-    add("--out", metavar="DIR", required=True, help="the folder to write them in")
     add(
         "--code",
         metavar="DIR",
@@ -16,6 +16,8 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="a folder that `compile` wrote, for the page's diffs; repeatable",
     )
+    add = output_of(parser).add_argument
+    add("--out", metavar="DIR", required=True, help="the folder to write them in")
 
 
 def _run(parsed: argparse.Namespace) -> Answer:

@@ -5,7 +5,7 @@ from functools import partial
 
 import kernellab as kl
 from kernellab._cli.command import Answer, Command, show, show_result
-from kernellab._cli.flags import add_options
+from kernellab._cli.flags import add_options, output_of
 from kernellab._model.errors import UsageError
 
 _STEP = "file.py:name, a function of no arguments that runs one iteration of the model"
@@ -13,8 +13,10 @@ _STEP = "file.py:name, a function of no arguments that runs one iteration of the
 
 def _add_trace_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("step", metavar="STEP", help=_STEP)
-    parser.add_argument("--out", metavar="DIR", help="write the top operations as a project")
     add_options(parser, "trace")
+    output_of(parser).add_argument(
+        "--out", metavar="DIR", help="write the top operations as a project"
+    )
 
 
 def _trace(parsed: argparse.Namespace) -> Answer:

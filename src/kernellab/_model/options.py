@@ -22,8 +22,9 @@ MAX_ROUNDS = 100_000
 ALL_GPUS = "all"
 MAX_EXPORTED = 64
 CASES, CHECKING, PLACE, OUTPUT = "cases", "checking", "where it runs", "output"
+TIMING, TUNING = "timing", "tuning"
 LAUNCH, PROJECT = "a kernel in a file, such as add.cu", "a project with a config.yaml"
-GROUPS = (CASES, CHECKING, "timing", "tuning", PLACE, OUTPUT, LAUNCH, PROJECT)
+GROUPS = (CASES, CHECKING, TIMING, TUNING, PLACE, OUTPUT, LAUNCH, PROJECT)
 """The headings of `--help`, in order."""
 
 _TIME = ("bench", "tune")
@@ -35,12 +36,14 @@ _WRITE = (*_RUN, "compile", "replay")
 
 
 class Option(NamedTuple):
-    """
+    """A field has several where commands differ in its help or its choices.
+
     Attributes:
         commands: Those that take it.
         metavar, help: Of its flag. With no help, it is only a keyword.
         read: Turns what the user gave into the field's value.
         flags: Where they are not just the field's name.
+        choices: The words that it takes, if they are few.
     """
 
     commands: tuple[str, ...]
@@ -49,6 +52,7 @@ class Option(NamedTuple):
     read: Callable[[Any], object] | None = None
     flags: tuple[str, ...] = ()
     group: str = ""
+    choices: tuple[str, ...] = ()
 
 
 def share(value: str | float, name: str) -> float:
@@ -84,6 +88,11 @@ def _one_of(name: str, choices: Sequence[str]) -> Callable[[object], str]:
     return read
 
 
+def _choice(commands: tuple[str, ...], noun: str, words: str, help: str, group: str) -> Option:
+    choices = tuple(words.split("|"))
+    return Option(commands, words, help, _one_of(noun, choices), group=group, choices=choices)
+
+
 def _launch(metavar: str, help: str, *flags: str) -> Option:
     return Option((*_CALL, "export"), metavar, help, str, flags, LAUNCH)
 
@@ -93,20 +102,11 @@ def _checking(metavar: str | None, help: str, read: Any = None, *also: str) -> O
 
 
 def _timing(metavar: str, help: str, read: Any = None, *also: str) -> Option:
-    return Option((*_TIME, "replay", *also), metavar, help, read, group="timing")
-
-
-_CACHE_OF_ONE_CALL = Option(
-    ("profile",),
-    "cold|warm",
-    "whether the caches are flushed before the call (cold)",
-    _one_of("cache state of one call", ("cold", "warm")),
-    group="timing",
-)
+    return Option((*_TIME, "replay", *also), metavar, help, read, group=TIMING)
 
 
 def _tuning(metavar: str, help: str, read: Any = None) -> Option:
-    return Option(("tune",), metavar, help, read, group="tuning")
+    return Option(("tune",), metavar, help, read, group=TUNING)
 
 
 def _python_file(value: Any) -> str:
@@ -169,11 +169,15 @@ class Options(Struct, frozen=True, kw_only=True):
         ),
     ] = field(default_factory=lambda: ["contiguous"])
     tuned: Annotated[
-        bool, Option(_CALL, help="use the configurations that an earlier `tune` chose (yes)")
+        bool,
+        Option(
+            _CALL, help="use the configurations that an earlier `tune` chose (yes)", group=TUNING
+        ),
     ] = True
     timeout: Annotated[
         float,
-        Option((*_CALL, *_STEP, "replay"), "SECONDS", "for one call, compiling included (120)"),
+        Option((*_CALL, "replay"), "SECONDS", "for one call, compiling included (120)"),
+        Option(_STEP, "SECONDS", "for one step, compiling included (120)"),
     ] = 120.0
     target: Annotated[
         list[str],
@@ -189,9 +193,12 @@ class Options(Struct, frozen=True, kw_only=True):
     read_log: str | None = None
     last_right: Snapshot | None = None
     project: str | None = None
-    top: Annotated[int, Option(("trace",), "N", "how many operations --out writes (8)")] = 8
+    top: Annotated[
+        int, Option(("trace",), "N", "how many operations --out writes (8)", group=OUTPUT)
+    ] = 8
     values: Annotated[
-        bool, Option(("trace",), help="with --out, use and save the model's own values")
+        bool,
+        Option(("trace",), help="with --out, use and save the model's own values", group=OUTPUT),
     ] = False
     huge: Annotated[
         bool, Option(_RUN, help="add a case of more than 2**31 elements", group=CASES)
@@ -216,7 +223,9 @@ class Options(Struct, frozen=True, kw_only=True):
         ),
     ] = field(default_factory=list)
     seed: Annotated[
-        int, Option((*_RUN, "profile"), "N", "of the inputs and the order of rounds (0)")
+        int,
+        Option(("check", "profile"), "N", "of the inputs (0)", group=CASES),
+        Option(_TIME, "N", "of the inputs and the order of rounds (0)", group=CASES),
     ] = 0
     compile_only: Annotated[
         bool | None,
@@ -285,10 +294,19 @@ class Options(Struct, frozen=True, kw_only=True):
 
     cache: Annotated[
         Literal["cold", "warm", "rotating"] | None,
-        _timing(
+        _choice(
+            (*_TIME, "replay"),
+            "cache state",
             "rotating|cold|warm",
             "calls back to back on many buffers, or each alone (on a GPU, rotating; else cold)",
-            _one_of("cache state", ("cold", "warm", "rotating")),
+            TIMING,
+        ),
+        _choice(
+            ("profile",),
+            "cache state of one call",
+            "cold|warm",
+            "whether the caches are flushed before the call (cold)",
+            TIMING,
         ),
     ] = None
     precision: Annotated[
@@ -302,12 +320,9 @@ class Options(Struct, frozen=True, kw_only=True):
     ] = 0.01
     budget: Annotated[
         float,
-        _timing(
-            "SECONDS",
-            "or stop after this long for each kernel or step (1; in swap, 5)",
-            None,
-            *_STEP,
-        ),
+        _timing("SECONDS", "or stop after this long for each kernel (1)"),
+        Option(("trace",), "SECONDS", "or stop after this long (1)", group=TIMING),
+        Option(("swap",), "SECONDS", "or stop after this long for each side (5)", group=TIMING),
     ] = 1.0
     rounds: Annotated[
         int | None, _timing("N", "in place of both: time exactly so many rounds", None, *_STEP)
@@ -324,14 +339,16 @@ class Options(Struct, frozen=True, kw_only=True):
     warmup: Annotated[int, _timing("N", "rounds that are not counted (1)", None, *_STEP)] = 1
     timer: Annotated[
         Literal["auto", "events"],
-        _timing(
+        _choice(
+            (*_TIME, "replay"),
+            "timer",
             "auto|events",
             "events leaves CUPTI to another profiler (auto)",
-            _one_of("timer", ("auto", "events")),
+            TIMING,
         ),
     ] = "auto"
     sustained: Annotated[
-        bool, Option(_TIME, help="under steady load, with the energy of a call", group="timing")
+        bool, Option(_TIME, help="under steady load, with the energy of a call", group=TIMING)
     ] = False
 
     trials: Annotated[
@@ -350,7 +367,7 @@ class Options(Struct, frozen=True, kw_only=True):
     @property
     def launch(self) -> dict[str, str]:
         """The options that were given for a kernel in a file."""
-        names = [name for name, each in options_of(Options).items() if each[1].group == LAUNCH]
+        names = [name for name, each in options_for("check").items() if each[1].group == LAUNCH]
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     def __post_init__(self) -> None:
@@ -390,7 +407,7 @@ class Request(Struct, frozen=True, kw_only=True):
     writes_outputs: bool = True
     """Whether a format writes the files that it keeps beside the problem."""
     baseline: Annotated[
-        Any, Option(_TIME, "IMPL", "what speed-ups are measured against", group="timing")
+        Any, Option(_TIME, "IMPL", "what speed-ups are measured against", group=TIMING)
     ] = None
     json: Annotated[
         str | None,
@@ -409,8 +426,7 @@ class Request(Struct, frozen=True, kw_only=True):
             "DIR",
             "write every stage, and a manifest",
             os.fspath,
-            ("-o", "--out", "--output-dir"),
-            OUTPUT,
+            group=OUTPUT,
         ),
     ] = None
     resume: Annotated[
@@ -429,12 +445,11 @@ class Request(Struct, frozen=True, kw_only=True):
     ] = None
     output_format: Annotated[
         str,
-        Option(
-            _TIME,
+        _choice(
+            ("bench",),
+            "output format",
             "json|csv|both",
             "of the results in its output_dir, beside any --json or --csv (both)",
-            _one_of("output format", ("json", "csv", "both")),
-            ("-o", "--output-format"),
             PROJECT,
         ),
     ] = "both"
@@ -442,17 +457,19 @@ class Request(Struct, frozen=True, kw_only=True):
 
 
 @functools.cache
-def options_of(record: type) -> dict[str, tuple[Any, Option]]:
-    """The type and the definition of each field that is an option."""
+def options_of(record: type) -> dict[str, tuple[Any, tuple[Option, ...]]]:
+    """The type and the definitions of each field that is an option."""
     hints = get_type_hints(record, include_extras=True)
-    return {n: (h.__origin__, h.__metadata__[0]) for n, h in hints.items() if _is_option(h)}
+    return {n: (h.__origin__, h.__metadata__) for n, h in hints.items() if _is_option(h)}
 
 
 def options_for(command: str) -> dict[str, tuple[Any, Option]]:
-    every = options_of(Options) | options_of(Request)
-    if command == "profile":
-        every["cache"] = every["cache"][0], _CACHE_OF_ONE_CALL
-    return {name: found for name, found in every.items() if command in found[1].commands}
+    return {
+        name: (type_, option)
+        for name, (type_, options) in (options_of(Options) | options_of(Request)).items()
+        for option in options
+        if command in option.commands
+    }
 
 
 def _is_option(hint: object) -> bool:

@@ -45,7 +45,7 @@ class Replay(Struct, frozen=True, kw_only=True):
         if self.expected and len(self.expected) != len(outputs):
             raise UsageError(
                 f"There are {len(self.expected)} expected files for {len(outputs)} outputs "
-                f"({', '.join(outputs) or 'none'}). Name one output with -o for each file."
+                f"({', '.join(outputs) or 'none'}). Give --outputs one name for each file."
             )
 
     def find(self, file: str) -> Path:

@@ -44,7 +44,7 @@ def outcome(tally: Tally, request: Request) -> list[str]:
             f"{tally.in_graphs:,}. Run the program without graphs."
         )
     if tally.saved:
-        lines.append(f"Next: kernellab replay {shlex.quote(tally.saved[0].folder)} -p")
+        lines.append(f"Next: kernellab replay {shlex.quote(tally.saved[0].folder)} --profile")
     elif not tally.refused:
         lines.append(_why_nothing(tally, request))
     return [printable(line) for line in lines]

@@ -113,6 +113,6 @@ def _overlaid(
     if len(content) != len(memory) - start:
         raise UsageError(
             f"Size mismatch: {file} has {len(content):,} bytes, and '{name}' has "
-            f"{len(memory) - start:,}. Name the output that it belongs to with -o."
+            f"{len(memory) - start:,}. Name the output that it belongs to with --outputs."
         )
     return torch.cat([memory[:start], content])

@@ -106,7 +106,7 @@ class SavedInputs(InputSource):
         if len(launch.kernels) > 1 and not launch.expected:
             self._warnings.append(
                 f"There are no expected outputs, so the reference is {first_run}, which may itself "
-                "be wrong. Name the expected files with -v."
+                "be wrong. Name the expected files with --verify."
             )
 
     def compare(self, vector: TestVector, results: Results) -> None:
@@ -120,13 +120,13 @@ class SavedInputs(InputSource):
         if bound.index == 0:
             self._write(self._first_results)
             if not self._launch.expected or not self._replay.judges:
-                report.unchecked = "There are no expected outputs. Name their files with -v."
+                report.unchecked = "There are no expected outputs. Name their files with --verify."
         elif not self._launch.expected:
             try:
                 _ = self._first_results
             except Failure:
                 why = f"{self._saved.impl.name} gives no answer to compare it with."
-                why += " Name the expected files with -v."
+                why += " Name the expected files with --verify."
                 raise _NothingToCompare(why, "other") from None
         if 2 * len(self._inputs) * self._seconds > _GUARD_PAGE_SECONDS:
             report.guard_pages = False

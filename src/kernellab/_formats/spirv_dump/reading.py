@@ -80,7 +80,7 @@ def _expected(path: Path, name: str, output: torch.Tensor) -> torch.Tensor:
         if theirs != ours:
             raise UsageError(
                 f"{what} mismatch: {path} is {theirs}, and '{name}' is {ours}. "
-                "Name the output that it belongs to with -o."
+                "Name the output that it belongs to with --outputs."
             )
     return tensor
 
