@@ -1,4 +1,4 @@
-"""Many sets of one case's buffers, which are filled and judged in a few launches."""
+"""Many sets of one case's buffers, which are filled in a few launches."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,11 +6,9 @@ from dataclasses import replace
 import torch
 
 from kernellab._check.buffers import Buffer
-from kernellab._check.checker import Checker
-from kernellab._check.guarded_buffers import Call
+from kernellab._check.guarded_buffers import Call, GuardedBuffers
 from kernellab._check.tensors import Tensors, bits, pattern
-from kernellab._check.vectors import Results, TestVector
-from kernellab._libraries.torch import foreach_copy
+from kernellab._check.vectors import TestVector
 
 _ROW_ALIGNMENT = 1024
 
@@ -21,9 +19,8 @@ class BufferSets:
     Neighbouring sets hold different inputs, so the last call's answer is never the right one.
     """
 
-    def __init__(self, checker: Checker, vectors: Sequence[TestVector]) -> None:
-        self._checker, self._vectors = checker, vectors
-        self._shapes, self._device = checker.buffers.shapes, checker.buffers.runtime.device
+    def __init__(self, buffers: GuardedBuffers, vectors: Sequence[TestVector]) -> None:
+        self._shapes, self._device, self._vectors = buffers.shapes, buffers.runtime.device, vectors
         self._blocks: Tensors = {}
         self._rows: dict[str, list[Buffer]] = {}
         self._copies: dict[
@@ -44,8 +41,12 @@ class BufferSets:
         """The inputs of the set that comes so many before the last."""
         return self._vectors[(self._vectors.index(last.vector) + before) % len(self._vectors)]
 
+    def vectors(self, last: Call) -> list[TestVector]:
+        """Those of the last set, the one before it and so on, until they repeat."""
+        return [self.vector(last, before) for before in range(len(self._vectors))]
+
     def fill(self, last: Call, count: int) -> None:
-        """Loads the sets before `last`, so that there are `count` in all. They must be reserved."""
+        """Queues the loading of the sets before `last`, to `count` in all, which are reserved."""
         for name in last.tensors if count > 1 else ():
             if name not in last.vector.inputs:
                 rows = self._block(name)[: count - 1]
@@ -58,8 +59,6 @@ class BufferSets:
         for call in self.calls(last, count)[:-1] if last.vector.prepare else ():
             assert call.vector.prepare
             call.vector.prepare(call.tensors)
-        # A call may use a stream of its own without waiting for the lab's.
-        self._checker.buffers.runtime.synchronize()
 
     def _rows_and_values(
         self, name: str, last: Call, count: int
@@ -82,32 +81,6 @@ class BufferSets:
 
         aliases = {name: tensor.detach() for name, tensor in last.tensors.items()}
         return [*map(on_row, reversed(range(count - 1))), replace(last, tensors=aliases)]
-
-    def confirm(self, last: Call, results: Sequence[Results]) -> None:
-        """Judges the last calls, one for each of `results`, and poisons what they gave.
-
-        A result whose memory a later call has used again, as a static buffer's, is gone.
-        """
-        kept, taken, step = [], set[int](), len(self._vectors)
-        for before, own in enumerate(reversed(results)):
-            addresses = {result.data_ptr() for result in own if result.numel()}
-            if not addresses & taken:
-                kept.append((before, own))
-            taken |= addresses
-        if len(kept) == len(results) >= 2 * step + 1 and _repeats(results, step):
-            del kept[step:]
-        for before, own in kept:
-            self._checker.confirm_results(last.bound, self.vector(last, before), own)
-        self.poison(last, results)
-
-    def poison(self, last: Call, results: Sequence[Results]) -> None:
-        self._checker.buffers.poison(last, results[-1])
-        if len(results) > 1 and not last.bound.fills:
-            with torch.inference_mode():
-                for *others, poisoned in zip(*results, strict=True):
-                    # A kernel may return one buffer every time.
-                    if others := [t for t in others if t.data_ptr() != poisoned.data_ptr()]:
-                        foreach_copy(others, [poisoned] * len(others))
 
     def _block(self, name: str) -> torch.Tensor:
         if name not in self._blocks:
@@ -133,13 +106,3 @@ def _words(rows: torch.Tensor) -> torch.Tensor:
     numel = rows[0].numel()
     step = rows.stride(0) if len(rows) > 1 else numel
     return rows.as_strided((len(rows), numel), (step, 1)).view(torch.int64)
-
-
-def _repeats(results: Sequence[Results], step: int) -> bool:
-    """Whether each has the bits of the one that came `step` calls before it."""
-    for column in zip(*results, strict=True):
-        rows = torch.stack(column).reshape(len(column), column[0].numel())
-        rows = _words(rows) if _has_whole_words(rows[0]) else bits(rows)
-        if not torch.equal(rows[step:], rows[:-step]):
-            return False
-    return True

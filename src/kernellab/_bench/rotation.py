@@ -9,11 +9,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from kernellab._bench.buffer_sets import BufferSets
+from kernellab._bench.lap_results import LapResults
 from kernellab._check.bound_impl import BoundImpl
 from kernellab._check.checker import Checker
 from kernellab._check.guarded_buffers import Call
 from kernellab._check.inputs import seed_torch
-from kernellab._check.vectors import Results, TestVector
+from kernellab._check.vectors import TestVector
 from kernellab._runtimes.protocols import PerCall, Sample, Staged, Timed, TimedGraph, Timer
 
 _LEAD_IN_CACHES, _LEAD_IN_US, _MOST_LEADING = 2, 1000, 32
@@ -40,6 +41,8 @@ def counts_for(
 class Rotation:
     """The laps of one case. Its implementations all run in CUDA graphs, or all eagerly.
 
+    For an eager lap the implementation must be active. A graph's replay runs none of its code.
+
     Attributes:
         alone_us: One cold call's time, which sets the length of the laps. Until it is known, a lap
             is that one call.
@@ -48,11 +51,12 @@ class Rotation:
 
     def __init__(self, checker: Checker, vectors: Sequence[TestVector]) -> None:
         self._buffers, self._runtime = checker.buffers, checker.buffers.runtime
-        self._sets = BufferSets(checker, vectors)
+        self._checker, self._sets = checker, BufferSets(checker.buffers, vectors)
         self._is_random = any(vector.is_random for vector in vectors)
         self._room_bytes = self._buffers.room_bytes
         self._least_free_bytes = self._runtime.free_bytes() // 2
-        self._laps: dict[object, tuple[TimedGraph, list[Results]]] = {}
+        self._laps: dict[object, tuple[TimedGraph, LapResults]] = {}
+        self._set_bytes = self._buffers.task.nbytes
         self.alone_us: Mapping[BoundImpl, float] = {}
         self.kernels: dict[BoundImpl, list[str] | None] = {}
 
@@ -70,7 +74,7 @@ class Rotation:
     def counts(self, bound: BoundImpl, timer: Timer | None = None) -> tuple[int, int]:
         if bound not in self.alone_us:
             return 0, 1
-        nbytes, cache_bytes = self._buffers.task.nbytes, self._runtime.cache_bytes
+        nbytes, cache_bytes = self._set_bytes, self._runtime.cache_bytes
         lead_in, timed = counts_for(nbytes, self.alone_us[bound], cache_bytes, self._room_bytes)
         if not timer:
             return lead_in, timed
@@ -84,6 +88,7 @@ class Rotation:
         self._sets.fill(last, count)
         if not timer:
             return self._lap(last)[0].replay, count
+        self._runtime.synchronize()
         return self._staged(self._sets.calls(last, count), again=True), count
 
     def sample(self, last: Call, timer: Timer | None = None) -> Timed:
@@ -93,8 +98,9 @@ class Rotation:
             graph, results = self._lap(last)
             self._runtime.flush_l2()
             time_us = graph.replayed_us() / timed if graph.kernels != [] else 0.0
-            self._sets.confirm(last, results)
+            results.confirm(last, self._sets.vectors(last))
             return Sample(time_us, time_us)
+        self._runtime.synchronize()  # A call may use a stream of its own, and not wait for ours.
         calls = self._sets.calls(last, lead_in + timed)
         leading, rest = self._staged(calls[:lead_in]), self._staged(calls[lead_in:])
         self._runtime.flush_l2()
@@ -102,11 +108,11 @@ class Rotation:
         leading()
 
         def inspect(returned: object) -> None:
-            self._sets.confirm(last, _results(calls[lead_in:], returned))
+            self._results(calls[lead_in:], returned).confirm(last, self._sets.vectors(last))
 
         return PerCall(timer.sample(rest, inspect), timed)
 
-    def _lap(self, last: Call) -> tuple[TimedGraph, list[Results]]:
+    def _lap(self, last: Call) -> tuple[TimedGraph, LapResults]:
         """With what its timed calls give. The sets must be filled, and are so afterwards."""
         if (key := (last.bound, self._sets.addresses(last))) not in self._laps:
             # A graph owns what its calls allocate, so not all can be kept while many are tuned.
@@ -120,12 +126,14 @@ class Rotation:
 
             graph_timer = self._runtime.graph_timer()
             assert graph_timer
-            graph = graph_timer.captured(stage)
-            results = _results(self._sets.calls(last, timed), graph.returned)
+            self._runtime.synchronize()
+            with last.bound.active():
+                graph = graph_timer.captured(stage)
+            results = self._results(self._sets.calls(last, timed), graph.returned)
             self._laps[key] = graph, results
             self.kernels.setdefault(last.bound, graph.kernels)
-            self._sets.poison(last, results)
-            self._sets.fill(self._buffers.load(last.bound, last.vector), lead_in + timed)
+            results.poison(last)
+            self._sets.fill(self._buffers.fill(last.bound, last.vector), lead_in + timed)
         return self._laps[key]
 
     def _staged(self, calls: Sequence[Call], again: bool = False) -> Staged:
@@ -151,8 +159,7 @@ class Rotation:
 
         return run
 
-
-def _results(calls: Sequence[Call], returned: object) -> list[Results]:
-    assert isinstance(returned, Sequence)
-    pairs = zip(calls, returned, strict=True)
-    return [call.bound.results(each, call.tensors) for call, each in pairs]
+    def _results(self, calls: Sequence[Call], returned: object) -> LapResults:
+        assert isinstance(returned, Sequence)
+        pairs = zip(calls, returned, strict=True)
+        return LapResults(self._checker, [c.bound.results(each, c.tensors) for c, each in pairs])

@@ -19,6 +19,7 @@ from kernellab._model.run import Run
 from kernellab._runtimes.protocols import Clock, GraphTimer, PerCall, Sample, Timed, Timer
 from kernellab._stats.estimates import central
 
+_TIMED = "being timed"
 _STEADY_SECONDS = 0.6
 _STEADY_CALLS = 20
 _QUEUED_SECONDS = 0.02
@@ -97,7 +98,7 @@ class Sampler:
     def _first_to_replay_wrong(self, bounds: Sequence[BoundImpl]) -> BoundImpl | None:
         def replayed_us(bound: BoundImpl, turn: int) -> float:
             vector = self._vectors[turn % len(self._vectors)]
-            with self._loaded(bound, vector, "being captured in a graph") as call:
+            with self._replaying(bound, vector, "being captured in a graph") as call:
                 return self._rotation.sample(call).busy_us
 
         try:
@@ -135,7 +136,8 @@ class Sampler:
             )
 
     def __call__(self, bound: BoundImpl, turn: int) -> Timed:
-        with self._loaded(bound, self._vectors[turn % len(self._vectors)]) as call:
+        loaded = self._replaying if self._graph_timer else self._loaded
+        with loaded(bound, self._vectors[turn % len(self._vectors)]) as call:
             return METHODS[self._way](self, call)
 
     def _rotating(self, call: Call) -> Timed:
@@ -178,12 +180,20 @@ class Sampler:
         return HostCost(central(hosts_us), central(walls_us), peak_bytes)
 
     @contextmanager
-    def _loaded(
-        self, bound: BoundImpl, vector: TestVector, doing: str = "being timed"
-    ) -> Iterator[Call]:
+    def _loaded(self, bound: BoundImpl, vector: TestVector) -> Iterator[Call]:
         with _dropping(bound):
             call = self._buffers.load(bound, vector)
-            with self._buffers.blaming(bound, doing):
+            with self._buffers.blaming(bound, _TIMED):
+                yield call
+
+    @contextmanager
+    def _replaying(
+        self, bound: BoundImpl, vector: TestVector, doing: str = _TIMED
+    ) -> Iterator[Call]:
+        """A graph follows the loading in its stream, and draws no random numbers."""
+        with _dropping(bound):
+            call = self._buffers.fill(bound, vector)
+            with self._buffers.blaming(bound, doing, is_replay=True):
                 yield call
 
     def _finished(self, staged: Callable[[], object]) -> object:

@@ -54,7 +54,7 @@ class GuardedBuffers:
     def fill(
         self, bound: BoundImpl, vector: TestVector, poison: int = POISONS[0], margins: bool = False
     ) -> Call:
-        """For all but the last of several calls that are loaded together."""
+        """Neither seeds nor waits, as for all but the last of calls that are loaded together."""
         outputs = [t.name for t in self.task.outputs]
         if not bound.fills and self.task.nbytes > self.room_bytes:
             for name in outputs:
@@ -85,11 +85,16 @@ class GuardedBuffers:
         return smaller
 
     @contextmanager
-    def blaming(self, bound: BoundImpl, doing: str, fault: str | None = None) -> Iterator[None]:
-        """What goes wrong inside is the implementation's. A memory fault means `fault`."""
+    def blaming(
+        self, bound: BoundImpl, doing: str, fault: str | None = None, is_replay: bool = False
+    ) -> Iterator[None]:
+        """What goes wrong inside is the implementation's. A memory fault means `fault`.
+
+        It is active there, unless only a graph of it is replayed.
+        """
         self.announce(Step(doing, bound.index, fault))
         try:
-            with bound.active():
+            with nullcontext() if is_replay else bound.active():
                 yield
                 self.runtime.synchronize()
         except (KeyboardInterrupt, UsageError, TimerLost):
