@@ -150,3 +150,12 @@ def test_a_closed_librarys_kernel_is_seen_on_the_gpu(tmp_path):
     assert all(binary.resources.occupancy > 0 for binary in result.binaries)
     sm = "".join(map(str, torch.cuda.get_device_capability()))
     assert (tmp_path / "out" / "cublas" / f"gemm_sm{sm}.sass").exists()
+
+
+@pytest.mark.gpu
+def test_the_kernel_of_torch_compile_is_seen_on_the_gpu(write):
+    write("mine.py", "import torch\nadd = torch.compile(lambda a, b: a + b)")
+    result = kl.compile("add", "mine.py:add", cases="n=4096")
+    [binary] = result.binaries
+    assert (result.status, binary.name[:7]) == (0, "triton_")
+    assert "FADD" in binary.text("sass")
