@@ -71,8 +71,8 @@ class Checker:
     def check(self, bound: BoundImpl, report: CheckReport, briefly: bool = False) -> None:
         """Raises a Failure unless it is right.
 
-        `briefly`, for one of many configurations, repeats the call less often, and fills the
-        allocator's free memory just once with each poison.
+        `briefly`, for the default baseline or one of many configurations, repeats the call less
+        often, and fills the allocator's free memory just once with each poison.
         """
         with (
             interpreter.interpreting(self._task.largest_numel),

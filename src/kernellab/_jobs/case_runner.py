@@ -186,14 +186,16 @@ class CaseRunner:
 
     def _checked(self, bound: BoundImpl) -> Run:
         checker = self._checking()
-        is_candidate = self._states[bound.index].winner_key is not None
+        state = self._states[bound.index]
+        entry = self.loaded.entries[state.impl]
+        is_brief = state.winner_key is not None or not (entry.competes or entry.named)
         report = CheckReport(guard_pages=self.isolated)
         try:
             with (
                 watching(Watch(partial(self._use_queue, bound))),
                 self._extras.in_sequence(bound, report),
             ):
-                checker.check(bound, report, briefly=is_candidate)
+                checker.check(bound, report, briefly=is_brief)
         finally:
             state = self._states[bound.index]
             run = replace(state.run, suite_verdict=report.suite_verdict)

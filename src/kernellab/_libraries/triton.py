@@ -16,7 +16,12 @@ gpu_target = _name("triton.backends.compiler:GPUTarget")
 find_rocm_linker = _name("triton.backends.amd.compiler:HIPBackend.path_to_rocm_lld", before=(3, 5))
 blackwell_ptxas = _name("triton.knobs:nvidia.ptxas_blackwell", since=(3, 6))
 refresh_knobs = _name("triton.knobs:refresh_knobs", since=(3, 5))
-hash_compiler = _name("triton.runtime.cache:triton_key", since=(3, 5))
+
+# Each takes tens of milliseconds at a process's first launch, and is cached from then on.
+FIRST_LAUNCH_KEYS = [
+    _name("triton.runtime.cache:triton_key", since=(3, 5)),
+    _name("triton.runtime.build:platform_key", before=(3, 8)),
+]
 
 # What a process's first launch imports, in the releases that have it.
 FIRST_LAUNCH_IMPORTS = ("triton.compiler.code_generator", "triton.experimental.gluon")

@@ -8,6 +8,9 @@ from kernellab._workers.forkserver import fork_server_for
 from kernellab._workers.process import WorkerProcess
 from kernellab._workers.surroundings import Surroundings
 
+_HEAD_START_SECONDS = 0.05
+"""Beside a thread that imports, it would wait 5 ms for the GIL after each system call."""
+
 
 class _EarlyWorker(threading.Thread):
     """It has a thread, since a server that is still importing takes seconds to answer."""
@@ -43,6 +46,7 @@ def start_early_worker() -> None:
     fork_server_for("auto")
     _waiting.append(early := _EarlyWorker())
     early.start()
+    early.join(_HEAD_START_SECONDS)
 
 
 def take_early_worker(suits: bool) -> WorkerProcess | None:

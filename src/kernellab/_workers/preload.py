@@ -9,7 +9,7 @@ import warnings
 from kernellab._frontends.triton import interpreter
 from kernellab._jobs.planner import environment
 from kernellab._libraries.torch import META_TENSORS_IMPORT
-from kernellab._libraries.triton import FIRST_LAUNCH_IMPORTS, hash_compiler
+from kernellab._libraries.triton import FIRST_LAUNCH_IMPORTS, FIRST_LAUNCH_KEYS
 from kernellab._runtimes import GPU_DEVICES, RUNTIMES, default_device_before_a_fork
 from kernellab._workers.forkserver import FAKE_GPU
 
@@ -39,5 +39,7 @@ def preload(kind: str) -> None:
             with contextlib.suppress(Exception):  # A worker that needs it will say what is wrong.
                 importlib.import_module(module)
     environment()
-    if kind in ("cuda", FAKE_GPU) and sys.modules.get("triton") and hash_compiler.exists():
-        hash_compiler()  # Triton would, before each worker's first kernel.
+    if kind in ("cuda", FAKE_GPU) and sys.modules.get("triton"):
+        for key in FIRST_LAUNCH_KEYS:
+            if key.exists():
+                key()

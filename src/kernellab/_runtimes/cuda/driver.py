@@ -5,6 +5,7 @@ It imports torch late: a program that is being captured may not use it, or not y
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 from cuda.bindings import driver as cu
@@ -45,6 +46,8 @@ def private_stream() -> torch.cuda.Stream:
     return torch.cuda.ExternalStream(int(handle))
 
 
+@functools.cache
 def attribute(name: str, index: int) -> int:
+    """Asking for a clock's rate takes milliseconds."""
     key = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
     return int(ok(cu.cuDeviceGetAttribute(key, index)))
