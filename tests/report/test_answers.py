@@ -21,12 +21,12 @@ def markdown(tmp_path):
 @pytest.mark.parametrize(
     ("rivals", "answer"),
     [
-        ([("a", 4, 1), ("a", 1, 2)], "a wins: 2.00× as fast as base"),
+        ([("a", 4, 1), ("a", 1, 2)], "a wins: 2.000× as fast as base"),
         ([("a", 0.5), ("b", 0.8)], "base wins: b reaches 0.800× of its speed"),
         ([("a", 1.002)], "a is as fast as base"),
-        ([("a", 1.2, 64, 0.5)], "No clear winner: a measures 1.20× as fast as base"),
-        ([("a", 2), ("b", 1.999)], "a is 2.00× as fast as base, and too close to b to rank"),
-        ([("all", 2, 1), ("all", 2, 2), ("easy", 9, 1)], "all is 2.00× as fast as base"),
+        ([("a", 1.2, 64, 0.5)], "No clear winner: a measures 1.200× as fast as base"),
+        ([("a", 2), ("b", 1.999)], "a is 2.000× as fast as base, and too close to b to rank"),
+        ([("all", 2, 1), ("all", 2, 2), ("easy", 9, 1)], "all is 2.000× as fast as base"),
         ([("all", 0.5, 1), ("all", 0.5, 2), ("easy", 9, 1)], "all is 0.500× as fast as base"),
         ([], "Nothing that is right throughout was timed against base"),
     ],
@@ -68,6 +68,11 @@ def test_what_cannot_be_compared_is_ranked_apart(markdown, timed, field):
 def test_with_no_times_the_verdicts_answer(markdown, verdicts, answer):
     runs = [untimed(f"k{at}", verdict) for at, verdict in enumerate(verdicts)]
     assert markdown(*runs).startswith(f"**{answer}**")
+
+
+def test_a_required_property_that_does_not_hold_is_in_the_answer(markdown):
+    text = markdown(untimed("k", "right", required=["graph"]))
+    assert text.startswith("**k is right, but what is required does not hold: graph**")
 
 
 def test_what_never_ran_and_an_interruption_are_said(markdown, timed):

@@ -1,6 +1,7 @@
 """The page, in a real browser. `visit` fails on any console message or request."""
 
 import csv
+import json
 import random
 import re
 
@@ -30,7 +31,7 @@ def result(timed):
 
 def test_the_answer_comes_first_and_then_each_figure(visit, result):
     page = visit(result, java_script_enabled=False)
-    assert page.inner_text("h1") == "quick wins: 2.00× as fast as base"
+    assert page.inner_text("h1") == "quick wins: 2.000× as fast as base"
     assert "bad is wrong" in page.inner_text(".alerts")
     headings = ["Throughput", "Speed-ups", "Roofline", "Samples", "What is wrong", "Runs"]
     assert page.locator("h2").all_inner_texts() == headings
@@ -135,6 +136,64 @@ def test_a_check_maps_where_the_output_is_wrong(visit, cli, write, tmp_path):
     written = cli("report", "r.json", "--out", "out").stdout.split()
     assert written == ["out/report.html", "out/report.md"]
     assert (tmp_path / "out/report.html").read_bytes() == (tmp_path / "p.html").read_bytes()
+
+
+def test_each_property_is_shown_with_its_reason(visit, timed):
+    held = {"nan": "fails", "strides": "fails", "accuracy": "holds"}
+    why = {"nan": "It drops a NaN.", "strides": "It ignores <strides>."}
+    runs = [timed("fine", properties={"nan": "holds"}), timed("a", properties={"nan": "holds"})]
+    runs += [timed("a", n=128, properties=held, property_reasons=why, required=["nan"])]
+    page = visit(kl.Result(runs), **PHONE)
+    assert page.locator("#properties h3").all_inner_texts() == ["a", "fine"]
+    assert page.locator(".holdings li").all_inner_texts()[:4] == [
+        *("nan required, fails", "strides fails", "accuracy holds", "deterministic untested")
+    ]
+    assert "strides at n=128\nIt ignores <strides>." in page.inner_text("#properties")
+    assert page.inner_text(".alerts li:not(.mild)") == "a lacks what is required: nan. See why"
+    assert page.inner_text(".alerts .mild") == "a is right, but: strides. See why"
+    assert page.locator(".alerts a[href='#properties']").count() == 2
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_whisker_that_runs_off_its_scale_has_no_end(visit, timed):
+    def ends(within):
+        page = visit(kl.Result([timed("a", 0.9, within=within), timed("base")]))
+        return page.locator("header .row", has_text="0.900×").locator("line[y1='7']").count()
+
+    assert (ends(0.4), ends(9)) == (2, 1)
+
+
+def test_the_weighted_totals_are_in_the_page(visit, timed):
+    page = visit(kl.Result([timed("a", 2, count=10), timed("base", count=10)]))
+    assert page.locator("#totals td").all_inner_texts()[1:5] == ["10", "a", "320.0 µs", "320.0 µs"]
+
+
+def test_a_swap_answers_for_each_mode_and_loads_as_it_printed(visit, timed, tmp_path):
+    site = {"at": "model.py:9", "x": "f16[8]"}
+    runs = [kl.Run(problem="Norm.forward", case=site, impl="mine", verdict="right", count=4)]
+    for mode, by in (("eager", 0.8), ("graph", 1.25)):
+        step = {"case": {"mode": mode}, "cache": "whole steps", "timer": "wall"}
+        runs += [timed("base", **step), timed("swapped", by, **step)]
+    page = visit(result := kl.Result(runs))
+    assert page.inner_text("h1") == "With mine, the step is 0.800× as fast"
+    assert "In a CUDA graph: 1.250× [1.249, 1.251] faster." in page.inner_text(".grounds")
+    assert "1.000×" not in page.inner_text("header")
+    result.save(tmp_path / "swap.json")
+    assert str(kl.load(tmp_path / "swap.json")).startswith("mine for Norm.forward\n")
+
+
+def test_report_gives_a_traces_page_with_every_figure_on_a_phone(visit, cli, write, tmp_path):
+    write("model.py", "import torch\nx = torch.ones(64, 64)\nstep = lambda: (x @ x).relu()")
+    cli("trace", "model.py:step", "--rounds", 2, "--json", "t.json", "--html", "t.html")
+    assert cli("report", "t.json", "--out", "out").stdout.split() == ["out/report.html"]
+    assert (tmp_path / "out/report.html").read_bytes() == (tmp_path / "t.html").read_bytes()
+    box = visit(tmp_path / "t.html", **PHONE).get_by_role("cell").nth(6).bounding_box()
+    assert 300 < box["x"] + box["width"] <= 360
+
+    stored = json.loads((tmp_path / "t.json").read_text())
+    write("t.json", json.dumps(stored | {"operations": []}))
+    refused = cli("report", "t.json", "--out", "out")
+    assert (refused.returncode, "is not a whole trace" in refused.stderr) == (2, True)
 
 
 def test_a_large_result_says_what_is_left_out_and_keeps_its_failure(visit, timed, tmp_path):

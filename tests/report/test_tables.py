@@ -55,7 +55,7 @@ def test_each_commands_table_fits_and_says_the_same(runs):
     tables = {
         str(kl.Result(runs)): [VERDICT, time, speedup, config_text(CONFIG), "700.0 mJ", "wrong"],
         as_text(render_batch(runs, 0)): [VERDICT, speedup],
-        str(kl.compare(kl.Result(runs), kl.Result(alone))): [time, "no common baseline"],
+        str(kl.compare(kl.Result(runs), kl.Result(alone))): [VERDICT, time, "no common baseline"],
         str(kl.Compilation._of(compiled, {})): [binary.name, "232,448 B", config_text(CONFIG)],
     }
     for text, wanted in tables.items():

@@ -8,7 +8,11 @@ from kernellab._cli.flags import output_of
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("result", metavar="RESULT.json", help="a file that --json wrote, or Sporkbench's data file")
+    add(
+        "result",
+        metavar="RESULT.json",
+        help="a result or a trace that --json wrote, or Sporkbench's data file",
+    )
     add(
         "--code",
         metavar="DIR",

@@ -14,6 +14,14 @@ def duration(time_us: float | None) -> str:
     return f"{figure(time_us / 1e3)} ms" if time_us >= 10_000 else f"{figure(time_us)} µs"
 
 
+def _decimals(factor: float) -> int:
+    return 3 if factor < 10 else 1
+
+
+def times(factor: float) -> str:
+    return f"{factor:.{_decimals(factor)}f}×"
+
+
 def ratio(interval: Interval) -> str:
-    digits = 3 if interval.value < 10 else 1
-    return f"{interval.value:.{digits}f}× [{interval.low:.{digits}f}, {interval.high:.{digits}f}]"
+    digits = _decimals(interval.value)
+    return f"{times(interval.value)} [{interval.low:.{digits}f}, {interval.high:.{digits}f}]"

@@ -17,18 +17,21 @@ def render(export: Export) -> RenderableType:
     lines = [Text(words.printable(line)) for line in said]
     if not export.choices:
         return Group(*lines)
-    listed = [
-        f"{place}: {', '.join(f'{name}={text}' for name, text in source.items())}"
-        for place, source in enumerate(export.sources)
-    ]
     return Group(
         Text(words.printable(f"Exported to {export.path}"), style="bold"),
         table_of(HEADERS, rows(export)),
         Text(),
-        *(Text(words.printable(line)) for line in listed),
+        *(Text(words.printable(line)) for line in configurations(export)),
         Text(),
         *lines,
     )
+
+
+def configurations(export: Export) -> list[str]:
+    return [
+        f"{place}: {', '.join(f'{name}={text}' for name, text in source.items())}"
+        for place, source in enumerate(export.sources)
+    ]
 
 
 def rows(export: Export) -> list[list[str]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from kernellab._codegen.alignment import Row
 from kernellab._codegen.differences import Difference
 from kernellab._codegen.listing import Instruction, Place
-from kernellab._report.tables import shortened
+from kernellab._report.tables import WIDTH, shortened
 
 _CONTEXT = 2
 _SHORT_LINES = 40
@@ -21,7 +21,8 @@ def listing(
     """Unless it is `whole`, a long one is cut down to a part of the main loop.
 
     `with_source` says that the files which the code names are as they were when it was compiled.
-    A `narrow` listing has the source above its instructions, and not beside them.
+    A `narrow` listing quotes each line of source once, above its instructions. Later ones have
+    only its place beside them.
     """
     rows = difference.alignment.rows
     changed = [index for index, row in enumerate(rows) if not row.same]
@@ -38,16 +39,17 @@ def listing(
         )
         start = min(next(starts, 0), len(shown) - _SHORT_LINES)
         shown = shown[start : start + _SHORT_LINES]
+    quoted: set[Place | None] | None = set() if narrow else None
     for _, run in itertools.groupby(enumerate(shown), lambda pair: pair[1] - pair[0]):
         yield "@@"
-        yield from _hunk(difference, [rows[index] for _, index in run], with_source, narrow)
+        yield from _hunk(difference, [rows[index] for _, index in run], with_source, quoted)
     if is_cut:
         left_out = len(set(changed).difference(shown))
         yield f"... and {left_out:,} more that differ. --verbose shows them all."
 
 
 def _hunk(
-    difference: Difference, rows: Sequence[Row], with_source: bool, narrow: bool
+    difference: Difference, rows: Sequence[Row], with_source: bool, quoted: set[Place | None] | None
 ) -> Iterator[str]:
     left, right = difference.left.instructions, difference.right.instructions
     places: dict[str, Place | None] = {}
@@ -61,10 +63,15 @@ def _hunk(
             side = "-" if sign == "-" else "+"
             is_new, places[side] = places.get(side) != instruction.place, instruction.place
             source = _source(instruction, with_source) if is_new else ""
-            if narrow and source:
-                yield shortened(f"@ {source}")
-                source = ""
-            yield f"{sign} {instruction.address:04x}  {instruction!s:<{_COLUMN}}  {source}".rstrip()
+            line = f"{sign} {instruction.address:04x}  {instruction!s:<{_COLUMN}}  "
+            if quoted is not None and source:
+                if instruction.place in quoted and len(f"{line}{instruction.place}") <= WIDTH:
+                    source = str(instruction.place)
+                else:
+                    yield shortened(f"@ {source}")
+                    quoted.add(instruction.place)
+                    source = ""
+            yield f"{line}{source}".rstrip()
 
 
 def _source(instruction: Instruction, with_text: bool) -> str:

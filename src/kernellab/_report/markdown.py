@@ -16,7 +16,8 @@ _LONGEST_TEXT = 300
 
 def as_markdown(runs: Sequence[Run], summary: Summary) -> str:
     several = summary.rankings[:_MOST_ANSWERS] if len(summary.rankings) > 1 else []
-    points = [*summary.alerts, *(f"{r.title}: {r.answer}." for r in several)]
+    points = [alert.text for alert in summary.alerts]
+    points += [f"{r.title}: {r.answer}." for r in several]
     warnings = list(dict.fromkeys(f"{r.impl}: {text}" for r in runs for text in r.warnings))
     points += [f"Warning for {warning}" for warning in warnings[:_MOST_WARNINGS]]
     if len(warnings) > _MOST_WARNINGS:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from kernellab._model.run import FAILURES, Interval, Reading, Run, config_text
 from kernellab._report import words
 from kernellab._report.sweeps import is_baseline
+from kernellab._report.words import times
 from kernellab._stats.ratios import mean_of, read
 
 
@@ -101,10 +102,6 @@ class Ranking:
             if other is not leader and not other.failures and len(other.runs) == len(leader.runs)
             if other.speedup.high >= leader.speedup.low
         ]
-
-
-def times(factor: float) -> str:
-    return f"{factor:,.1f}×" if factor >= 10 else f"{factor:#.3g}×"
 
 
 def counted(count: int, noun: str) -> str:

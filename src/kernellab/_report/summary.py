@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kernellab._model.run import FAILURES, Reading, Run, config_text, lacking
-from kernellab._report import tables, terminal, words
+from kernellab._report import swaps, tables, terminal, words
 from kernellab._report.standings import Ranking, counted, rankings_of
 
 _MOST_ALERTS = 6
@@ -30,6 +31,14 @@ class Table:
         return header in tables.RIGHT_ALIGNED
 
 
+class Alert(NamedTuple):
+    """One that `is_mild` leaves the status alone. `section` is the page's part that says why."""
+
+    text: str
+    section: str = ""
+    is_mild: bool = False
+
+
 @dataclass(frozen=True)
 class Summary:
     """`alerts` are what a reader must not miss, the failures first."""
@@ -37,16 +46,20 @@ class Summary:
     subject: str
     answer: str
     grounds: str
-    alerts: list[str]
+    alerts: list[Alert]
     rankings: list[Ranking]
 
 
 def summarize(runs: Sequence[Run], interrupted: bool, compile_only: bool) -> Summary:
     rankings, alerts = rankings_of(runs), _alerts(runs, compile_only)
     if len(alerts) > _MOST_ALERTS:
-        alerts[_MOST_ALERTS - 1 :] = [f"And {len(alerts) - _MOST_ALERTS + 1:,} more."]
+        rest = alerts[_MOST_ALERTS - 1 :]
+        is_mild = all(alert.is_mild for alert in rest)
+        alerts[_MOST_ALERTS - 1 :] = [Alert(f"And {len(rest):,} more.", is_mild=is_mild)]
     if interrupted:
-        alerts.append("Interrupted: these are the runs that were finished.")
+        alerts.append(Alert("Interrupted: these are the runs that were finished."))
+    if swaps.is_swap(runs) and (said := swaps.answer(runs)):
+        return Summary(*said, alerts, rankings)
     verdicts = Counter(run.verdict for run in runs)
     tally = f"{counted(len(runs), 'run')}: " + ", ".join(f"{n:,} {v}" for v, n in verdicts.items())
     if len(rankings) == 1:
@@ -91,34 +104,39 @@ def _of_verdicts(runs: Sequence[Run]) -> str:
     if failed:
         return f"{who} fails"
     if right:
-        return f"{who} {'is' if len(right) == 1 else 'are'} right at every case that ran"
+        verb = "is" if len(right) == 1 else "are"
+        if names := ", ".join(dict.fromkeys(name for name, _ in lacking(runs))):
+            return f"{who} {verb} right, but what is required does not hold: {names}"
+        return f"{who} {verb} right at every case that ran"
     if any(run.verdict == "unchecked" for run in runs):
         return f"{who} ran, with nothing to compare with"
     return f"{who} compiled, and never ran"
 
 
-def _alerts(runs: Sequence[Run], compile_only: bool) -> list[str]:
+def _alerts(runs: Sequence[Run], compile_only: bool) -> list[Alert]:
     states: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
         states[run.problem, run.impl].append(run)
     several = len({problem for problem, _ in states}) > 1
     failures, others = [], []
     for (problem, impl), own in states.items():
-        who = f"{impl} ({problem})" if several else impl
+        who, of_all = f"{impl} ({problem})" if several else impl, f"of {counted(len(own), 'run')}"
         if failed := Counter(run.verdict for run in own if run.verdict in FAILURES):
             how = " and ".join(f"{_FAILS[verdict]} in {n:,}" for verdict, n in failed.items())
-            failures.append(f"{who} {how} of {counted(len(own), 'run')}.")
-        if any(run.in_range_only for run in own):
-            others.append(f"{who} fails outside its suite's own inputs.")
-        if names := dict.fromkeys(name for run in own for name in words.failing(run)):
-            others.append(f"{who} is right, but fails: {', '.join(names)}.")
-        if names := dict.fromkeys(name for name, _ in lacking(own)):
-            failures.append(f"{who} lacks what is required: {', '.join(names)}.")
+            failures.append(Alert(f"{who} {how} {of_all}.", "wrong"))
+        if lacks := dict.fromkeys(name for name, _ in lacking(own)):
+            said = f"{who} lacks what is required: {', '.join(lacks)}."
+            failures.append(Alert(said, "properties"))
         if missed := sum(map(_misses, own)):
-            others.append(
-                f"{who} misses an expectation in {missed:,} of {counted(len(own), 'run')}."
+            failures.append(
+                Alert(f"{who} misses an expectation in {missed:,} {of_all}.", "remarks")
             )
-    return [*failures, *terminal.not_run(runs, compile_only), *others]
+        if any(run.in_range_only for run in own):
+            others.append(Alert(f"{who} fails outside its suite's own inputs.", is_mild=True))
+        if names := dict.fromkeys(n for run in own for n in words.failing(run) if n not in lacks):
+            said = f"{who} is right, but: {', '.join(names)}."
+            others.append(Alert(said, "properties", is_mild=True))
+    return [*failures, *map(Alert, terminal.not_run(runs, compile_only)), *others]
 
 
 def _misses(run: Run) -> bool:
@@ -138,11 +156,12 @@ def table_of(runs: Sequence[Run], most: int) -> Table:
         len({getattr(run, name) for run in runs}) > 1 for name in ("problem", "device", "dtype")
     )
     columns = dict(sorted(terminal._COLUMNS.items(), key=lambda item: item[0] in _LAST_COLUMNS))
-    headers = ["problem", "device", "case", *columns, "config"]
+    headers = ["problem", "device", "case", "calls", *columns, "config"]
     rows = [
         [
             *(run.problem * problems, run.device * devices),
             words.case_label(run, with_dtype=dtypes),
+            f"{run.count:,}" if run.count else "",
             *(column(run) for column in columns.values()),
             config_text(run.config),
         ]

@@ -1,16 +1,46 @@
 """What `swap` found: the checked calls, and then the steps' times."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from kernellab._model.run import FAILURES, WHOLE_STEPS, Run
 from kernellab._report import terminal, words
+from kernellab._report.standings import counted
 from kernellab._report.tables import table_of
 
 _MESSAGES = 2
+_MODES = {"eager": "Eager", "graph": "In a CUDA graph"}
+
+
+def is_swap(runs: Sequence[Run]) -> bool:
+    """Its runs are call sites, and whole steps."""
+    return bool(runs) and all(
+        run.cache == WHOLE_STEPS or (isinstance(run.case.get("at"), str) and not run.timer)
+        for run in runs
+    )
+
+
+def answer(runs: Sequence[Run]) -> tuple[str, str, str] | None:
+    """The subject, the answer and its grounds, if the steps were timed. No mean joins the modes."""
+    checks = [run for run in runs if run.cache != WHOLE_STEPS]
+    timed = [(run, run.speedup) for run in runs if run.speedup and run.impl != run.baseline]
+    if not (checks and timed):
+        return None
+    first, speedup = timed[0]
+    swaps = dict.fromkeys((run.impl, run.problem) for run in checks)
+    who = checks[0].impl if len(swaps) == 1 else counted(len(swaps), "kernel")
+    claim = {
+        "same": "the step is as fast as before",
+        "unclear": "the step shows no clear change",
+    }.get(str(first.reading), f"the step is {words.times(speedup.value)} as fast")
+    grounds = [f"{impl} is right at every call site of {target}." for impl, target in swaps]
+    for run, ratio in timed:
+        mode = _MODES.get(str(run.case.get("mode")), words.case_label(run))
+        grounds.append(f"{mode}: {words.ratio(ratio)} {run.reading}.")
+    return terminal._heading([first]), f"With {who}, {claim}", " ".join(grounds)
 
 
 def render(runs: list[Run]) -> RenderableType:

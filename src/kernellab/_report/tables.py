@@ -5,6 +5,7 @@ configuration as a line under its row; and a long name on a line of its own, as 
 """
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -22,6 +23,7 @@ UNLIMITED_WIDTH = 1000
 RIGHT_ALIGNED = (
     *("time", "±", "wall", "rate", "of limit", "energy", "old", "new", "loss"),
     *("calls", "share", "could save", "saves"),
+    *("registers", "spills", "shared", "occupancy"),
 )
 
 _ABOVE = ("problem", "case")
@@ -30,6 +32,7 @@ _BELOW_AT_LAST = ("energy", "suite says", "wall", "rate", "of limit")
 _NEVER_SPILLED = (*RIGHT_ALIGNED, "speed-up")
 _GAP, _INDENT = 2, 2
 _SHORT = 12
+_CAVEAT = re.compile("(?<=, )but: .*")
 _JOINED = "\ue000×\ue000"
 _STYLES = {"right": "green", "unsupported": "yellow", "faster": "green", "slower": "yellow"}
 _STYLES |= dict.fromkeys((*FAILURES, "regressed", "lost"), "bold red") | {"improved": "green"}
@@ -212,6 +215,8 @@ def _lines(text: Text, width: int, console: Console) -> list[Text]:
 
 def _styled(text: str, is_header: bool) -> Text:
     first, last = text.partition(" ")[0].rstrip(","), text.rpartition(" ")[2]
-    return Text.assemble(
+    styled = Text.assemble(
         (text, "bold" if is_header else _STYLES.get(first) or _STYLES.get(last, ""))
     )
+    styled.highlight_regex(_CAVEAT, "yellow")
+    return styled

@@ -10,20 +10,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from kernellab._model.run import FAILURES, Run, config_text, lacking, unmet
+from kernellab._model.run import FAILURES, Run, config_text, unmet
 from kernellab._report import words
 from kernellab._report.expectations import expectation_messages
+from kernellab._report.properties import findings_of
 from kernellab._report.tables import UNLIMITED_WIDTH, FittedTable
 from kernellab._report.tables import table_of as table_of
-from kernellab._report.words import failing
 
 _MESSAGES_EACH = 2
 _FIGURE = re.compile(r"\d[\d,.]*(?: [KMG]iB| [µm]s)?")
 _SHOWN_PARTS = 4
 _NEARLY_ALL = 0.95
-_TIMERS = {"cupti": "device time by CUPTI", "events": "CUDA events", "wall": "wall clock"}
-_TIMERS |= {"opencl": "kernel time by OpenCL events", "vulkan": "dispatch time by timestamps"}
-_TIMERS |= {"torch-events": "torch's events"}
 _CACHES = {"cold": "cold cache", "warm": "warm cache", "sustained": "sustained load"}
 _CACHES |= {
     "rotating": "rotating buffers in a graph",
@@ -106,7 +103,7 @@ def not_run(runs: Sequence[Run], compile_only: bool) -> list[str]:
 def _heading(runs: list[Run]) -> str:
     dtypes = {run.dtype or "" for run in runs}
     methods = dict.fromkeys(
-        f"{_TIMERS.get(run.timer, run.timer)}, {_CACHES.get(run.cache or '', run.cache)}"
+        f"{words.timer(run.timer)}, {_CACHES.get(run.cache or '', run.cache)}"
         for run in runs
         if run.timer
     )
@@ -230,19 +227,22 @@ def _whom(runs: Iterable[Run]) -> str:
 
 
 def _properties(runs: list[Run]) -> Iterator[str]:
-    """Each property that fails, with its first reason. Then those that were required."""
-    first = {(run.impl, name): run for run in reversed(runs) for name in reversed(failing(run))}
-    lines = [
-        f"  {_whom([run])}  {name}: {run.property_reasons.get(name, '').splitlines()[0]}"
-        for (_, name), run in reversed(first.items())
-        if run.property_reasons.get(name)
-    ]
-    if lines:
-        yield "\n".join(["but  --require NAME makes one of these a failure", *lines])
-    for name, run in lacking(runs):
-        holding = run.properties.get(name, "untested")
-        why = run.property_reasons.get(name, "It could not be tried at any case here.")
-        yield f"required  {_whom([run])}  {name}: {holding}\n{textwrap.indent(why, '  ')}"
+    """Each property that fails, with its reason's first line. Then those that were required."""
+    findings = [finding for own in findings_of(runs).values() for finding in own]
+    caveats: dict[str, list[str]] = defaultdict(list)
+    for finding in findings:
+        if finding.is_caveat and finding.reason:
+            reason = finding.reason.splitlines()[0]
+            caveats[_whom([finding.run])].append(f"  {finding.name}: {reason}")
+    for place, (whom, lines) in enumerate(caveats.items(), 1):
+        advice = ["  With --require NAME, a property that fails gives status 1."] * (
+            place == len(caveats)
+        )
+        yield "\n".join([f"right, but  {whom}", *lines, *advice])
+    for finding in findings:
+        if finding.is_lacking:
+            heading = f"required  {_whom([finding.run])}  {finding.name}: {finding.holding}"
+            yield f"{heading}\n{textwrap.indent(finding.reason, '  ')}"
 
 
 def _failures(runs: list[Run]) -> Iterator[str]:

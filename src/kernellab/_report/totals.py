@@ -11,19 +11,25 @@ from kernellab._model.run import Run
 from kernellab._report import words
 from kernellab._report.tables import table_of
 
+HEADING = "Weighted by how often the program runs each case"
+HEADERS = ("problem", "calls", "impl", "time", "saves")
+
 
 def weighted_totals(runs: Sequence[Run]) -> RenderableType | None:
+    found = rows(runs)
+    return Group(Text(HEADING, style="bold"), table_of(HEADERS, found)) if found else None
+
+
+def rows(runs: Sequence[Run]) -> list[list[str]]:
     """Only an implementation that was timed at every counted case of the result has a total."""
     groups: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
         if run.count:
             variant = words.case_label(replace(run, case={}), with_dtype=True)
             groups[run.problem, variant].append(run)
-    rows = [row for key, own in groups.items() for row in _rows(" ".join(key), own)]
     if not any(run.time_us for own in groups.values() for run in own):
-        return None
-    heading = Text("Weighted by how often the program runs each case", style="bold")
-    return Group(heading, table_of(["problem", "calls", "impl", "time", "saves"], rows))
+        return []
+    return [row for key, own in groups.items() for row in _rows(" ".join(key), own)]
 
 
 def _rows(problem: str, runs: list[Run]) -> Iterator[list[str]]:

@@ -16,6 +16,10 @@ _NAME_WIDTH = 48
 _SHOWN_CALLS = 2
 
 
+def subject(trace: StepTrace) -> str:
+    return f"{trace.step} on {trace.device}; {words.timer(trace.timer)}"
+
+
 def heading(trace: StepTrace) -> str:
     return (
         f"A step takes {words.duration(trace.step_us)}. Its operations take "
@@ -29,6 +33,13 @@ def idle(trace: StepTrace) -> str:
 
 def title(operation: Operation) -> str:
     return operation.name + " backward" * operation.backward
+
+
+def label(operation: Operation) -> str:
+    """With its caller, if it has just one and there is room."""
+    is_single = operation.kind != "function" and len(operation.callers) == 1
+    name = f"{title(operation)} in {operation.callers[0]}" if is_single else title(operation)
+    return name if len(name) <= _NAME_WIDTH else title(operation)
 
 
 def figures(operation: Operation) -> list[str]:
@@ -55,10 +66,7 @@ def remarks(trace: StepTrace) -> list[str]:
 
 def _rows(trace: StepTrace) -> Iterator[list[str]]:
     for operation in trace.operations[:_MOST_ROWS]:
-        is_single = operation.kind != "function" and len(operation.callers) == 1
-        name = f"{title(operation)} in {operation.callers[0]}" if is_single else title(operation)
-        name = name if len(name) <= _NAME_WIDTH else shortened(title(operation), _NAME_WIDTH)
-        yield [name, *figures(operation)]
+        yield [shortened(label(operation), _NAME_WIDTH), *figures(operation)]
         for calls in () if operation.backward else operation.calls[:_SHOWN_CALLS]:
             count, time = f"{calls.count:,}", words.duration(calls.time_us)
             own = [count, time] if len(operation.calls) > 1 else ["", ""]
@@ -79,7 +87,7 @@ def render(trace: StepTrace, project: str | None) -> RenderableType:
         names = ", ".join(dict.fromkeys(each.problem for each in trace.operations if each.problem))
         lines.append(f"Wrote problems for {names}. Next: kernellab bench {project}")
     return Group(
-        Text(words.printable(f"{trace.step} on {trace.device}"), style="bold"),
+        Text(words.printable(subject(trace)), style="bold"),
         Text(heading(trace)),
         table_of(HEADERS, list(_rows(trace))),
         *(Text("\n" + textwrap.fill(words.printable(line), WIDTH)) for line in lines),

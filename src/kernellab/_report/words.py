@@ -8,15 +8,23 @@ from kernellab._model.cases import case_text
 from kernellab._model.figures import duration as duration
 from kernellab._model.figures import figure as figure
 from kernellab._model.figures import ratio as ratio
+from kernellab._model.figures import times as times
 from kernellab._model.run import FAILURES, Property, Run
 
 IN_RANGE_ONLY = " (IN RANGE ONLY)"
+_TIMERS = {"cupti": "device time by CUPTI", "events": "CUDA events", "wall": "wall clock"}
+_TIMERS |= {"opencl": "kernel time by OpenCL events", "vulkan": "dispatch time by timestamps"}
+_TIMERS |= {"torch-events": "torch's events"}
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
     """Users' text cannot steer the terminal."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def timer(name: str) -> str:
+    return _TIMERS.get(name, name)
 
 
 def span(counts: list[int]) -> str:

@@ -25,7 +25,7 @@ from kernellab._report import exports, terminal
 from kernellab._report.curves import sweeps_of
 from kernellab._report.markdown import as_markdown
 from kernellab._report.spreadsheet import as_csv
-from kernellab._report.summary import Summary, summarize
+from kernellab._report.summary import Alert, Summary, summarize
 from kernellab._report.sweeps import Sweep
 from kernellab._report.totals import weighted_totals
 from kernellab._report.words import printable
@@ -154,7 +154,8 @@ class Result:
     def _summary(self) -> Summary:
         summary = summarize(self.runs, self.interrupted, self.compile_only)
         if self.export and self.export.status:
-            return replace(summary, alerts=[exports.conclusion(self.export), *summary.alerts])
+            alert = Alert(exports.conclusion(self.export))
+            return replace(summary, alerts=[alert, *summary.alerts])
         return summary
 
     def _as_markdown(self) -> bytes:
@@ -164,7 +165,9 @@ class Result:
         from kernellab._report.page.rendering import as_page
 
         code = code or Code()
-        text = as_page(self.runs, self.environment, self._summary(), code.diffs, code.notes)
+        text = as_page(
+            self.runs, self.environment, self._summary(), code.diffs, code.notes, self.export
+        )
         return text.encode(errors="replace")
 
     def _repr_html_(self) -> str:

@@ -8,9 +8,10 @@ from textwrap import dedent
 import jinja2
 from markupsafe import Markup
 
+from kernellab._model.export import Export
 from kernellab._model.run import Run
 from kernellab._model.trace import StepTrace
-from kernellab._report import terminal, traces, words
+from kernellab._report import exports, swaps, terminal, totals, traces, words
 from kernellab._report.expectations import expectation_messages
 from kernellab._report.page import speeds
 from kernellab._report.page.code import CodeDiff
@@ -18,12 +19,14 @@ from kernellab._report.page.faults import faults
 from kernellab._report.page.marks import Styles, left_out
 from kernellab._report.page.roofline import roofline
 from kernellab._report.page.samples import samples
+from kernellab._report.properties import Finding, findings_of
 from kernellab._report.standings import Ranking
-from kernellab._report.summary import Summary, table_of
+from kernellab._report.summary import Summary, Table, table_of
 
 MOST_RANKINGS = 6
 MOST_ROWS = 500
 MOST_REMARKS = 30
+MOST_PROPERTIES = 24
 _LONGEST_TEXT = 2000
 
 
@@ -33,6 +36,7 @@ def as_page(
     summary: Summary,
     diffs: Sequence[CodeDiff] = (),
     code_notes: Sequence[str] = (),
+    export: Export | None = None,
 ) -> str:
     rankings = summary.rankings[:MOST_RANKINGS]
     titled, styles = list(zip(rankings, _titles(rankings), strict=True)), Styles(rankings)
@@ -40,9 +44,11 @@ def as_page(
     is_many = len(summary.rankings) > MOST_RANKINGS
     remarks = _remarks(runs)
     shown_faults, failed = faults(runs)
+    properties = _properties(runs)
+    ranked = [] if is_many or swaps.is_swap(runs) else titled
     return _template("page.html").render(
         summary=summary,
-        standings=[] if is_many else [(t, r, speeds.standings(r, styles)) for r, t in titled],
+        standings=[(t, r, speeds.standings(r, styles)) for r, t in ranked],
         leaders=speeds.leaders(summary.rankings) if is_many else None,
         figures_note=left_out(len(rankings), len(summary.rankings), "comparisons"),
         throughput=[figure for rates, _ in figures for figure in rates],
@@ -51,6 +57,14 @@ def as_page(
         samples=[found for r, t in titled if (found := samples(r, t, styles))],
         faults=shown_faults,
         faults_note=left_out(len(shown_faults), failed, "failures"),
+        properties=properties[:MOST_PROPERTIES],
+        properties_note=left_out(MOST_PROPERTIES, len(properties), "implementations"),
+        case_label=words.case_label,
+        totals=_table(totals.HEADERS, totals.rows(runs)),
+        totals_heading=totals.HEADING,
+        export=export,
+        exported=_table(exports.HEADERS, exports.rows(export) if export else []),
+        exports=exports,
         diffs=diffs,
         code_notes=code_notes,
         warned=sum(bool(run.warnings) for run in runs),
@@ -74,6 +88,18 @@ def as_trace_page(trace: StepTrace, environment: Mapping[str, str]) -> str:
         duration=words.duration,
         environment=environment,
     )
+
+
+def _table(headers: Sequence[str], rows: list[list[str]]) -> Table:
+    return Table(list(headers), rows[:MOST_ROWS], len(rows[MOST_ROWS:]))
+
+
+def _properties(runs: Sequence[Run]) -> list[tuple[str, list[Finding]]]:
+    """Those that lack what is required come first, and then those with a property that fails."""
+    found = findings_of(runs)
+    several = len({problem for problem, _ in found}) > 1
+    named = [(f"{impl} ({p})" if several else impl, own) for (p, impl), own in found.items()]
+    return sorted(named, key=lambda row: min((not f.is_lacking, not f.is_caveat) for f in row[1]))
 
 
 def _titles(rankings: Sequence[Ranking]) -> list[str]:

@@ -9,8 +9,9 @@ from kernellab._report import words
 from kernellab._report.curves import axis_label, rate_of, size_of, unit_of
 from kernellab._report.page import scales
 from kernellab._report.page.marks import Bar, Bars, Chart, Line, Look, Point, Styles, left_out
-from kernellab._report.standings import Ranking, Standing, times
+from kernellab._report.standings import Ranking, Standing
 from kernellab._report.sweeps import Sweep, is_baseline, sweeps_along_axes
+from kernellab._report.words import times
 
 MOST_IMPLS = 6
 MOST_SIZES = 48
@@ -29,7 +30,7 @@ def standings(ranking: Ranking, styles: Styles) -> Bars | None:
     bars = [_standing(standing, styles) for standing in shown]
     base = Bar(str(ranking.baseline), "base", Interval(1, 1, 1), "1×", "the baseline")
     bars.insert(sum(not s.failures and s.speedup.value > 1 for s in shown), base)
-    scale = scales.from_zero(max(bar.value.value for bar in bars), lambda tick: f"{tick:g}×")
+    scale = _scale([bar.value for bar in bars], is_ratio=False)
     note = left_out(len(shown), len(ranking.standings), "implementations")
     return Bars("", scale, 0, {"": bars}, note)
 
