@@ -17,17 +17,16 @@ from kernellab._check.first_launch import attempt_without_a_gpu
 from kernellab._check.guarded_buffers import Call, GuardedBuffers
 from kernellab._check.inputs import NORMAL, Distribution
 from kernellab._check.oracle import Oracle
+from kernellab._check.other_configs import OtherConfigs
 from kernellab._check.refusals import lack_of_a_gpu, may_be_refusal, observing, refusal_of
 from kernellab._check.row_patterns import row_pattern
 from kernellab._check.tensors import same_bits
 from kernellab._check.vectors import CheckReport, Comparator, InputSource, Results, TestVector
 from kernellab._files.imports import ImportScope
 from kernellab._frontends.triton import interpreter
-from kernellab._frontends.triton.kept_kernels import KeptKernel
 from kernellab._libraries.torch import dynamo_counters
-from kernellab._model.errors import Unsupported, first_few
+from kernellab._model.errors import Unsupported
 from kernellab._model.problem import Config
-from kernellab._model.run import config_text
 from kernellab._model.steps import Announce
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
@@ -37,14 +36,6 @@ _FEW_REPEATS = 3
 _REPEAT_SECONDS = 1.0
 _TRITON_ALIGNMENT = 16
 _INTERPRETER_SECONDS = 5.0
-_OTHER_CONFIGS_SECONDS = 20.0
-_CONFIGS_CUT_SHORT = (
-    "The interpreter is slow here, so only the autotuner's first configuration got all the inputs."
-)
-_KEPT = (
-    "Its host function keeps its compiled kernel, so these configurations of the autotuner were "
-    "not checked: {}. Launch through the autotuner, or check it on a GPU."
-)
 _CUT_SHORT = (
     "The interpreter is slow here, so only the first inputs were tried, and no guard pages. "
     "Name the case with --case for all of them."
@@ -102,7 +93,7 @@ class Checker:
         """False if it stopped early, since the interpreter is slow."""
         launches, graphs = interpreter.launches.count, compiled_graphs()
         deadline = time.monotonic() + _INTERPRETER_SECONDS
-        valid, configs, others_s = 0, [], 0.0
+        valid, others = 0, OtherConfigs(report)
         for index in range(self.source.count):
             if vector := self.source.vector(index):
                 # The first call is plain, and so are all of torch.compile's, which would compile
@@ -114,20 +105,13 @@ class Checker:
                         in_full = not (briefly and guard and valid >= len(POISONS))
                         self._attempt(bound, vector, poison, guard, in_full)
                     else:
-                        configs = self._first_attempt(bound, vector)
-                if valid < len(POISONS) or others_s < _OTHER_CONFIGS_SECONDS:
-                    start = time.monotonic()
-                    if left := self._try_configs(bound, configs[1:], vector, poison):
-                        configs = [config for config in configs if config not in left]
-                        report.warnings.append(_KEPT.format(first_few([*map(config_text, left)])))
-                        report.left_out = "interpreter"
-                    others_s += time.monotonic() - start
-                elif _CONFIGS_CUT_SHORT not in report.notes:
-                    report.notes.append(_CONFIGS_CUT_SHORT)
+                        others.configs = self._first_attempt(bound, vector)[1:]
+                others.try_each(partial(self._attempt_in, bound, vector, poison), valid)
                 valid += 1
             del vector  # Two large ones may not fit at once.
             is_slow = (
-                interpreter.launches.count > launches and time.monotonic() > deadline + others_s
+                interpreter.launches.count > launches
+                and time.monotonic() > deadline + others.spent_s
             )
             if is_slow and valid >= len(POISONS) and self._task.case.chosen_by_lab:
                 return False
@@ -178,28 +162,12 @@ class Checker:
                         wrong.reason += "\nIt is right on normal inputs."
             raise
 
-    def _try_configs(
-        self, bound: BoundImpl, configs: list[Config], vector: TestVector, poison: int
-    ) -> list[Config]:
-        """The interpreter cannot tell which of them an autotuner would pick.
-
-        Returns those that could not be reached.
-        """
-        left = []
-        for config in configs:
-            other = bound.remade(config)
-            try:
-                with self._explaining(other, vector, poison), self._refusing(other, vector):
-                    self._attempt(other, vector, poison, guard=True)
-            except Refused as refused:
-                if isinstance(refused.__cause__, KeptKernel):
-                    left.append(config)
-                elif refused.cause != "refused":  # An autotuner passes over a static assert.
-                    raise
-            except Failure as failure:
-                preface = f"In the autotuner's configuration {config_text(config)}:\n"
-                raise failure.after(preface) from None
-        return left
+    def _attempt_in(
+        self, bound: BoundImpl, vector: TestVector, poison: int, config: Config
+    ) -> None:
+        other = bound.remade(config)
+        with self._explaining(other, vector, poison), self._refusing(other, vector):
+            self._attempt(other, vector, poison, guard=True)
 
     def _first_attempt(self, bound: BoundImpl, vector: TestVector) -> list[Config]:
         """Returns the configurations that its autotuners would choose among, if it has no GPU."""
