@@ -1,4 +1,5 @@
 import importlib.util
+from pathlib import Path
 from typing import Annotated
 from unittest import mock
 
@@ -83,6 +84,77 @@ def test_each_env_launches_a_kernel_object_of_its_own():
             ct.launch(None, (1,), kernel, ())
     first, second, third = (call.args[2] for call in launch.call_args_list)
     assert (first is third, first is second, first is kernel) == (True, False, False)
+
+
+BY_NAME = """
+    import functools, pickle, types, cuda.tile as ct
+    from cuda.tile import launch
+    from kernellab._check.variables import variables_set
+
+    @ct.kernel
+    def kernel(): pass
+
+    def closed(own): return lambda *args: own(*args)
+    ways = [lambda *args: launch(*args), closed(launch), lambda *args: holder.launch(*args)]
+    holder = types.SimpleNamespace(launch=launch)
+    with variables_set({"A": "0"}):
+        from cuda.tile import launch as late
+    ways += [late, pickle.loads(pickle.dumps(launch))]
+    ct.launch.native = lambda stream, grid, kernel, arguments: kernel  # There may be no driver.
+    for way in ways:
+        launched = []
+        for value in "121":
+            with variables_set({"A": value}):
+                launched.append(way(None, (1,), kernel, ()))
+        launched.append(way(None, (1,), kernel, ()))
+        print([[*launched, kernel].index(each) for each in (*launched, kernel)])
+"""
+
+
+def test_env_reaches_a_launch_under_any_name(write, python):
+    done = python(write("by_name.py", BY_NAME))
+    assert done.stdout == "[0, 1, 0, 3, 3]\n" * 5, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("holding", "place"),
+    [
+        ("on_stream = functools.partial(ct.launch, None)", "held.py:on_stream"),
+        ("def run(launch=ct.launch): pass", "held.py:run"),
+        ("class Op: launch = ct.launch", "the class Op"),
+    ],
+)
+def test_env_is_refused_where_a_launch_cannot_be_reached(write, holding, place):
+    write(
+        "held.py",
+        f"""
+        import functools, cuda.tile as ct, kernellab as kl
+        {holding}
+        add = kl.Impl(lambda a, b: a + b, env={{"A": "1"}})
+        """,
+    )
+    [run] = kl.check("add", "held.py:add", cases="n=8", device="cpu").runs
+    assert (run.verdict, f"{place} holds cuTile's" in run.reason) == ("unsupported", True)
+
+
+@pytest.mark.gpu
+def test_a_launch_that_was_imported_by_name_compiles_under_each_env(write):
+    noting = """
+    import os
+    compile_it = ct.kernel._compile
+
+    def noting(*args, **kwargs):
+        with open("compiled.txt", "a") as file:
+            print(os.environ.get("A"), file=file)
+        return compile_it(*args, **kwargs)
+
+    ct.kernel._compile = noting
+    first, second = (kl.Impl(plain, outputs="filled", env={"A": value}) for value in "12")
+    """
+    write("noted.py", MINE + noting)
+    impls = [f"noted.py:{name}" for name in ("good", "first", "second")]
+    assert kl.check("noted.py:double", impls, cases="n=5000")
+    assert set(Path("compiled.txt").read_text().split()) == {"None", "1", "2"}
 
 
 def test_without_the_extra_it_says_how_to_install_it(write):

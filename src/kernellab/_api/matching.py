@@ -10,6 +10,7 @@ import torch
 from kernellab._check.examples.arguments import parameters_of
 from kernellab._check.failures import Failure, Refused, Wrong
 from kernellab._check.matching import matched_call
+from kernellab._check.variables import require_none
 from kernellab._files.tracebacks import frames_of
 from kernellab._libraries.triton import set_driver
 from kernellab._model.errors import UsageError
@@ -38,7 +39,7 @@ def assert_matches(
     __tracebackhide__ = True
     own = {parameter.name for parameter in parameters_of(reference)}
     options = {name: kwargs.pop(name) for name in _OPTIONS if name in kwargs and name not in own}
-    impl = as_impl(kernel)
+    require_none(impl := as_impl(kernel), "kl.assert_matches")
     if not callable(reference):
         raise UsageError(
             f"The reference is a function, not {type(reference).__name__}. Write: "

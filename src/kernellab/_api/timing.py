@@ -9,6 +9,7 @@ import torch
 from kernellab._bench.benchmark import with_samples
 from kernellab._bench.rounds import Rounds
 from kernellab._bench.stopping import rule_of
+from kernellab._check.variables import require_none
 from kernellab._libraries.torch import tree_leaves
 from kernellab._model.errors import UsageError
 from kernellab._model.options import Options
@@ -32,6 +33,7 @@ def time(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Run:
     """
     if not callable(fn):
         raise UsageError(f"kl.time takes a function, not {type(fn).__name__}: kl.time(fn, x, w).")
+    require_none(fn, "kl.time")
     devices = [leaf.device for leaf in tree_leaves((args, kwargs)) if torch.is_tensor(leaf)]
     device = max(devices or [torch.device(default_device())], key=lambda each: each.type != "cpu")
     call, options, name = partial(fn, *args, **kwargs), Options(), name_of(fn)

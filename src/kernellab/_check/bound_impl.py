@@ -47,11 +47,15 @@ class Deferred(ABC):
 
 @dataclass
 class Loaded:
-    """An implementation, with the torch settings and the modules that its file left."""
+    """An implementation, with the torch settings and the modules that its file left.
+
+    `read_once` has the variables whose values its code keeps, each with the place that reads it.
+    """
 
     impl: Impl
     settings: TorchSettings
     imports: ImportScope = field(default_factory=ImportScope.current)
+    read_once: dict[str, str] = field(default_factory=dict, kw_only=True)
 
 
 class BoundImpl:
@@ -65,7 +69,7 @@ class BoundImpl:
 
     def __init__(self, state: int, loaded: Loaded, config: Config, task: Task) -> None:
         impl, settings, self._imports = loaded.impl, loaded.settings, loaded.imports
-        require_effective(impl.env or {}, self._imports.read_at_import)
+        require_effective(impl.env or {}, self._imports, loaded.read_once)
         self._loaded, self.config = loaded, config
         self.index, self.impl, self.task = state, impl, task
         self.interpreted = self.needs_fake_cuda = False
@@ -105,7 +109,7 @@ class BoundImpl:
             stack.enter_context(self._imports.active())
             stack.enter_context(self._settings.applied())
             if self.impl.env:
-                stack.enter_context(variables_set(self.impl.env))
+                stack.enter_context(variables_set(self.impl.env, self._imports.has_extension))
             stack.enter_context(once_imported(HELION, helion.checkable))
             if self._forcing:
                 stack.enter_context(self._forcing.applied())

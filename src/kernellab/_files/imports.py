@@ -51,7 +51,6 @@ class ImportScope:
     Attributes:
         redirection: Set where its folders are in a snapshot.
         outer_path: `sys.path` as it was when the scope became active.
-        read_at_import: The environment variables that its files read while they were loaded.
     """
 
     def __init__(
@@ -68,7 +67,7 @@ class ImportScope:
         self._first = list(map(str, first))
         self._shadowing = self._first
         self._variables: dict[str, str] = {}
-        self.read_at_import: set[str] = set()
+        self._read_at_import: set[str] = set()
         self._extensions: dict[str, Any] = {}
         self._shadowed: list[str] = []
         self._seen = -1
@@ -79,6 +78,16 @@ class ImportScope:
     @staticmethod
     def current() -> "ImportScope":
         return _active or ImportScope()
+
+    def keeps(self, variable: str) -> bool:
+        """Whether its files read it as they were loaded, other than to extend a list."""
+        is_extended = variable.endswith(("PATH", "FLAGS")) and variable in self._variables
+        return variable in self._read_at_import and not is_extended
+
+    @property
+    def has_extension(self) -> bool:
+        """Whether torch has built one for it. A scope with no file has the calling program's."""
+        return bool(self._extensions or (not self._first and extension_builds()))
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -126,7 +135,7 @@ class ImportScope:
         with self.active():
             before = dict(os.environ) if self.redirection else before
             try:
-                with noting_reads(self.read_at_import):
+                with noting_reads(self._read_at_import):
                     loaded = run()
             except Exception:
                 if not self._hides_more():

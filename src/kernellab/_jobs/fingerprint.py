@@ -29,17 +29,31 @@ from kernellab._model.problem import Impl, plain_config
 
 _MOST_OBJECTS = 200_000
 _MOST_HASHED_ELEMENTS = 1 << 20
+_Plain = bool | int | float | str | bytes | None
 
 
 def fingerprint(impl: Impl) -> str:
     digest = hashlib.sha256(repr(([*map(plain_config, impl._configs())], impl.env)).encode())
+    for obj in _reached(impl):
+        if isinstance(obj, _Plain):
+            digest.update(repr(obj).encode())
+    return digest.hexdigest()
+
+
+def files_reached(impl: Impl) -> set[Path]:
+    """The user's files that have its functions, and all that those refer to."""
+    names = {obj.__code__.co_filename for obj in _reached(impl) if type(obj) is types.FunctionType}
+    return {file for name in names if is_users_file(name) for file in users_files_from(Path(name))}
+
+
+def _reached(impl: Impl) -> Iterator[object]:
     home = str(getattr(impl.fn, "__module__", "")).partition(".")[0]
     seen: dict[object, object] = {}
     queue: list[tuple[object, tuple[str, ...]]] = [(impl.fn, ())]
     while queue and len(seen) < _MOST_OBJECTS:
         obj, names = queue.pop()
-        if isinstance(obj, bool | int | float | str | bytes | None):
-            digest.update(repr(obj).encode())
+        if isinstance(obj, _Plain):
+            yield obj
         elif isinstance(obj, types.ModuleType):
             is_own = _is_own(obj.__name__, getattr(obj, "__file__", None), home)
             if (is_own or _is_users_namespace(obj)) and (id(obj), names) not in seen:
@@ -47,9 +61,9 @@ def fingerprint(impl: Impl) -> str:
                 queue += [(vars(obj)[name], names) for name in names if name in vars(obj)]
         elif id(obj) not in seen:
             seen[id(obj)] = obj
+            yield obj
             with suppress(Exception):  # A proxy may answer an attribute's name with any error.
                 queue += _reach(obj, home)
-    return digest.hexdigest()
 
 
 def _is_own(module: str, filename: str | None, home: str) -> bool:

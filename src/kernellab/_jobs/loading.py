@@ -10,7 +10,8 @@ from kernellab._check.settings import FULL_PRECISION, TorchSettings
 from kernellab._files import read_log
 from kernellab._files.imports import ImportScope, scope_of
 from kernellab._files.snapshot_paths import in_snapshot, register, snapshot_holding
-from kernellab._jobs.fingerprint import fingerprint
+from kernellab._files.variable_reads import read_once_in
+from kernellab._jobs.fingerprint import files_reached, fingerprint
 from kernellab._jobs.importer import Importer
 from kernellab._jobs.pickling import PythonObjects
 from kernellab._jobs.problems import (
@@ -35,6 +36,7 @@ from kernellab._model.snapshot import LAST_RIGHT, Revision, Snapshot
 from kernellab._model.steps import Announce
 from kernellab._model.task import INCOMING_GRADIENTS
 
+_CELL = "a cell that this notebook has run"
 _QUOTE = 'A case of several axes needs quotes: --case "m=4 n=3".'
 
 
@@ -63,6 +65,7 @@ class _Loader:
         if origin.entries:
             return origin
         self._origin, self._ref = origin, ref
+        self._read_in_cells = dict.fromkeys(objects.read_in_cells if objects else (), _CELL)
         self._problem = problem = origin.problem
         self._problem_settings = origin.settings or self._settings
         named = objects.impls if objects else ref.impls
@@ -241,6 +244,8 @@ class _Loader:
                 raise UsageError(f"scratch: '{name}' is no input tensor. {suggest(name, allowed)}")
         with entry.imports.active():
             entry.source = fingerprint(entry.impl)
+            if entry.impl.env:
+                entry.read_once = self._read_in_cells | read_once_in(files_reached(entry.impl))
         whens = [expected.when for expected in as_expectations(entry.impl.expect)]
         for formula in filter(None, [entry.impl.requires, *whens]):
             Formula(formula).require_names([*signature.variables, *DEVICE_VARIABLES])

@@ -9,7 +9,7 @@ import os
 import pickle
 import pkgutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -35,10 +35,13 @@ class NotPortable(Exception):
 
 @dataclass(frozen=True)
 class PythonObjects:
+    """`read_in_cells` are the environment variables whose values a notebook has kept."""
+
     problem: object
     impls: list[object]
     baseline: object
     settings: "TorchSettings"
+    read_in_cells: Sequence[str] = ()
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -40,6 +40,8 @@ dynamo_reset = _name("torch._dynamo:reset")
 dynamo_counters = _name("torch._dynamo.utils:counters")
 dynamo_import = _name("torch._dynamo.symbolic_convert:_import_module")
 extension_nvcc_flags = _name("torch.utils.cpp_extension:COMMON_NVCC_FLAGS")
+run_inductors_graph = _name("torch._inductor.output_code:CompiledFxGraph.__call__")
+build_extension = _name("torch.utils.cpp_extension:_jit_compile")
 built_extensions = _name("torch.utils.cpp_extension:JIT_EXTENSION_VERSIONER.entries")
 
 # What the first operation on a meta tensor imports, and sympy with it.

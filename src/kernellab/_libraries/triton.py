@@ -34,6 +34,7 @@ jit_compile = _name("triton:JITFunction._do_compile", since=(3, 5))
 jit_source_lines = _name("triton.runtime.jit:JITCallable.raw_src", since=(3, 5))
 compile_source = _name("triton.compiler:compile")
 compiled_run = _name("triton:compiler.CompiledKernel.run")
+compiled_launcher = _name("triton:compiler.CompiledKernel.__getitem__")
 compiled_load = _name("triton:compiler.CompiledKernel._init_handles")
 launch_metadata = _name("triton:compiler.CompiledKernel.launch_metadata")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kernellab._files.dependency_scan import Dependencies
+from kernellab._files.variable_reads import read_once_in_cells
 from kernellab._jobs.pickling import PythonObjects, pack
 from kernellab._jobs.records import ProblemRef
 from kernellab._jobs.revisions import revisions_in
@@ -50,7 +51,8 @@ class WorkItem:
             return ref, None
         from kernellab._check.settings import TorchSettings
 
-        return ref, PythonObjects(given[0], given[2:], given[1], TorchSettings.current())
+        settings, read = TorchSettings.current(), read_once_in_cells()
+        return ref, PythonObjects(given[0], given[2:], given[1], settings, read)
 
     def ref(self) -> ProblemRef:
         """Raises NotPortable if one of its objects cannot be sent to a worker."""
