@@ -14,8 +14,10 @@ import pytest
 
 import kernellab as kl
 from kernellab._files import git_snapshots
+from kernellab._files.copied_snapshots import CopiedSnapshots
+from kernellab._files.dependency_scan import stamp
 from kernellab._jobs.revisions import revisions_in, split_revision
-from kernellab._jobs.source_files import source_files_of
+from kernellab._jobs.source_files import headers_of, source_files_of
 from kernellab._model.errors import Place
 from kernellab._model.options import Options
 from kernellab._remote.upload import upload_of
@@ -180,6 +182,143 @@ def test_a_compiler_does_not_get_todays_headers_by_an_absolute_path(repo):
     assert list(found.values()) == ["wrong", "right"]
     with pytest.raises(kl.UsageError, match="gives a program today's inc"):
         verdicts("by_hand.py:op@HEAD")
+
+
+def test_an_absolute_path_in_a_source_or_a_makefile_leads_to_the_old_file(repo, require):
+    require(shutil.which("cc") and shutil.which("make"), "cc and make")
+    root = Path.cwd()
+    body = "int sign(void) { return SIGN; }\n"
+    repo("inc/sign.h", "#define SIGN 1\n")
+    repo("inc/outer.h", f"#include <{root}/inc/sign.h>\n")
+    repo("direct.c", f'#include "{root}/inc/sign.h"\n{body}')
+    repo("nested.c", f'#include "inc/outer.h"\n{body}')
+    repo("macro.c", f'#define HEADER "{root}/inc/sign.h"\n#include HEADER\n{body}')
+    repo("made.c", f'#include "sign.h"\n{body}')
+    repo("Makefile", f"INC = {root}/inc\nall:\n\tcc -shared -I$(INC) made.c -o $(CURDIR)/made.so\n")
+    inline = repr(f'#include "{root}/inc/sign.h"\n{body}')
+    builds = {n: f"os.system('cc -shared {n}.c -o {n}.so')" for n in ("direct", "nested", "macro")}
+    builds["made"] = "os.system('make -s')"
+    builds["inline"] = f"run('cc -shared -xc - -o inline.so'.split(), input=b{inline})"
+    for name, build in builds.items():
+        load = f"SIGN = ctypes.CDLL(os.path.abspath('{name}.so')).sign()"
+        start = "import ctypes, os\nfrom subprocess import run"
+        repo(f"k_{name}.py", f"{start}\n{build}\n{load}\nop = lambda a, b: a + SIGN * b")
+    commit()
+    repo("inc/sign.h", "#define SIGN -1\n")
+    expected = {
+        f"k_{name}.py:op{end}": verdict
+        for name in builds
+        for end, verdict in (("", "wrong"), ("@HEAD", "right"))
+    }
+    assert verdicts(*expected) == expected
+
+
+def test_cuda_gets_the_old_header_by_an_absolute_path_and_no_uncommitted_one(repo, require):
+    require(nvrtc.identity(), "NVRTC")
+    root, parameters = Path.cwd(), "(const float* a, const float* b, float* out)"
+    kernel = f'extern "C" __global__ void add{parameters} {{ out[0] = OP(a[0], b[0]); }}'
+    repo("op.cuh", "#define OP(a, b) a + b\n")
+    repo("k.cu", f'#include "{root}/op.cuh"\n{kernel}\n')
+    repo("forgetful.cu", f'#include "{root}/new.cuh"\n{kernel}\n')
+    repo(
+        "k.py",
+        f"""
+        import cupy
+        ROOT = "{root}"
+        raw = cupy.RawKernel(f'#include <{{ROOT}}/op.cuh>\\n' + {kernel!r}, "add")
+        def add(a, b, out): raw((1,), (1,), (a, b, out))
+        """,
+    )
+    commit()
+    for name in ("op.cuh", "new.cuh"):
+        repo(name, "#define OP(a, b) a * b\n")
+    built = kl.compile("add", "k.cu", "k.cu@HEAD", grid="1", block="1", cases="n=1").binaries
+    built += kl.compile("add", "k.py:add", "k.py:add@HEAD", cases="n=1").binaries
+    assert ["mul." in binary.text("ptx") for binary in built] == [True, False] * 2
+    [run] = kl.compile("add", "forgetful.cu@HEAD", grid="1", block="1", cases="n=1").runs
+    assert (run.verdict, "new.cuh is not in this revision" in run.reason) == ("crashed", True)
+
+
+def test_the_last_right_version_keeps_a_header_that_it_names_by_an_absolute_path(repo, tmp_path):
+    inner, outer = repo("inc/inner.h", "first"), repo("inc/outer.h", '#include "inner.h"')
+    source = repo("k.cu", f'#include "{outer}"\n#include "{Path.cwd()}/unwatched.h"')
+    sources = source_files_of(WorkItem("add", ["k.cu"], Options()).ref())
+    assert (set(sources.files), sources.fixed) == ({source}, {inner, outer})
+    assert headers_of(source) == {inner, outer}
+    copies = CopiedSnapshots(tmp_path)
+    copies.keep({path: stamp(path) for path in (source, inner, outer)})
+    folder = copies.latest().folder
+    assert Path(folder, "k.cu").read_text() == source.read_text().replace(
+        str(outer), f"{folder}/inc/outer.h"
+    )
+
+
+@pytest.mark.parametrize(
+    ("statement", "said"),
+    [
+        ("run(['true', '{outside}'])", "includes today's inc/sign.h"),
+        ("run(['true', '-C', '{root}'])", "gives a program today's"),
+        ("run(['true'], cwd='{root}')", "starts a program in today's"),
+        ("run(['true', '{root}/build.sh'])", "gives a program today's build.sh"),
+        ("run(['ninja'], cwd='{outside.parent}')", "includes today's inc/sign.h"),
+        ("run(['true', '-L{root}/build'])", "git ignores build, .* from build.sh"),
+        ("ctypes.CDLL('{root}/build/k.so')", "git ignores build/k.so, .* from build.sh"),
+    ],
+)
+def test_a_build_that_would_use_todays_files_is_stopped(repo, write, statement, said):
+    root = Path.cwd()
+    outside = write("outside/main.c", f'#include "{root}/inc/sign.h"')
+    write("outside/build.ninja", f"build main.o: compile {outside}")
+    for name in ("inc/sign.h", "build.sh", "build/k.so"):
+        repo(name, "")
+    repo(".gitignore", "build/")
+    statement = statement.format(root=root, outside=outside)
+    repo("k.py", f"import ctypes\nfrom subprocess import run\n{statement}\n{PLUS}")
+    commit()
+    repo("build.sh", "# new")
+    with pytest.raises(kl.UsageError, match=said):
+        verdicts("k.py:op@HEAD")
+
+
+@pytest.mark.parametrize("ends", [("", "@HEAD"), ("@HEAD", "")])
+def test_two_versions_cannot_build_a_library_in_one_place(repo, tmp_path, require, ends):
+    require(shutil.which("cc"), "cc")
+    library = tmp_path / "k.so"
+    build = f"import ctypes, os; os.system('cc -shared k.c -o {library}')"
+    repo("k.py", f"{build}\nSIGN = ctypes.CDLL('{library}').sign()\nop = lambda a, b: a + SIGN * b")
+    repo("k.c", "int sign(void) { return 1; }")
+    commit()
+    repo("k.c", "int sign(void) { return -1; }")
+    with pytest.raises(kl.UsageError, match=r"both build .*k\.so"):
+        verdicts(*(f"k.py:op{end}" for end in ends))
+
+
+def test_an_installed_copy_of_the_repositorys_package_does_not_pass_for_the_old_one(
+    repo, write, monkeypatch
+):
+    monkeypatch.syspath_prepend(write("site-packages/copied/__init__.py", MINUS).parents[1])
+    repo("src/copied/__init__.py", PLUS)
+    repo("k.py", "from copied import op")
+    commit()
+    repo("src/copied/__init__.py", MINUS)
+    with pytest.raises(kl.UsageError, match=r"src/copied/__init__\.py has changed since HEAD"):
+        verdicts("k.py:op@HEAD")
+    write("site-packages/copied/__init__.py", f"{PLUS}")
+    shutil.rmtree("../site-packages/copied/__pycache__", ignore_errors=True)
+    assert verdicts("k.py:op@HEAD") == {"k.py:op@HEAD": "right"}
+
+
+def test_generated_constants_do_not_pass_for_the_old_ones(repo):
+    repo(".gitignore", "signs.py\nlocal.py")
+    repo("generate.py", "open('signs.py', 'w').write('SIGN = 1')")
+    for name in ("signs", "local"):
+        repo(f"{name}.py", "SIGN = 1")
+        repo(f"by_{name}.py", f"from {name} import SIGN\nop = lambda a, b: a + SIGN * b")
+    commit()
+    repo("generate.py", "open('signs.py', 'w').write('SIGN = -1')")
+    assert verdicts("by_local.py:op@HEAD") == {"by_local.py:op@HEAD": "right"}
+    with pytest.raises(kl.UsageError, match=r"git ignores signs\.py.* from generate\.py"):
+        verdicts("by_signs.py:op@HEAD")
 
 
 def test_what_has_no_revision_gets_a_warning(repo, write, monkeypatch):

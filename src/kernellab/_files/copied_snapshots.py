@@ -6,8 +6,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from kernellab._files.absolute_paths import relocated
 from kernellab._files.dependency_scan import Stamp, stamp
-from kernellab._files.git_snapshots import MOST_FILE_BYTES
+from kernellab._files.git_snapshots import MOST_FILE_BYTES, unshare
 from kernellab._model.snapshot import LAST_RIGHT, Snapshot
 
 
@@ -39,12 +40,15 @@ class CopiedSnapshots:
         copy = folder / "files" / root.name
         # A process can load a native library only once, so both versions get the same.
         linked = {p: s for p, s in files.items() if s[0] > MOST_FILE_BYTES or ".so" in p.suffixes}
+        snapshot = Snapshot(str(root), str(copy), LAST_RIGHT)
         try:
             for path in files:
                 (target := copy / path.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
                 target.symlink_to(path) if path in linked else shutil.copy(path, target)
             for path in (path for path in stamps if path.resolve() in files):
                 _add_links_to(path, root, copy)
+            for path in files.keys() - linked.keys():
+                _relocate(copy / path.relative_to(root), snapshot)
             is_whole = all(stamp(path) == was for path, was in files.items())
         except OSError:
             is_whole = False
@@ -53,7 +57,14 @@ class CopiedSnapshots:
             return
         self.drop()
         self._folder, self._linked = folder, dict(linked)
-        self._snapshot = Snapshot(str(root), str(copy), LAST_RIGHT)
+        self._snapshot = snapshot
+
+
+def _relocate(file: Path, snapshot: Snapshot) -> None:
+    content = file.read_bytes()
+    if (own := relocated(file.name, content, snapshot, os.path.exists)) != content:
+        unshare(file)  # It may be read-only.
+        file.write_bytes(own)
 
 
 def _add_links_to(path: Path, root: Path, copy: Path) -> None:

@@ -137,6 +137,12 @@ def changed_since(root: Path, commit: str) -> list[str]:
     return [row.split("\t", 2)[2] for row in rows]  # --name-only would go by times alone.
 
 
+def is_named_in_sources(root: Path, name: str) -> bool:
+    """As a file is in the script that writes it. Prose and git's own files do not count."""
+    others = (f":!*{end}" for end in (".gitignore", ".gitattributes", ".md", ".rst"))
+    return not _call(root, "grep", "-qwF", "-e", name, "--", *others).returncode
+
+
 def is_ignored(file: Path) -> bool:
     """Such as what a build makes. A tracked file never is."""
     return _says_yes(file, "check-ignore", "--quiet", "--", f"./{file.name}")

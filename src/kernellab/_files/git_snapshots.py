@@ -14,15 +14,18 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from kernellab._files import git
+from kernellab._files.absolute_paths import relocated
 from kernellab._files.writing import cache_folder, describe_os_error
 from kernellab._model.errors import UsageError
+from kernellab._model.snapshot import Snapshot
 
 MOST_FILES = 25_000
 MOST_FILE_BYTES = 16 << 20
 
 _KEPT = 16
 _IN_USE_SECONDS = 24 * 3600
-_LISTING = "listing"
+_LISTING = "listing-2"
+"""Its number is that of the format. A snapshot of another is neither found nor linked to."""
 
 Entries = dict[str, tuple[Path, git.Entry]]
 """Each with the repository that has its object, which may be a submodule."""
@@ -35,8 +38,8 @@ def snapshot_folder(root: Path, tree: str, near: PurePosixPath) -> Path:
     """
     home = cache_folder().resolve() / "revisions" / _digest(root)
 
-    def place(part: PurePosixPath) -> Path:
-        return home / f"{tree}-{_digest(part)}"
+    def place(part: object) -> Path:
+        return home / f"{tree}-{_digest((_LISTING, part))}"
 
     def copy_in(folder: Path) -> Path:
         return folder / "files" / root.name
@@ -49,9 +52,9 @@ def snapshot_folder(root: Path, tree: str, near: PurePosixPath) -> Path:
             part = next((p for p in parts if counts[str(p)] <= MOST_FILES), parts[-1])
             entries = {path: e for path, e in entries.items() if str(part) in _folders_of(path)}
             # A submodule may yet be checked out, and then this copy must not be found again.
-            found = place(part) if is_whole else home / f"{tree}-{_digest(sorted(entries))}"
+            found = place(part) if is_whole else place(sorted(entries))
             if not found.is_dir():
-                _write(root, entries, found, copy_in(Path()))
+                _write(root, tree, entries, found, copy_in(Path()))
                 _prune(home)
         with contextlib.suppress(OSError):
             os.utime(found)
@@ -100,7 +103,7 @@ def _entries(root: Path, tree: str) -> tuple[Entries, bool]:
     return entries, is_whole
 
 
-def _write(root: Path, entries: Entries, target: Path, inside: Path) -> None:
+def _write(root: Path, tree: str, entries: Entries, target: Path, inside: Path) -> None:
     """Another command may be doing the same, and either's folder will do."""
     target.parent.mkdir(parents=True, exist_ok=True)
     earlier = _by_last_use(target.parent)
@@ -112,15 +115,20 @@ def _write(root: Path, entries: Entries, target: Path, inside: Path) -> None:
         listing = {os.fsencode(path): entry for path, (_, entry) in entries.items()}
         (draft / _LISTING).write_bytes(msgspec.msgpack.encode(listing))
         linked = _link_unchanged(entries, earlier[0], inside, copy) if earlier else set()
-        links = {}
+        links, snapshot = {}, Snapshot(str(root), str(target / inside), tree, tree)
+
+        def has(file: str) -> bool:
+            return os.path.relpath(file, snapshot.folder) in entries
+
         for path, entry, content in _read({p: e for p, e in entries.items() if p not in linked}):
             if entry.is_link:
                 links[path] = os.fsdecode(content)
                 continue
-            # Snapshots share the files that are read-only.
-            mode = 0o555 if entry.mode == "100755" else 0o444
+            # Snapshots share the files that are read-only, so not one that names this snapshot.
+            own = relocated(path, content, snapshot, has)
+            mode = (0o555 if entry.mode == "100755" else 0o444) | stat.S_IWUSR * (own != content)
             with open(os.open(copy / path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
-                file.write(content)
+                file.write(own)
         for path, to in links.items():  # They come last, so that nothing is written through one.
             (copy / path).symlink_to(_link_target(root, path, to))
         try:

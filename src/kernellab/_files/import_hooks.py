@@ -1,5 +1,6 @@
-"""What Python's imports and torch's operator definitions do otherwise while a scope is active."""
+"""What imports, ctypes and torch's operator definitions do otherwise while a scope is active."""
 
+import ctypes
 import functools
 import importlib.util
 import os
@@ -10,7 +11,14 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, Protocol
 
-from kernellab._files.shared_modules import claim, claim_operator, execute, executed, shared_module
+from kernellab._files.shared_modules import (
+    claim,
+    claim_library,
+    claim_operator,
+    execute,
+    executed,
+    shared_module,
+)
 from kernellab._files.tracebacks import is_users_file
 
 LIBRARIES = frozenset({"kernellab", "torch", "triton", "numpy", "cuda"})
@@ -72,6 +80,7 @@ def install_hooks(active: Callable[[], Scope | None]) -> None:
 
     get_code = SourceFileLoader.get_code
     define: Any = Library.define
+    load: Any = ctypes.CDLL.__init__
 
     def get_current_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         """A .pyc knows its source by size and second, which a quick edit leaves as they were."""
@@ -90,6 +99,13 @@ def install_hooks(active: Callable[[], Scope | None]) -> None:
             claim_operator(f"{library.ns}::{name}", scope)
         return define(library, schema, *args, **kwargs)
 
+    @functools.wraps(load)
+    def load_once(library: ctypes.CDLL, name: Any, *args: Any, **kwargs: Any) -> None:
+        if active() and "/" in str(name):
+            claim_library(os.fsdecode(name))
+        load(library, name, *args, **kwargs)
+
+    setattr(ctypes.CDLL, "__init__", load_once)  # noqa: B010
     setattr(SourceFileLoader, "get_code", get_current_code)  # noqa: B010
     setattr(Library, "define", define_once)  # noqa: B010
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder(active))

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from kernellab._files.dependency_scan import Stamp, stamp
 from kernellab._files.tracebacks import is_users_file, short_path
 from kernellab._libraries.torch import built_extensions
 from kernellab._model.errors import UsageError
@@ -19,6 +20,7 @@ executed: set[str] = set()
 
 _executing: list[ModuleType] = []
 _owners: dict[str, tuple[str, object]] = {}
+_libraries: dict[str, tuple[Stamp, str]] = {}
 _shared: dict[str, tuple[ModuleType, dict[str, str]]] = {}
 
 
@@ -73,6 +75,20 @@ def claim(what: str, file: str, scope: object) -> None:
         raise UsageError(
             f"{short_path(owner)} and {short_path(file)} both define {what}, and a process can "
             "hold only one. Rename one, or run them apart and use `kernellab compare`.",
+            cause="import",
+        )
+
+
+def claim_library(path: str) -> None:
+    """The loader gives the first file that it knew by a name."""
+    if not (file := _defining_file()):
+        return
+    now, owner = stamp(Path(path)), short_path(file)
+    was, first = _libraries.setdefault(path, (now, owner))
+    if first != owner and was != now:
+        raise UsageError(
+            f"{first} and {owner} both build {short_path(path)}, and a process can hold only one. "
+            "Make its path from __file__, or run them apart and use `kernellab compare`.",
             cause="import",
         )
 

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernellab._files.dependency_scan import CODE, Dependencies, dependencies_of
+from kernellab._files.dependency_scan import C_FAMILY, CODE, Dependencies, dependencies_of
 from kernellab._files.snapshot_paths import in_snapshot, register
 from kernellab._files.tracebacks import is_users_file, short_path
 from kernellab._jobs.records import ProblemRef
@@ -128,7 +128,8 @@ def headers_of(file: Path) -> set[Path]:
     """Also those in the folders that the environment names."""
     search = _Search()
     search.add(file, None, tuple(nvcc.include_folders()))
-    return {found for found in search.finish().files if found != file}
+    found = search.finish()
+    return {*found.files, *filter(_is_header, found.fixed)} - {file}
 
 
 def headers_in_the_environment(sources: SourceFiles) -> set[Path]:
@@ -219,7 +220,7 @@ class _Search:
     ) -> None:
         if word.startswith(("/", "~")):
             if os.path.isfile(path := os.path.expanduser(word)):
-                self._found.fixed.add(Path(path))
+                self._add_fixed(Path(path), folders)
             return
         for base in dict.fromkeys(bases):
             found = [base / word] if os.path.isfile(base / word) else []
@@ -230,6 +231,18 @@ class _Search:
                 self.add(each, base, folders)
             if found and base not in folders:
                 return
+
+    def _add_fixed(self, file: Path, folders: tuple[Path, ...]) -> None:
+        """A header's own headers are found from where it lies, so they are fixed too."""
+        if file in self._found.fixed:
+            return
+        self._found.fixed.add(file)
+        is_followed = _is_header(file) and is_users_file(str(file))
+        for word in sorted(dependencies_of(file).words) if is_followed else ():
+            if os.path.isfile(beside := file.parent / word):
+                self._add_fixed(Path(os.path.normpath(beside)), folders)
+            else:
+                self._add_word(word, True, list(folders), folders)
 
     def _add_module(
         self, module: str, near: list[Path], far: list[Path], folders: tuple[Path, ...]
@@ -283,6 +296,10 @@ def _names_in(folder: str) -> frozenset[str]:
         return frozenset(os.listdir(folder))
     except (OSError, ValueError):
         return frozenset()
+
+
+def _is_header(file: Path) -> bool:
+    return file.name.lower().endswith(C_FAMILY)
 
 
 def _is_package(folder: Path) -> bool:

@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
-from unittest import mock
 
 from kernellab._binaries import launch_log
 from kernellab._binaries.launch_log import CannotFollow, NeedsGpu
@@ -22,6 +21,7 @@ from kernellab._files.after_import import after_import
 from kernellab._files.reading import read_text
 from kernellab._frontends.cuda import embedded
 from kernellab._frontends.cuda.source import MAX_FILE_BYTES
+from kernellab._libraries import wrapped
 from kernellab._libraries.torch import extension_nvcc_flags
 
 _MODULE = "torch.utils.cpp_extension"
@@ -92,8 +92,7 @@ def _patched() -> Iterator[None]:
     module = sys.modules[_MODULE]
     with ExitStack() as stack:
         for name in ("load", "load_inline"):
-            fake = partial(_load, module, getattr(module, name))
-            stack.enter_context(mock.patch.object(module, name, fake))
+            stack.enter_context(wrapped(module, name, partial(_load, module)))
         yield
 
 

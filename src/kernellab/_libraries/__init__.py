@@ -20,7 +20,20 @@ def _patched(owner: object, name: str, value: object) -> AbstractContextManager[
 def wrapped(owner: object, name: str, around: Callable[..., Any]) -> AbstractContextManager[object]:
     """Inside, a call goes to `around`, with the original as its first argument."""
     inner = getattr(owner, name)
-    return _patched(owner, name, lambda *args, **kwargs: around(inner, *args, **kwargs))
+    outer: Any = lambda *args, **kwargs: around(inner, *args, **kwargs)  # noqa: E731
+    outer.__wrapped__ = inner  # For `inspect.signature`.
+    return _patched(owner, name, outer)
+
+
+def wrapped_calls(
+    owner: object, name: str, around: Callable[..., Any]
+) -> AbstractContextManager[object]:
+    """As `wrapped`, but a class stays one, even a native one: a subclass takes its place."""
+    if not isinstance(base := getattr(owner, name), type):
+        return wrapped(owner, name, around)
+    start: Any = getattr(base, "__init__")  # noqa: B009
+    own = {"__init__": lambda *args, **kwargs: around(start, *args, **kwargs)}
+    return _patched(owner, name, type(name, (base,), own))
 
 
 @dataclass(frozen=True)

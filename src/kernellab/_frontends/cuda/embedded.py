@@ -59,7 +59,8 @@ def _built(
 
     if probe and "#include" in text:  # NVRTC cannot say which headers it read.
         return compile_it().products
-    compilers = nvrtc.identity(), nvcc.identity(), flag_variables()
+    # Flags, and inline sources, may name headers from the current folder.
+    compilers = nvrtc.identity(), nvcc.identity(), flag_variables(), bytes(Path.cwd())
     key = digest("embedded", compilers, architecture, flags, str(path), text, probe)
     return cached(key, compile_it)
 
