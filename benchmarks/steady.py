@@ -1,9 +1,10 @@
 """Which timer predicts a long steady run on rotating buffers? Needs a GPU.
 
-python benchmarks/steady.py [--only softmax] [--no-nvbench]
+python benchmarks/steady.py [--seed N] [--only softmax] [--no-nvbench]
 
 The truth is a CUDA graph of calls on buffers of 8 times L2's size, replayed for 0.2 s. Each row
 gives a timer's error in both times and in their ratio, and the wall time that it took for each.
+The method was developed at the listed sizes. `--seed` draws others around them.
 nvbench, which is stopped at 0.5 s, comes with `pip install ".[benchmarks]"`.
 """
 
@@ -11,6 +12,7 @@ import argparse
 import json
 import math
 import os
+import random
 import statistics
 import tempfile
 import time
@@ -58,6 +60,15 @@ PAIRS = {
     "eight launches": (EIGHT, {"n": 2**20}, "fused"),
 }
 COMPUTE_BOUND = ("gemm 1024", "gemm 4096", "attention 4096")
+
+
+def draw_sizes(seed):
+    """Each length from 128 on becomes 0.7 to 1.4 times as large, in steps of 64."""
+    rng = random.Random(seed)
+    for name, (_, case, _) in PAIRS.items():
+        for axis in (axis for axis, length in case.items() if length >= 128 and axis != "d"):
+            case[axis] = 64 * round(case[axis] * 2 ** rng.uniform(-0.5, 0.5) / 64)
+        print(f"{name}: {case}")
 
 
 def pair(name):
@@ -151,9 +162,12 @@ def truth_us(name):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int)
     parser.add_argument("--only", default="")
     parser.add_argument("--no-nvbench", action="store_true")
     options = parser.parse_args()
+    if options.seed is not None:
+        draw_sizes(options.seed)
     names = [name for name in PAIRS if options.only in name]
     nvbench = {} if options.no_nvbench else peer(partial(in_nvbench, names))
     runtime = open_runtime("cuda")
