@@ -30,7 +30,7 @@ def _describe(launch: Counters) -> Iterator[str]:
     else:
         yield f"{name}: {launch.bound}-bound. Busiest: {unit}, at {share:.0%} of peak."
     occupancy = f" Occupancy: {launch.occupancy:.0%}." if launch.occupancy is not None else ""
-    yield f"Next: {', '.join(f'{unit} {share:.0%}' for unit, share in others)}.{occupancy}"
+    yield f"Then: {', '.join(f'{unit} {share:.0%}' for unit, share in others)}.{occupancy}"
     if launch.bound == "latency" and launch.waves is not None and launch.waves < 0.8:
         yield f"The grid is small: {launch.waves:.0%} of the blocks that the GPU can hold at once."
     if excess := launch.bank_conflicts:

@@ -30,7 +30,7 @@ def standings(ranking: Ranking, styles: Styles) -> Bars | None:
     bars = [_standing(standing, styles) for standing in shown]
     base = Bar(str(ranking.baseline), "base", Interval(1, 1, 1), "1×", "the baseline")
     bars.insert(sum(not s.failures and s.speedup.value > 1 for s in shown), base)
-    scale = _scale([bar.value for bar in bars], is_ratio=False)
+    scale = scales.Scale(0, _highest([bar.value for bar in bars]), False, {})
     note = left_out(len(shown), len(ranking.standings), "implementations")
     return Bars("", scale, 0, {"": bars}, note)
 
@@ -151,9 +151,12 @@ def _bars(
     return [Bars(title, _scale(values, is_ratio), is_ratio, groups, note)] if values else []
 
 
-def _scale(values: Sequence[Interval], is_ratio: bool) -> scales.Scale:
+def _highest(values: Sequence[Interval]) -> float:
     """One very wide interval runs off the chart, rather than flattening all the rest."""
-    highs = [min(v.high, 1.5 * v.value) for v in values]
+    return max(min(v.high, 1.5 * v.value) for v in values)
+
+
+def _scale(values: Sequence[Interval], is_ratio: bool) -> scales.Scale:
     if is_ratio:
-        return scales.of_ratios([*highs, *(max(v.low, v.value / 1.5) for v in values)])
-    return scales.from_zero(max(highs))
+        return scales.of_ratios([_highest(values), *(max(v.low, v.value / 1.5) for v in values)])
+    return scales.from_zero(_highest(values))
