@@ -18,7 +18,7 @@ _MODES = {"eager": "Eager", "graph": "In a CUDA graph"}
 def is_swap(runs: Sequence[Run]) -> bool:
     """Its runs are call sites, and whole steps."""
     return bool(runs) and all(
-        run.cache == WHOLE_STEPS or (isinstance(run.case.get("at"), str) and not run.timer)
+        run.cache == WHOLE_STEPS or (run.count and isinstance(run.case.get("at"), str))
         for run in runs
     )
 
