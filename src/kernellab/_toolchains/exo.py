@@ -15,6 +15,10 @@ from kernellab._model.errors import NotInstalled, UsageError
 from kernellab._toolchains import exo_reads, programs
 
 MAX_SECONDS = 1800
+NO_FILES = ("/proc", "/sys", "/dev")
+INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+_SYSTEM = (Path("/usr/include"), Path("/usr/lib"))
+_TOOLCHAINS_HEADERS = ("cuda_runtime.h", "stdc-predef.h")
 _SHOWN_LINES = 12
 
 VARIABLES = {"exocc": "EXO_EXOCC", "nvcc": "EXO_NVCC", "g++": "EXO_CXX"}
@@ -48,11 +52,18 @@ def require(name: str) -> Path:
 
 @dataclass(frozen=True)
 class Reads:
-    """`files` has those that the user's code tried to open, and the folders that it listed."""
+    """
+    Attributes:
+        files: Those that the user's code tried to open, and the folders that it listed.
+        probed: The paths that it tested for, and those at which its imports were looked for.
+        kinds: All that `exo_reads` noted, such as "relative" for a path from the current folder.
+    """
 
     modules: list[Path]
     files: list[Path]
     variables: list[str]
+    probed: list[Path]
+    kinds: set[str]
 
 
 def generate(source: Path, folder: Path, scratch: Path) -> Reads:
@@ -74,17 +85,22 @@ def generate(source: Path, folder: Path, scratch: Path) -> Reads:
     )
     listed = (folder / f"{source.stem}.d").read_text(errors="replace").partition(" : ")[2]
     modules = [Path(line.strip()) for line in listed.split(" \\\n") if line.strip()]
+    modules = [module for module in modules if module.parent != site]
     log = [json.loads(line) for line in (site / exo_reads.LOG).read_bytes().splitlines()]
-    read, written, variables = (
-        {name for kind, name in log if kind == each} for each in ("read", "written", "variable")
-    )
-    passing = (folder, scratch, *map(Path, ("/proc", "/sys", "/dev")))
-    files = [
-        file
-        for file in map(Path, sorted(read - written))
-        if not any(map(file.is_relative_to, passing)) and file.suffix != ".pyc"
-    ]
-    return Reads(modules, files, sorted(variables))
+    first_uses = {name: kind for kind, name in reversed(log)}
+
+    def paths(kind: str) -> list[Path]:
+        """A file that it writes is an input too, if it looked at it before."""
+        names = {n for each, n in log if each == kind and first_uses[n] != "written"}
+        return [
+            path
+            for path in map(Path, sorted(names))
+            if not any(map(path.is_relative_to, (folder, scratch, *map(Path, NO_FILES))))
+            and not path.name.endswith((".pyc", f"{source.name}.json"))
+        ]
+
+    variables = sorted({name for kind, name in log if kind == "variable"})
+    return Reads(modules, paths("read"), variables, paths("probed"), {kind for kind, _ in log})
 
 
 def compile_for_cpu(code: Path, library: Path, include: Path) -> list[Path]:
@@ -92,7 +108,7 @@ def compile_for_cpu(code: Path, library: Path, include: Path) -> list[Path]:
     rule = library.with_suffix(".d")
     threads = ["-fopenmp"] if b"#pragma omp" in code.read_bytes() else []
     flags = ["-O3", "-march=native", "-fPIC", "-shared", "-Wl,--no-undefined", *threads]
-    flags += [f"-I{include}", "-MMD", f"-MF{rule}"]
+    flags += [f"-I{include}", "-MD", f"-MF{rule}"]
     _call([require("g++"), *flags, "-x", "c", code, "-o", library], code.parent)
     return _prerequisites(rule, code.parent)
 
@@ -107,9 +123,9 @@ def compile_for_cuda(
     start = [nvcc, "-ccbin", require("g++"), "-O3", "-Xcompiler=-fPIC", "-Iinclude", architecture]
     objects = ["host.o"] if host else []
     if host:
-        _call([*start, "-c", host.name, "-MMD", "-MF", "host.d", "-o", "host.o"], folder)
+        _call([*start, "-c", host.name, "-MD", "-MF", "host.d", "-o", "host.o"], folder)
     flags = ["-std=c++20", "-lineinfo", "--expt-extended-lambda", "--expt-relaxed-constexpr"]
-    flags += ["-DNDEBUG=1", "--keep", "-MMD", "-MF", "device.d"]
+    flags += ["-DNDEBUG=1", "--keep", "-MD", "-MF", "device.d"]
     _call([*start, *flags, "-c", device.name, "-o", "device.o"], folder)
     # The wheels keep in lib what the toolkit keeps in lib64.
     linking = ["-shared", f"-L{nvcc.parents[1] / 'lib'}", "-o", library.name]
@@ -119,7 +135,10 @@ def compile_for_cuda(
 
 
 def _prerequisites(rule: Path, folder: Path) -> list[Path]:
-    return [path.resolve() for path in programs.prerequisites(rule, folder)]
+    """Not those of the system or of CUDA. Another machine has its own."""
+    paths = [path.resolve() for path in programs.prerequisites(rule, folder)]
+    homes = [path.parent for path in paths if path.name in _TOOLCHAINS_HEADERS]
+    return [path for path in paths if not any(map(path.is_relative_to, (*homes, *_SYSTEM)))]
 
 
 def _call(command: Sequence[object], folder: Path, **variables: str) -> None:

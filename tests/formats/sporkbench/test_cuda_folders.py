@@ -55,6 +55,19 @@ def test_an_edited_header_goes_to_nvcc_alone(folder, started):
     assert "warp_gemv.cuh:1" in run.reason
 
 
+def test_a_header_beyond_the_folder_counts_and_so_does_one_that_was_missing(folder):
+    header, shared = folder / "warp_gemv.cuh", folder.parent / "shared.cuh"
+    header.rename(shared)
+    optional = '#if __has_include("tuned.h")\n#error tuned\n#endif\n'
+    header.write_text(f'#include "../shared.cuh"\n{optional}')
+    assert kl.compile(folder)
+    (folder / "tuned.h").touch()
+    assert "#error tuned" in kl.compile(folder).runs[0].reason
+    (folder / "tuned.h").unlink()
+    shared.write_text("#error edited\n")
+    assert "#error edited" in kl.compile(folder).runs[0].reason
+
+
 def test_an_unknown_architecture_is_refused(folder):
     renamed(folder, "Sm90")
     with pytest.raises(kl.UsageError, match=r"'Sm90' is no architecture.*Did you mean 'Sm90a'"):

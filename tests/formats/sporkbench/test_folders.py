@@ -201,6 +201,58 @@ def test_a_build_depends_on_all_that_its_source_read(exocc, write, monkeypatch, 
         undo()
 
 
+def test_a_build_depends_on_what_its_source_looked_for(exocc, write, monkeypatch, tmp_path):
+    text = """
+        import glob, importlib.util, os, pathlib
+        here = pathlib.Path(__file__).parent
+        os.path.exists(here / "a"), (here / "b").is_file(), os.access(here / "c", os.R_OK)
+        os.path.isdir(here.parent / "d"), glob.glob(f"{here}/e"), os.path.lexists("f")
+        importlib.util.find_spec("g"), os.path.getsize(here / "sized"), os.environ.copy().get("H")
+        try:
+            import tuned
+        except ImportError:
+            pass
+        if not (here / "kept").exists():
+            (here / "kept").write_text("made")
+    """
+    source, sized = write("code/exocc_none.py", text), write("code/sized", "1")
+    (out := tmp_path / "out").mkdir()
+    step = generated_step(source, exo.generate(source, out, out), [])
+
+    def holds():
+        return step.holds(source, out, source.name)
+
+    write("code/unrelated", "")
+    for name in ("code/a", "code/b", "code/c", "d", "code/e", "f", "code/g.py", "code/tuned.py"):
+        assert holds()
+        file = write(name, "")
+        assert not holds(), name
+        file.unlink()
+    for file in (sized, source.with_name("kept")):
+        was = file.read_text()
+        file.write_text("other")
+        assert not holds(), file
+        file.write_text(was)
+    for change in (lambda p: p.setenv("H", "1"), lambda p: p.setenv("PYTHONPATH", "out")):
+        with monkeypatch.context() as patch:
+            assert holds()
+            change(patch)
+            assert not holds()
+    monkeypatch.chdir(out)
+    assert not holds()
+
+
+def test_a_source_that_starts_a_program_runs_each_time(example, started, exocc):
+    tiling = example("cpu") / "tiling.py"
+    asking = '= int(__import__("subprocess").check_output("cat rows.*", shell=True))'
+    tiling.write_text(tiling.read_text().replace("= 4", asking))
+    for rows, programs in (("4", [exocc.name]), ("8", [exocc.name, "g++"])):
+        Path("rows.txt").write_text(rows)
+        started.clear()
+        assert kl.compile("cpu")
+        assert [name for name in started if name in (exocc.name, "g++")] == programs
+
+
 def test_a_compiled_folder_runs_where_there_is_no_compiler(example, started, monkeypatch):
     for record in example("cpu").rglob("build.json"):
         record.write_text(re.sub(r'"host": ".*"', '"host": "another"', record.read_text()))

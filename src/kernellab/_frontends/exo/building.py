@@ -21,10 +21,10 @@ from kernellab._frontends.exo.record import (
     SCHEMA,
     Record,
     Step,
+    compiled_step,
     generated_step,
     read_record,
     sha,
-    step_of,
     write_record,
 )
 from kernellab._model.errors import UsageError
@@ -83,21 +83,24 @@ def current_library(source: Path, folder: Path) -> Library | None:
 def build(source: Path, folder: Path) -> Library:
     """Raises CompileError, or Unsupported for want of a program."""
     architecture_of(source)
-    if library := current_library(source, folder):
+    record, library = read_record(folder), current_library(source, folder)
+    if library and record and not record.generated.must_run_again:
         return library
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / ".lock").open("ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             record = read_record(folder)
-            if not record or not _is_generated(record, source, folder):
+            is_stale = not record or not _is_generated(record, source, folder)
+            if not record or is_stale or record.generated.must_run_again:
                 record = _generate(source, folder, record.compiled if record else None)
                 write_record(folder, record)
             if not current_library(source, folder):
                 write_record(folder, replace(record, compiled=_compile(source, folder, record)))
+            library = current_library(source, folder)
     except OSError as error:
         raise UsageError(f"Cannot build in {folder}: {error.strerror}. Make it writable.") from None
-    if library := current_library(source, folder):
+    if library:
         return library
     raise UsageError(f"{source} changed while it was built. Run the command again.")
 
@@ -181,11 +184,9 @@ def _compile(source: Path, folder: Path, record: Record) -> Step:
             stale.unlink()
         for file, product in products.items():
             write_atomically(folder / file, product.read_bytes())
-    homes = [folder.resolve() for folder in (source.parent, *nvcc.include_folders())]
-    own = [path for path in included if not path.is_relative_to(work)]
-    own = [path for path in own if not architecture or any(map(path.is_relative_to, homes))]
-    key, compilers = _key(record.generated, architecture), ["g++", *["nvcc"] * bool(architecture)]
-    return step_of(source, own, [folder / file for file in products], key, compilers)
+        key = _key(record.generated, architecture)
+        compilers = ["g++", *["nvcc"] * bool(architecture)]
+        return compiled_step(source, included, work, [folder / n for n in products], key, compilers)
 
 
 def _for_cuda(

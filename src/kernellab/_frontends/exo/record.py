@@ -6,6 +6,7 @@ It names files relative to the source and by content, so it holds on another mac
 import hashlib
 import os
 import platform
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -22,6 +23,8 @@ SCHEMA = 1
 FILENAME = "build.json"
 _PACKAGES = ("site-packages", "dist-packages")
 _NOT_THE_USERS = {*_PACKAGES, "lib-dynload"}
+_CURRENT_FOLDER = "."
+_HAS_INCLUDE = re.compile(r'__has_include\s*\(\s*["<]([^">]+)')
 _MADE_ON_THE_WAY = ("__pycache__", ".py.json")
 
 
@@ -34,6 +37,9 @@ class Step(Struct, frozen=True):
         compilers: Their identities on `host`.
         variables: The hash of each environment variable that the user's code read.
         packages: The same for each folder of installed packages that was used on `host`.
+        probed: What was at each path that was looked for. None in a record of an earlier release.
+        surroundings: The hashes of the current folder and the search paths that count on `host`.
+        is_partial: Whether it ran a program or native code, whose inputs are not known.
     """
 
     inputs: dict[str, str]
@@ -43,6 +49,14 @@ class Step(Struct, frozen=True):
     compilers: dict[str, str]
     variables: dict[str, str] = field(default_factory=dict)
     packages: dict[str, str] = field(default_factory=dict)
+    probed: dict[str, str] | None = None
+    surroundings: dict[str, str] = field(default_factory=dict)
+    is_partial: bool = False
+
+    @property
+    def must_run_again(self) -> bool:
+        """At each command. In between, and on another machine, what it gave holds."""
+        return self.is_partial and self.host == _this_host()
 
     def holds(self, source: Path, folder: Path, key: str) -> bool:
         if key != self.key or any(sha(folder / n) != h for n, h in self.outputs.items()):
@@ -52,8 +66,14 @@ class Step(Struct, frozen=True):
             found = exo.find(name) if is_home or os.environ.get(exo.VARIABLES[name]) else None
             if found and programs.identity(found) != identity:
                 return False
-        if is_home and "exocc" in self.compilers and not self.packages and exo.find("exocc"):
+        if is_home and self.probed is None and all(map(exo.find, self.compilers)):
             return False  # What it read is not known.
+        if is_home and self.surroundings != _surroundings(source, self.surroundings):
+            return False
+        # What lies beyond the folder is another machine's own affair.
+        probed = (p for p in (self.probed or {}).items() if is_home or not p[0].startswith(".."))
+        if any(_found_at(source.parent / name) != was for name, was in probed):
+            return False
         if is_home and any(sha(Path(name)) != was for name, was in self.packages.items()):
             return False
         heeded = (name for name in self.variables if is_home or name in os.environ)
@@ -91,6 +111,16 @@ def sha(path: Path) -> str:
         return ""
 
 
+def _found_at(path: Path) -> str:
+    """A file's content counts, for its size. What a folder holds does not."""
+    return "folder" if os.path.isdir(path) else sha(path) if os.path.isfile(path) else ""
+
+
+def _surroundings(source: Path, names: Iterable[str]) -> dict[str, str]:
+    here = digest(os.fsencode(os.path.relpath(Path.cwd(), source.parent)))
+    return {name: here if name == _CURRENT_FOLDER else _variable(name) for name in names}
+
+
 def _variable(name: str) -> str:
     return digest(os.environ.get(name))
 
@@ -98,16 +128,48 @@ def _variable(name: str) -> str:
 def generated_step(source: Path, reads: exo.Reads, outputs: Iterable[Path]) -> Step:
     own = users_modules(reads.modules)
     opened = users_modules([*reads.modules, *reads.files])
-    step = step_of(source, [*opened, *named_data([source, *own])], outputs, source.name, ["exocc"])
+    step = _step(source, [*opened, *named_data([source, *own])], outputs, source.name, ["exocc"])
     homes = {home for module in reads.modules for home in module.parents if home.name in _PACKAGES}
+    variables = set(reads.variables)
+    if "environment" in reads.kinds:  # Any of its strings may be looked up in a copy.
+        words = (word for module in (source, *own) for word in dependencies_of(module).words)
+        variables.update(word for word in words if word.isidentifier() and word.isupper())
+    searches = "missing" in reads.kinds or not all(m.is_relative_to(source.parent) for m in own)
+    around = [*[_CURRENT_FOLDER] * ("relative" in reads.kinds), *["PYTHONPATH"] * searches]
+    probed = set(reads.probed) & set(users_modules([*reads.modules, *reads.probed]))
     return replace(
         step,
-        variables={name: _variable(name) for name in reads.variables},
+        probed=_probed(source, sorted(probed - {*opened, *source.parents})),
+        surroundings=_surroundings(source, around),
+        is_partial="unseen" in reads.kinds,
+        variables={name: _variable(name) for name in sorted(variables)},
         packages={str(home): sha(home) for home in sorted(homes)},
     )
 
 
-def step_of(
+def compiled_step(
+    source: Path, read: list[Path], work: Path, outputs: list[Path], key: str, compilers: list[str]
+) -> Step:
+    """`read` has the generated code in `work`, and the headers. One may yet appear earlier."""
+    own = [path for path in read if not path.is_relative_to(work)]
+    tested = (
+        folder / name
+        for path in read
+        for name in _HAS_INCLUDE.findall(path.read_text(errors="replace"))
+        for folder in (source.parent, *([path.parent] if path in own else ()))
+    )
+    return replace(
+        _step(source, own, outputs, key, compilers),
+        probed=_probed(source, [*tested, *(source.parent / path.name for path in own)]),
+        surroundings=_surroundings(source, exo.INCLUDE_VARIABLES),
+    )
+
+
+def _probed(source: Path, paths: Iterable[Path]) -> dict[str, str]:
+    return {os.path.relpath(path, source.parent): _found_at(path) for path in paths}
+
+
+def _step(
     source: Path, inputs: Iterable[Path], outputs: Iterable[Path], key: str, compilers: list[str]
 ) -> Step:
     return Step(
@@ -133,12 +195,12 @@ def users_modules(modules: list[Path]) -> list[Path]:
 
 
 def named_data(modules: Iterable[Path]) -> list[Path]:
-    """The data files that their strings name by a relative path. Native code may read those."""
+    """The data files that their strings name. Native code may read those."""
     return [
         path
         for module in modules
         for word in sorted(dependencies_of(module).words)
-        if not os.path.isabs(word) and not word.endswith((".py.json", *CODE))
+        if not word.startswith(exo.NO_FILES) and not word.endswith((".py.json", *CODE))
         for path in (module.parent / word, Path(word).absolute())
         if os.path.isfile(path)
     ]
