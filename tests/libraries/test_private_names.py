@@ -32,6 +32,7 @@ OF_PYTHON = {
     "_replace",
     "_path",
     "_actions",
+    "_action_groups",
     "_ActionsContainer",
 }
 

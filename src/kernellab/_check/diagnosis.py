@@ -111,7 +111,7 @@ def _where(off: torch.Tensor, hits: _Hits) -> str:
             rows, columns = (length // tile * tile for length in off.shape[-2:])
             if rows and columns and not off[..., :rows, :columns].any():
                 tails.append(f"the last, partial tiles of {tile} rows or columns")
-    return f", all in {' and in '.join(places or tails[:1])}" if places or tails else ""
+    return f", all in {', and in '.join(places or tails[:1])}" if places or tails else ""
 
 
 def _pattern(hits: _Hits, length: int, noun: str | None, axis: int) -> str | None:
