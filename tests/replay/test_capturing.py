@@ -157,7 +157,8 @@ def test_an_output_that_held_its_answer_does_not_let_idleness_pass(card, build, 
 def test_a_launch_without_effect_is_said_to_prove_nothing(card, replayed):
     zeros, tally = card.new([0] * 8), card.capture()
     card.scale(zeros, zeros)
-    assert "changed nothing" in replayed(only(tally))[0].warnings[-1]
+    [run] = replayed(only(tally))
+    assert ("changed nothing" in run.warnings[-1], run.cause) == (True, "no-inputs")
 
 
 def test_an_output_of_unknown_type_can_be_given_one(card, replayed):

@@ -113,7 +113,9 @@ def test_an_idle_kernel_does_not_pass_on_an_output_that_holds_the_answer(scale, 
     )
     assert verdicts(result) == ["right", "wrong"]
     assert "already equals the expected one in 'tensor_2'" in result.runs[0].warnings[0]
-    (alone,) = kl.replay(scale("idle", out=scale.answer), verify="expected.pt").runs
+    vacuous = kl.replay(scale("idle", out=scale.answer), verify="expected.pt")
+    (alone,) = vacuous.runs
+    assert (result.runs[0].cause, vacuous.status) == (None, 3)
     assert "a kernel that does nothing there would pass" in alone.warnings[0]
 
 

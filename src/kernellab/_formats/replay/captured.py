@@ -149,7 +149,8 @@ class CapturedInputs(SavedInputs):
             "The captured launch changed nothing, so a kernel that does nothing would pass. "
             "Capture it with other values in its outputs."
         )
-        self._warnings += [warning] if is_vacuous and not cleared else []
+        self._proves_nothing = is_vacuous and not cleared
+        self._warnings += [warning] if self._proves_nothing else []
         return (
             replace(first, distribution=_CLEARED, inputs=self._inputs | cleared)
             if cleared

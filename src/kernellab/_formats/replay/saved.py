@@ -101,6 +101,7 @@ class SavedInputs(InputSource):
         self._inputs = {name: memory_of(tensor) for name, tensor in launch.tensors.items()}
         self._saved = BoundImpl(0, Loaded(as_impls(launch)[0], FULL_PRECISION), {}, self.task)
         self._seconds, self._warnings = 0.0, list[str]()
+        self._proves_nothing = False
         first_run = f"the first run of {self._saved.impl.name}"
         self.checked_against = "the expected outputs" if launch.expected else first_run
         if len(launch.kernels) > 1 and not launch.expected:
@@ -133,6 +134,8 @@ class SavedInputs(InputSource):
             report.notes.append("It is too slow here to look for reads beyond its tensors.")
         yield
         report.warnings += self._warnings
+        if self._proves_nothing:
+            report.left_out = "no-inputs"
 
     @cached_property
     def _first_results(self) -> Tensors:
@@ -200,6 +203,7 @@ class SavedInputs(InputSource):
             else "so a kernel that does nothing there would pass. Dump it with other values there."
         )
         self._warnings.append(warning)
+        self._proves_nothing = stale == judged and not holds
         return (
             replace(vector, distribution=_OVERWRITTEN, inputs=vector.inputs | cleared)
             if holds
