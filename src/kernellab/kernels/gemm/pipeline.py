@@ -14,9 +14,8 @@ def ring(schedule: Schedule) -> dict[str, int]:
     """As many stages as fit, each with two barriers, beside the places that results leave from."""
     rows, columns, *_ = schedule
     groups = threads(columns) // 128 - 1
-    places = (
-        min(2 * rows * columns, groups * 8192) if schedule.loops else 8
-    )  # For a split's barrier.
+    # A block that takes a single tile has a split's barrier instead.
+    places = min(2 * rows * columns, groups * 8192) if schedule.loops else 8
     stage = 128 * (rows + columns) + 16
     stages = min((SHARED_BYTES - places) // stage, _MOST_STAGES)
     return {"stages": stages, "shared_bytes": stages * stage + places}
