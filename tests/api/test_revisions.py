@@ -262,11 +262,15 @@ def test_the_last_right_version_keeps_a_header_that_it_names_by_an_absolute_path
         ("run(['true', '{root}/build.sh'])", "gives a program today's build.sh"),
         ("run(['ninja'], cwd='{outside.parent}')", "includes today's inc/sign.h"),
         ("run(['true', '-L{root}/build'])", "git ignores build, .* from build.sh"),
+        ("ctypes.CDLL('k.so')", "git ignores build/k.so"),
+        ("run(['build.sh'])", "starts today's build.sh"),
         ("ctypes.CDLL('{root}/build/k.so')", "git ignores build/k.so, .* from build.sh"),
     ],
 )
-def test_a_build_that_would_use_todays_files_is_stopped(repo, write, statement, said):
+def test_a_build_that_would_use_todays_files_is_stopped(repo, write, monkeypatch, statement, said):
     root = Path.cwd()
+    monkeypatch.setenv("PATH", str(root), prepend=os.pathsep)
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{root}/build", prepend=os.pathsep)
     outside = write("outside/main.c", f'#include "{root}/inc/sign.h"')
     write("outside/build.ninja", f"build main.o: compile {outside}")
     for name in ("inc/sign.h", "build.sh", "build/k.so"):
@@ -275,7 +279,7 @@ def test_a_build_that_would_use_todays_files_is_stopped(repo, write, statement, 
     statement = statement.format(root=root, outside=outside)
     repo("k.py", f"import ctypes\nfrom subprocess import run\n{statement}\n{PLUS}")
     commit()
-    repo("build.sh", "# new")
+    repo("build.sh", "# new").chmod(0o755)
     with pytest.raises(kl.UsageError, match=said):
         verdicts("k.py:op@HEAD")
 
@@ -306,6 +310,16 @@ def test_an_installed_copy_of_the_repositorys_package_does_not_pass_for_the_old_
     write("site-packages/copied/__init__.py", f"{PLUS}")
     shutil.rmtree("../site-packages/copied/__pycache__", ignore_errors=True)
     assert verdicts("k.py:op@HEAD") == {"k.py:op@HEAD": "right"}
+
+
+def test_a_variable_does_not_lead_to_todays_headers_beyond_a_partial_snapshot(repo, monkeypatch):
+    repo("inc/sign.h", "1")
+    repo("a/k.py", f"import os; os.stat(os.environ['CPATH'] + '/sign.h')\n{PLUS}")
+    commit()
+    monkeypatch.setattr(git_snapshots, "MOST_FILES", 1)
+    monkeypatch.setenv("CPATH", os.path.abspath("inc"))
+    with pytest.raises(kl.UsageError, match=r"No such file .*inc/sign\.h"):
+        verdicts("a/k.py:op@HEAD")
 
 
 def test_generated_constants_do_not_pass_for_the_old_ones(repo):

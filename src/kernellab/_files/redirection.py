@@ -228,12 +228,18 @@ class Redirection:
     def _copy_of(self, path: str) -> str | None:
         return copy_of(self.snapshot, path)
 
+    def _is_left_out(self, path: str) -> bool:
+        """Tracked code that is newer than the revision, or beyond the part that was copied."""
+        real = Path(path).resolve()
+        is_tracked = bool(self.snapshot.commit) and real.is_dir() and git.is_tracked(real)
+        return is_tracked and has_code(str(real))
+
     def moved(self, value: str) -> str:
         """For a variable such as CPATH, or one with flags in it."""
 
         def moved(found: re.Match[str]) -> str:
             copy = self._copy_of(found[0])
-            return copy if copy and has_code(copy) else found[0]
+            return copy if copy and (has_code(copy) or self._is_left_out(found[0])) else found[0]
 
         if value not in self._values:
             self._values[value] = ABSOLUTE_PATH.sub(moved, value)

@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -174,10 +175,18 @@ def _on_start(snapshot: Snapshot, words: list[str], folder: Path) -> None:
     program = os.path.basename(words[0])
     if program == "git":  # The guard itself asks git.
         return
+    _refuse_file(snapshot, shutil.which(words[0]) or "", "starts")
     if program == "ninja":  # As for a torch extension, whose commands are all in this file.
         with contextlib.suppress(OSError):
             words = [*words, (folder / "build.ninja").read_text(errors="replace")]
     _refuse_command(snapshot, " ".join(words), folder)
+
+
+def _on_load(snapshot: Snapshot, name: str) -> None:
+    folders = [""] if "/" in name else os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    if library := next(filter(os.path.isfile, (os.path.join(f, name) for f in folders)), None):
+        _refuse_file(snapshot, library, "loads")
+        _refuse_library(snapshot, library)
 
 
 @functools.cache
@@ -192,8 +201,7 @@ def _install() -> None:
             _on_start(snapshot, list(map(os.fsdecode, arguments[1])), folder)
         elif event == "os.system":
             _on_start(snapshot, [os.fsdecode(arguments[0])], Path.cwd())
-        elif event == "ctypes.dlopen" and "/" in str(arguments[0]):
-            _refuse_file(snapshot, library := os.fsdecode(arguments[0]), "loads")
-            _refuse_library(snapshot, library)
+        elif event == "ctypes.dlopen" and arguments[0]:
+            _on_load(snapshot, os.fsdecode(arguments[0]))
 
     sys.addaudithook(guard)
