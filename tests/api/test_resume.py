@@ -102,6 +102,18 @@ def test_the_file_that_ctrl_c_left_is_enough(called, cli):
 
 
 @pytest.mark.usefixtures("interrupted")
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [("INTERRUPT", [1, 2, 3, 4]), ("DISABLE_MMA_V3", [1, 2, 3, 4]), ("UNRELATED", [3, 4])],
+)
+def test_a_variable_counts_if_the_code_or_a_compiler_reads_it(
+    name, sizes, called, cli, monkeypatch
+):
+    monkeypatch.setenv(name, "")
+    assert (cli(*CALL, "--resume").returncode, called()) == (0, sizes)
+
+
+@pytest.mark.usefixtures("interrupted")
 @pytest.mark.parametrize("module", ["helper.py", "late.py"])
 def test_a_changed_module_is_not_resumed(module, called, cli, write):
     write(module, "SCALE = 2.0")

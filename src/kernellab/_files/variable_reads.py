@@ -40,9 +40,14 @@ def read_once_in(files: Iterable[Path]) -> dict[str, str]:
     """
     found: dict[str, str] = {}
     for file in sorted(file for file in files if file.suffix == ".py"):
-        with suppress(OSError):
-            found |= {n: f"{short_path(str(file))}:{at}" for n, at in _kept(file.read_bytes())}
+        found |= {name: f"{short_path(str(file))}:{at}" for name, at in _kept(_text_of(file))}
     return found
+
+
+def read_in(files: Iterable[Path]) -> set[str]:
+    """The variables that these files read anywhere."""
+    trees = (_parsed(_text_of(file)) for file in files if file.suffix == ".py")
+    return {name for tree in trees for node in ast.walk(tree) if (name := _variable_of(node))}
 
 
 def read_once_in_cells() -> list[str]:
@@ -55,15 +60,22 @@ def read_once_in_cells() -> list[str]:
     return sorted({name for cell in cells for name, _ in _kept(cell.encode(errors="replace"))})
 
 
+def _text_of(file: Path) -> bytes:
+    with suppress(OSError):
+        return file.read_bytes()
+    return b""
+
+
+def _parsed(text: bytes) -> ast.Module:
+    """Empty if it cannot read a variable."""
+    with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(text if b"env" in text.lower() else b"")
+    return ast.parse(b"")
+
+
 def _kept(text: bytes) -> Iterator[tuple[str, int]]:
-    if b"env" not in text.lower():
-        return
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError):
-        return
+    tree = _parsed(text)
     values = (node.value for node in _own_nodes(tree) if isinstance(node, ast.Assign))
     calls = (node for value in values for node in (value, *_own_nodes(value)))
     settings = {ast.unparse(c.func) for c in calls if isinstance(c, ast.Call) and not c.args}

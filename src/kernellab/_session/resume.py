@@ -12,6 +12,7 @@ from msgspec.structs import replace
 import kernellab
 from kernellab._bench.winners import load_winner
 from kernellab._files.dependency_scan import stamp
+from kernellab._files.variable_reads import read_in
 from kernellab._jobs.records import NO_REF, CaseJob, Finished, Planned, ProblemRef
 from kernellab._jobs.source_files import SourceFiles
 from kernellab._model.options import Command, Options
@@ -19,7 +20,11 @@ from kernellab._session.journal import SCHEMA, CaseRecord, ItemRecord, Journal
 from kernellab._toolchains.cache import digest
 
 _MOST_HASHED_BYTES = 64 << 20
-_SETTINGS = ("TRITON_", "NVCC_", "PYTORCH_", "TORCH_", "CUBLAS", "NVIDIA_TF32", "OMP_NUM_THREADS")
+_SETTINGS = (
+    *("PYTORCH_", "TORCH_", "TORCHINDUCTOR_", "CUBLAS", "CUDNN_", "NVIDIA_TF32", "OMP_NUM_THREADS"),
+    *("TRITON_", "PTXAS_", "DISABLE_MMA_", "DISABLE_LLVM_", "DISABLE_PTXAS_", "NVCC_", "CPATH"),
+    *("CUDA_TILE_", "CUTE_DSL_", "HELION_", "TILELANG_"),
+)
 
 
 class ResumeState:
@@ -38,7 +43,7 @@ class ResumeState:
         hashes = self._hashes([*sources.files, *sources.fixed])
         # A case is used again whichever others are asked for with it.
         shared = replace(options, cases=[], sizes=[], dtype=[], layout=[], huge=False)
-        self._shared = digest(command, ref, shared, hashes, _surroundings())
+        self._shared = digest(command, ref, shared, hashes, _surroundings(read_in(sources.files)))
         self._key = digest(self._shared, repr(options))
         self._modules: dict[str, str] = {}
         self._winners: dict[str, str] = {}
@@ -113,9 +118,14 @@ def _hash_of(path: Path, version: tuple[int, ...] | None) -> str:
     return repr(version and version[:2])
 
 
-def _surroundings() -> str:
-    """All else that could change a run, as far as it is known without a worker."""
-    variables = sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
+def _surroundings(read: set[str]) -> str:
+    """All else that could change a run, as far as it is known without a worker.
+
+    `read` are the variables that the user's code reads.
+    """
+    variables = sorted(
+        (n, v) for n, v in os.environ.items() if n in read or n.startswith(_SETTINGS)
+    )
     packages = sorted({name for folder in sys.path for name in _packages(Path(folder))})
     return ascii((kernellab.__version__, sys.version, packages, variables, _hardware()))
 
