@@ -171,3 +171,20 @@ def test_a_condition_on_an_unknown_name_is_refused():
     impl = kl.Impl(torch.add, expect=kl.has("spills", when="smm > 80"))
     with pytest.raises(kl.UsageError, match="smm"):
         kl.check("add", impl, device="cpu")
+
+
+@pytest.mark.parametrize(("expect", "status"), [("kl.lacks('spills')", 3), ("None", 0)])
+def test_code_that_cannot_be_read_does_not_meet_an_expectation(write, expect, status):
+    write(
+        "k.py",
+        f"""
+        import kernellab as kl
+        from kernellab._jobs import extras
+
+        def unreadable(*_): raise kl.Unsupported("There is no disassembler.")
+        extras.needs_its_code, extras.with_code_read = lambda *_: True, unreadable  # As on a GPU.
+        add = kl.Impl(lambda a, b: a + b, expect={expect})
+        """,
+    )
+    result = kl.check("add", "k.py:add", cases="n=8", device="cpu")
+    assert (result.status, "could not be read" in result.runs[0].warnings[0]) == (status, True)

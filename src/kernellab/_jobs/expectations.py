@@ -87,11 +87,14 @@ def judge_speed(expected: Speed, speedup: Interval) -> Outcome:
     return Outcome(repr(expected), "missed", measured)
 
 
+def expects_code(bound: BoundImpl) -> bool:
+    return any(not isinstance(e, Speed) for e in as_expectations(bound.impl.expect))
+
+
 def needs_its_code(run: Run, bound: BoundImpl, info: DeviceInfo) -> bool:
-    expects = any(not isinstance(e, Speed) for e in as_expectations(bound.impl.expect))
     on_a_gpu = info.kind == "cuda" and f"sm_{info.sm}" in TARGETS and not run.interpreted
     named = not bound.task.case.chosen_by_lab
-    return on_a_gpu and named and (expects or run.reading == "slower")
+    return on_a_gpu and named and (expects_code(bound) or run.reading == "slower")
 
 
 def with_code_read(run: Run, bound: BoundImpl, runtime: Runtime) -> Run:

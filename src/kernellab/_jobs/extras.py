@@ -20,7 +20,7 @@ from kernellab._check.shrinking import Shrinker
 from kernellab._check.vectors import CheckReport
 from kernellab._frontends.triton.interpreter import interpreting
 from kernellab._jobs.blank_runs import blank_run
-from kernellab._jobs.expectations import needs_its_code, with_code_read
+from kernellab._jobs.expectations import expects_code, needs_its_code, with_code_read
 from kernellab._jobs.problems import LoadedProblem
 from kernellab._jobs.records import CaseJob
 from kernellab._jobs.run_states import RunStates, WorkerTainted
@@ -95,6 +95,7 @@ class Extras:
             self.states.record(index, with_code_read(run, bound, self.runtime), "judged")
         except (Failure, Unsupported, UsageError, torch.OutOfMemoryError) as error:
             warning = f"Its code could not be read. {error}"
+            run = replace(run, cause=run.cause or "other") if expects_code(bound) else run
             self.states.record(index, replace(run, warnings=[*run.warnings, warning]), "judged")
             if isinstance(error, Failure) and error.taints_worker:
                 raise WorkerTainted from None
