@@ -159,6 +159,18 @@ def test_a_kernel_may_return_one_buffer_every_time():
     assert sampling_of(lambda x: torch.neg(x, out=static))[1]().busy_us == 1.5
 
 
+def test_views_of_a_table_stay_whole_in_a_lap():
+    table = torch.arange(64.0).cos()
+    at = lambda x, pos: (-x, table[pos.item() :][:4])  # noqa: E731
+    problem = kl.Problem(at, "x:f32[n] pos:i64[] in 0..60 -> f32[n], f32[4]")
+    checker, runs = set_up(at, problem=problem)
+    [bound], sampler = runs, Sampler(checker, Options(cache="rotating"), None)
+    checker.attempt(bound, checker.source.first(1)[0])
+    sampler.settle_method(runs)
+    assert all(sampler(bound, turn).busy_us for turn in range(3))
+    assert table.equal(torch.arange(64.0).cos())
+
+
 def test_each_call_of_a_random_kernel_starts_from_the_references_seed():
     noisy = kl.Problem(lambda x: x + torch.rand_like(x), NEGATE.signature, compare=kl.close())
     assert sampling_of(lambda x: torch.rand_like(x) + x, problem=noisy)[1]().busy_us == 1.5

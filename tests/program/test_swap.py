@@ -381,3 +381,22 @@ def test_a_late_call_at_one_site_is_checked_too():
 
     [run] = swap(step, "torch.nn.functional.relu", lambda x: x.clone()).runs
     assert (run.verdict, run.reason[:10]) == ("wrong", "In call 65")
+
+
+def test_a_modules_counter_is_judged_and_its_growing_state_is_not_passed(program):
+    module = program("""
+        class Ticking(torch.nn.Module):
+            def forward(self, x):
+                self.seen += len(x) if type(self.seen) is int else [x]
+                return x + x
+        ticking, start = Ticking(), [0]
+        def step():
+            ticking.seen = start[0] * 1
+            return ticking(model[0](tokens).detach())
+    """)
+    original = module.Ticking.forward
+    assert verdicts(swap(module.step, "Ticking.forward", lambda s, x: original(s, x))) == ["right"]
+    assert module.ticking.seen == len(module.tokens)
+    assert verdicts(swap(module.step, "Ticking.forward", lambda s, x: 2 * x)) == ["wrong"]
+    module.start[0] = []
+    assert verdicts(swap(module.step, "Ticking.forward", lambda s, x: 2 * x)) == ["unsupported"]

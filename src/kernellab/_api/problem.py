@@ -37,7 +37,7 @@ class Problem(model.Problem):
                 if name == "signature" or not getattr(self, name):
                     object.__setattr__(self, name, value)
         super().__post_init__()
-        if is_open and example is None and (more := statement.with_buffers(self)):
+        if is_open and example is None and (more := statement.with_state(self)):
             vars(self).update(more)
             self._read_signature()
 

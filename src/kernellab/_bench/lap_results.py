@@ -16,15 +16,18 @@ _FEWEST_TURNS_TO_STACK = 2
 class LapResults:
     """A graph gives the same tensors at each replay, so what depends on them is worked out once.
 
-    A result whose memory a later call has used again, as a static buffer's, is gone.
+    A result whose memory a later call has used again, as a static buffer's, is gone. That does
+    not hold for `tables`, which no call writes.
     """
 
-    def __init__(self, checker: Checker, results: Sequence[Results]) -> None:
+    def __init__(
+        self, checker: Checker, results: Sequence[Results], tables: frozenset[int]
+    ) -> None:
         self._checker, self._latest_first = checker, results[::-1]
         self._kept: list[int] = []
         taken: set[int] = set()
         for before, own in enumerate(self._latest_first):
-            addresses = {result.data_ptr() for result in own if result.numel()}
+            addresses = {r.data_ptr() for at, r in enumerate(own) if r.numel() and at not in tables}
             if not addresses & taken:
                 self._kept.append(before)
             taken |= addresses
@@ -32,7 +35,7 @@ class LapResults:
         self._rows = [[result[None] for result in column] for column in columns]
         self._earlier = [
             [result for result in earlier if result.data_ptr() != latest.data_ptr()]
-            for latest, *earlier in columns
+            for latest, *earlier in (c[:1] if at in tables else c for at, c in enumerate(columns))
         ]
 
     def confirm(self, last: Call, vectors: Sequence[TestVector]) -> None:

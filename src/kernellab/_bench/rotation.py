@@ -162,4 +162,5 @@ class Rotation:
     def _results(self, calls: Sequence[Call], returned: object) -> LapResults:
         assert isinstance(returned, Sequence)
         pairs = zip(calls, returned, strict=True)
-        return LapResults(self._checker, [c.bound.results(each, c.tensors) for c, each in pairs])
+        results = [call.bound.results(each, call.tensors) for call, each in pairs]
+        return LapResults(self._checker, results, self._buffers.spared(calls[-1]))

@@ -143,6 +143,10 @@ class GuardedAllocations(TorchFunctionMode):
         self._room_bytes -= shape.nbytes
         return buffer.tensor if made is None else buffer.tensor.copy_(made)
 
+    def storages(self) -> list[int]:
+        """The addresses of those that it holds."""
+        return [buffer.tensor.untyped_storage().data_ptr() for buffer in self._buffers]
+
     def require_margins(self, outputs: dict[int, str]) -> None:
         """`outputs` names the results by their addresses."""
         for buffer in self._buffers:

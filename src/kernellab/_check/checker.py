@@ -16,6 +16,7 @@ from kernellab._check.failures import Crashed, Failure, Overrun, Refused, Wrong
 from kernellab._check.first_launch import attempt_without_a_gpu
 from kernellab._check.guarded_buffers import Call, GuardedBuffers
 from kernellab._check.inputs import NORMAL, Distribution
+from kernellab._check.kept_results import kept_among
 from kernellab._check.oracle import Oracle
 from kernellab._check.other_configs import OtherConfigs
 from kernellab._check.refusals import lack_of_a_gpu, may_be_refusal, observing, refusal_of
@@ -249,6 +250,8 @@ class Checker:
             self.compare(vector, results)
             self.buffers.require_distinct(call, results)
             self.source.passed(vector, results)
+        if kept := kept_among(results, call.tensors.values(), guards):
+            self.buffers.note_kept(call, results, kept, self.source.tables)
         self.buffers.poison(call, results)
 
     def confirm(self, call: Call, returned: object) -> bool | None:

@@ -6,6 +6,7 @@ weights differently.
 
 import torch
 
+from kernellab._check.encodings import is_real
 from kernellab._check.inputs import derived_seed
 
 STATISTICS = ("running_mean", "running_var")
@@ -14,9 +15,9 @@ STATISTICS = ("running_mean", "running_var")
 
 def is_constant(weight: torch.Tensor) -> bool:
     """One number alone may as well be random, so it counts only if it is a round one."""
-    if not weight.is_floating_point() or torch.nn.parameter.is_lazy(weight) or not weight.numel():
+    if not is_real(weight.dtype) or torch.nn.parameter.is_lazy(weight) or not weight.numel():
         return False
-    if weight.is_meta or weight.layout != torch.strided:
+    if weight.is_meta or weight.layout != torch.strided or weight.itemsize == 1:
         return False
     flat = weight.detach().reshape(-1)
     if len(flat) == 1:

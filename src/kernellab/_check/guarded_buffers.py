@@ -41,6 +41,8 @@ class GuardedBuffers:
         self.shapes = {t.name: Shape.in_task(task, t) for t in (*task.drawn, *task.outputs)}
         self.by_name: dict[str, Buffer] = {}
         self.room_bytes = runtime.free_bytes() // 8
+        self._spared: dict[int, frozenset[int]] = {}
+        self._originals: dict[object, tuple[torch.Tensor, torch.Tensor]] | None = None
 
     def load(
         self, bound: BoundImpl, vector: TestVector, poison: int = POISONS[0], margins: bool = False
@@ -149,9 +151,38 @@ class GuardedBuffers:
                         advice=f"If it may take that input over, say so: --scratch {name}.",
                     )
 
+    def note_kept(
+        self, call: Call, results: list[torch.Tensor], kept: frozenset[int], tables: frozenset[int]
+    ) -> None:
+        """Of the results that it has `kept`, those that are `tables` will not be poisoned."""
+        self._spared[call.bound.index] = self.spared(call) | (kept & tables)
+        for result in (results[at] for at in kept - tables):
+            key = result.data_ptr(), result.shape, result.stride()
+            if self._originals is not None and key not in self._originals:
+                self._originals[key] = result, result.clone()
+
+    def spared(self, call: Call) -> frozenset[int]:
+        return self._spared.get(call.bound.index, frozenset())
+
+    @contextmanager
+    def restoring(self) -> Iterator[None]:
+        """In the caller's process, memory that an implementation keeps must not stay poisoned."""
+        self._originals = {}
+        try:
+            yield
+        finally:
+            originals, self._originals = self._originals, None
+            with torch.inference_mode():
+                for result, values in () if self.runtime.fault() else reversed(originals.values()):
+                    # Elements of a broadcast result share their memory.
+                    once = tuple(slice(None if stride else 1) for stride in result.stride())
+                    result[once].copy_(values[once])
+
     def poison(self, call: Call, results: list[torch.Tensor]) -> None:
         """The allocator will hand returned memory out again, and a kernel may have kept it."""
         if not call.bound.fills:
+            spared = self.spared(call)
             with torch.inference_mode():
-                for result in results:
-                    bits(result).fill_(pattern(call.poison, result.itemsize))
+                for at, result in enumerate(results):
+                    if at not in spared:
+                        bits(result).fill_(pattern(call.poison, result.itemsize))

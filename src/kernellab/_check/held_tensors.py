@@ -17,21 +17,33 @@ def has_members(value: object) -> bool:
     return has_slots and not isinstance(value, type | FunctionType | ModuleType)
 
 
-def held_tensors(value: object) -> Tensors:
-    """Each is named by the attributes, keys and indices that lead to it."""
-    return dict(_tensors_in(value, "", set(), _DEEPEST))
+def held_tensors(value: object, with_repeats: bool = False) -> Tensors:
+    """Each is named by the attributes, keys and indices that lead to it.
+
+    One that is held in several places is listed once, or `with_repeats` for each.
+    """
+    found: Tensors = {}
+    seen = set()
+    for name, tensor in _tensors_in(value, "", set(), _DEEPEST):
+        if with_repeats or id(tensor) not in seen:
+            seen.add(id(tensor))
+            while name in found:
+                name += "_"
+            found[name] = tensor
+    return found
 
 
 def _tensors_in(
     value: Any, path: str, seen: set[int], depth: int
 ) -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(value, torch.Tensor):
+        yield path.strip("_"), value
+        return
     if id(value) in seen or not depth:
         return
     seen.add(id(value))
     members: Mapping[Any, object] = {}
-    if isinstance(value, torch.Tensor):
-        yield path.strip("_"), value
-    elif isinstance(value, Mapping):
+    if isinstance(value, Mapping):
         members = value
     elif isinstance(value, list | tuple):
         members = dict(enumerate(value))

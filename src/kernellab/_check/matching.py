@@ -1,6 +1,6 @@
 """The check of one call, on the caller's own values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +11,13 @@ from kernellab._check.checker import Checker
 from kernellab._check.comparators import comparator_for
 from kernellab._check.convention import as_outputs
 from kernellab._check.encodings import as_held, through_held
-from kernellab._check.examples.arguments import Arguments, arguments_of, keeping_random_state
+from kernellab._check.examples.arguments import Arguments, Outcome, arguments_of
 from kernellab._check.examples.statement import at_these_sizes
 from kernellab._check.failures import Refused, Wrong
 from kernellab._check.guarded_buffers import GuardedBuffers
 from kernellab._check.inputs import Distribution, seed_torch
 from kernellab._check.oracle import Oracle
-from kernellab._check.settings import TorchSettings
+from kernellab._check.settings import TorchSettings, keeping_random_state
 from kernellab._check.tensors import Tensors
 from kernellab._check.vectors import CheckReport, Results, TestVector
 from kernellab._libraries.torch import tree_leaves
@@ -41,6 +41,16 @@ class _GivenValues(Oracle):
     def _make(self, index: int) -> TestVector | None:
         return self.vector(0) if index else super()._make(0)
 
+    def _varied_inputs(self) -> Iterator[Tensors]:
+        """Any of them may hold indices or probabilities, so they keep to the given range."""
+
+        def other(tensor: torch.Tensor) -> torch.Tensor:
+            return (tensor.float().flip(tuple(range(tensor.ndim))) / 2 + 0.25).to(tensor.dtype)
+
+        yield (given := self.first(1)[0].inputs)
+        yield {name: other(t) if t.is_floating_point() else t for name, t in given.items()}
+        yield {name: torch.zeros_like(tensor) for name, tensor in given.items()}
+
     def passed(self, vector: TestVector, results: Results) -> None:
         is_needed = self.task.backward or self.task.problem._buffers
         self.results = [result.clone() for result in results] if is_needed else []
@@ -62,8 +72,10 @@ def matched_call(
     arguments = arguments_of(reference, args, kwargs, has_scalars=False)
     with runtime_here(arguments.device) as runtime, keeping_random_state(arguments.device):
         with torch.inference_mode(False), torch.no_grad():
-            arguments = arguments.with_buffers()
-            task = _task(arguments, _wanting_gradients(arguments, args, kwargs), **options)
+            arguments, outcome = arguments.first_run()
+            grads = _wanting_gradients(arguments, args, kwargs)
+            task = _task(arguments, outcome, grads, **options)
+            del outcome
             source = _GivenValues(task, runtime)
             checker, bound = _checked(impl, source, GuardedBuffers(task, runtime, announce))
         if last is None:
@@ -86,8 +98,10 @@ def _wanting_gradients(arguments: Arguments, args: object, kwargs: object) -> li
     return [*(names or inputs), *trained]
 
 
-def _task(arguments: Arguments, grads: list[str], backward: bool = False, **options: Any) -> Task:
-    stated = at_these_sizes(arguments)
+def _task(
+    arguments: Arguments, outcome: Outcome, grads: list[str], backward: bool = False, **options: Any
+) -> Task:
+    stated = at_these_sizes(arguments, outcome)
     kept = {
         name: through_held(tensor, torch.clone)
         if tensor.is_inference() or name in stated["mutates"]
@@ -112,7 +126,8 @@ def _checked(impl: Impl, source: Oracle, buffers: GuardedBuffers) -> tuple[Check
     bound = BoundImpl(
         0, Loaded(replace(impl, outputs="returned"), TorchSettings.current()), {}, task
     )
-    checker.check(bound, report := CheckReport(), briefly=True)
+    with buffers.restoring():
+        checker.check(bound, report := CheckReport(), briefly=True)
     if report.unchecked:
         raise Refused(report.unchecked, "other")
     return checker, bound

@@ -39,8 +39,8 @@ def reporting_on_buffers(
     if names := sorted(unjudged):
         report.unchecked = (
             f"Its results are right, but the reference also updates {first_few(names)}, which "
-            "the lab could not judge. It judges a registered buffer that keeps its shape, and "
-            "that changes in the call which is given as example=."
+            "the lab could not judge. It judges registered buffers that keep their shape, and "
+            "Python integers beside them, if they change in the call which is given as example=."
         )
     others = (*unjudged, *form.buffers, *form.varied)
     kept = [(n, b) for n, b in form.module.named_buffers() if n not in others and b.numel() > 1]

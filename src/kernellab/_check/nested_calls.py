@@ -1,14 +1,16 @@
 """Calls with nested arguments and results, and calls of modules on given weights and buffers."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 
 from kernellab._check.constant_weights import STATISTICS, draw_weight
-from kernellab._check.module_attributes import SavedAttributes, places_of
+from kernellab._check.module_attributes import Attributes, Isolated, Place, numbers_of
 from kernellab._check.module_updates import UpdateWatch, is_like
 from kernellab._check.tensors import Tensors
 from kernellab._libraries import torch as internals
@@ -45,17 +47,17 @@ class NestedCall:
     def __init__(
         self, form: CallForm, more: tuple[str, ...] = (), is_watched: bool = False
     ) -> None:
-        self._form, self._more = form, more
+        self.form, self._more = form, more
         self._buffers: dict[tuple[torch.device, torch.dtype], Tensors] = {}
         self.watch = None
         if is_watched and isinstance(form.module, torch.nn.Module):
-            self.watch = UpdateWatch(form.module)
+            self.watch = UpdateWatch(form.module, ignored=_judged_counters(form))
 
     def __call__(self, fn: Callable[..., Any], values: Mapping[str, Any]) -> partial[Any]:
         def value_of(slot: Slot) -> Any:
             return values[slot.name].expand(slot.expanded) if slot.expanded else values[slot.name]
 
-        form = self._form
+        form = self.form
         args, kwargs = _tree_map_only(Slot, value_of, (form.args, dict(form.kwargs)))
         outputs = [values[name] for name in self._more]
         weights = {name: values[slot] for name, slot in form.weights.items()}
@@ -70,33 +72,46 @@ class NestedCall:
         lent = {name: t.clone() if has_backward else t.detach() for name, t in given.items()}
         if isinstance(fn, torch.nn.Module) and (fn is form.module or _has_state(fn, form)):
             module, weights, names = fn, _renamed(weights, fn), _buffer_names(form, fn)
+            numbers = numbers_of(fn) if form.counters else {}
         else:
             if _takes_more(fn, [*args, *outputs], kwargs):
                 args = (*args, *weights.values())
-                if given and not _fits(fn, [*args, *outputs], kwargs):
-                    args = (*args, *lent.values())
+                counts = [lent[name] for name in _judged_counters(form)]
+                for more in ([lent[n] for n in lent if n not in form.counters], counts):
+                    args = args if _fits(fn, [*args, *outputs], kwargs) else (*args, *more)
                 if not form.varied and not given:
                     return partial(fn, *args, *outputs, **kwargs)
             module, names = _Closure(form.module, fn), {name: f"module.{name}" for name in given}
             weights = {f"module.{name}": weight for name, weight in weights.items()}
+            numbers = numbers_of(form.module) if form.counters else {}
+        places = {name: numbers[name] for name in form.counters if name in numbers}
+        counters = [
+            _Counter(at, given[name].item() if name in given else at.get(), lent.get(name))
+            for name, at in places.items()
+        ]
         key = tensors[0].device, tensors[0].dtype
         if key not in self._buffers:
             self._buffers[key] = self._copied_buffers(module, *key)
-        start = {**self._buffers[key], **weights, **{names[name]: lent[name] for name in lent}}
-        others = [name for name in self._buffers[key] if name not in map(names.get, given)]
+        buffers = {names[name]: tensor for name, tensor in lent.items() if name not in places}
+        start = {**self._buffers[key], **weights, **buffers}
+        others = [name for name in self._buffers[key] if name not in buffers]
 
         def run(state: Tensors, **tuned: Any) -> Any:
             """torch leaves in `state` what the module assigns to its buffers."""
-            returned = torch.func.functional_call(module, state, (*args, *outputs), kwargs | tuned)
+            with _counting(counters) if counters else nullcontext():
+                returned = torch.func.functional_call(
+                    module, state, (*args, *outputs), kwargs | tuned
+                )
             for name, tensor in given.items():
-                _take_over(name, state[names[name]], tensor)
+                _take_over(name, lent[name] if name in places else state[names[name]], tensor)
             return returned
 
         if self.watch and fn is form.module:
             return partial(self.watch.bound(run, start, others, tensors[0].is_cpu))
-        saved = SavedAttributes(module) if others else None
-        own = form.module if isinstance(module, _Closure) else module
-        counters = [(table, name, table[name]) for table, name in places_of(own, form.counters)]
+        if form.unjudged:  # It must start each call where the reference does.
+            return partial(UpdateWatch(module).bound(run, start, others, tensors[0].is_cpu))
+        is_isolated = isinstance(fn, Isolated)
+        saved = Attributes(module) if others or is_isolated else None
 
         def call(**tuned: Any) -> Any:
             state = dict(start)
@@ -104,10 +119,8 @@ class NestedCall:
                 return run(state, **tuned)
             finally:
                 # torch has put back a cache that grew, so the length noted beside it must follow.
-                if saved and any(state[name] is not start[name] for name in others):
+                if saved and (is_isolated or any(state[n] is not start[n] for n in others)):
                     saved.restore()
-                for table, name, value in counters:  # They go with the buffers that it was given.
-                    table[name] = value
 
         return partial(call)
 
@@ -118,7 +131,7 @@ class NestedCall:
         own = next((p.dtype for p in module.parameters()), None)
         copies = {}
         for name, buffer in module.named_buffers():
-            if self._form.varied and name.rpartition(".")[2] in STATISTICS:
+            if self.form.varied and name.rpartition(".")[2] in STATISTICS:
                 draw_weight(buffer := buffer.clone(), 0)
             copies[name] = buffer.to(device, dtype if buffer.dtype == own else None, copy=True)
         return copies
@@ -135,6 +148,35 @@ class _Closure(torch.nn.Module):
         return self._fn(*args, **kwargs)
 
 
+@dataclass(frozen=True)
+class _Counter:
+    """A Python integer or flag of a module. If it is judged, `tensor` gets its new value."""
+
+    place: Place
+    start: object
+    tensor: torch.Tensor | None
+
+
+@contextmanager
+def _counting(counters: list[_Counter]) -> Iterator[None]:
+    own = [counter.place.get() for counter in counters]
+    try:
+        for counter in counters:
+            counter.place.put(counter.start)
+        yield
+        for counter in counters:
+            # A function that was given the tensor has updated that instead.
+            if counter.tensor is not None and (now := counter.place.get()) is not counter.start:
+                counter.tensor.fill_(now)
+    finally:
+        for counter, value in zip(counters, own, strict=True):
+            counter.place.put(value)
+
+
+def _judged_counters(form: CallForm) -> list[str]:
+    return [name for name in form.counters if name in form.buffers]
+
+
 def _take_over(name: str, after: Any, given: torch.Tensor) -> None:
     """An assignment to a buffer counts as an update in place."""
     if not is_like(after, given):
@@ -145,22 +187,40 @@ def _take_over(name: str, after: Any, given: torch.Tensor) -> None:
 
 def _has_state(module: torch.nn.Module, form: CallForm) -> bool:
     """Without any, it takes or reads the reference's, as a function does."""
-    holds_buffers = form.buffers and not form.weights and any(True for _ in module.buffers())
-    return bool(holds_buffers) or any(True for _ in module.parameters())
+    if any(True for _ in module.parameters()):
+        return True
+    if form.weights:
+        return False
+    if not form.buffers:
+        return bool(form.unjudged)
+    counts = any(name in numbers_of(module) for name in _judged_counters(form))
+    return counts or any(True for _ in module.buffers())
 
 
 def _buffer_names(form: CallForm, module: torch.nn.Module) -> dict[str, str]:
-    """Its names for the buffers that the reference updates: the same, or else in the same order."""
+    """Its names for the buffers that the reference updates: the same, or else in the same order.
+
+    A counter has the same name, and may be a buffer there.
+    """
     assert isinstance(form.module, torch.nn.Module)
     if not form.buffers:
         return {}
     own, theirs = dict(module.named_buffers()), dict(form.module.named_buffers())
-    orders = [form.buffers, form.buffers], [theirs, own], [form.buffers, own]
+    counters = {name: name for name in _judged_counters(form)}
+    known = (*own, *numbers_of(module)) if counters else ()
+    if lacking := [name for name in counters if name not in known]:
+        raise Unsupported(
+            f"The reference updates {first_few(lacking)}, and {name_of(module)} has no such "
+            "attribute. Add it, or wrap it in a function that takes it as a tensor, last."
+        )
+    own = {name: buffer for name, buffer in own.items() if name not in counters}
+    updated = [name for name in form.buffers if name not in counters]
+    orders = [updated, updated], [theirs, own], [updated, own]
     for names in (dict(zip(*pair, strict=True)) for pair in orders if len({*map(len, pair)}) == 1):
         if all(is_like(own.get(mine), theirs[name]) for name, mine in names.items()):
-            return names
+            return names | counters
     raise Unsupported(
-        f"The reference updates {first_few(list(form.buffers))}, and {name_of(module)} has no such "
+        f"The reference updates {first_few(updated)}, and {name_of(module)} has no such "
         "buffers. Register them, or wrap it in a function that takes them after the weights."
     )
 

@@ -24,6 +24,7 @@ from kernellab._check.inputs import (
     draw,
     seed_torch,
 )
+from kernellab._check.kept_results import tables_among
 from kernellab._check.module_buffers import reporting_on_buffers
 from kernellab._check.perturbation import Perturber
 from kernellab._check.reference import IN_PIECES, Perturbation, Reference, Truth, disagree, ways_for
@@ -157,6 +158,16 @@ class Oracle(InputSource):
         except Exception as error:  # Some operations cannot be watched.
             require_intact(self._runtime, self.task, error)
             return None
+
+    @cached_property
+    def tables(self) -> frozenset[int]:
+        return tables_among(self._varied_inputs(), self.own_results)
+
+    def _varied_inputs(self) -> Iterator[Tensors]:
+        for index, distribution in enumerate(self._distributions):
+            if not distribution.applies:
+                with suppress(NoInputs):
+                    yield self._draw(distribution, derived_seed(self._seed, index))
 
     def count_in(self, other: "Oracle") -> None:
         """Its first vector also shows whether the results vary."""
@@ -337,7 +348,7 @@ class Oracle(InputSource):
         except (Exception, SystemExit) as error:
             require_intact(self._runtime, self.task, error)
             raise _ReferenceFailed(describe_error(error)) from None
-        self._unjudged.update(self._reference.unjudged_updates())
+        self._unjudged.update(self._reference.unjudged_updates(inputs))
         for type_, value in zip(self.task.judged, own, strict=True):
             if mismatch := mismatch_of(value, type_):
                 raise _ReferenceFailed(f"Its result {mismatch}")

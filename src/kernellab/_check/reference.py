@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from kernellab._check.convention import as_outputs, convention_of, stage_backward, values_of
 from kernellab._check.encodings import is_real
 from kernellab._check.inputs import derived_seed, seed_torch
+from kernellab._check.module_state import UnjudgedState
 from kernellab._check.settings import FULL_PRECISION, TorchSettings
 from kernellab._check.tensors import Tensors, pieces, same_bits, torch_dtype
 from kernellab._check.tolerance import FEW_ELEMENTS
@@ -156,6 +157,7 @@ class Reference:
         self._task, self._device, self._settings, self._weights = task, device, settings, weights
         as_impl = Impl(task.problem.reference, name="The reference", outputs="returned")
         self._convention = convention_of(as_impl, task.problem, is_watched=True)
+        self._state = UnjudgedState()
 
     def __call__(
         self,
@@ -205,10 +207,10 @@ class Reference:
             results += [tensors[t.name] for t in task.mutated]
         return [r.detach() if isinstance(r, torch.Tensor) else r for r in results]
 
-    def unjudged_updates(self) -> list[str]:
-        """The tensors of a module that its latest call changed, and that are no inputs."""
+    def unjudged_updates(self, inputs: Tensors) -> list[str]:
+        """The state of a module that its latest call, on these, changed, and that is no input."""
         nested = self._convention.nested
-        return list(nested.watch.updates()) if nested and nested.watch else []
+        return self._state.updated(nested, values_of(self._task, inputs)) if nested else []
 
     def _backward(
         self, tensors: Tensors, wide: torch.dtype | None, perturbation: Perturbation | None

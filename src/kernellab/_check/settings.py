@@ -1,7 +1,7 @@
 """torch's process-wide switches that change results. Each implementation keeps its own."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,3 +54,8 @@ class TorchSettings:
 
 
 FULL_PRECISION = TorchSettings(convolution_tf32=False)
+
+
+def keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
+    on_gpu = device.type != "cpu"
+    return torch.random.fork_rng([device] * on_gpu, device_type=device.type if on_gpu else "cuda")

@@ -134,6 +134,11 @@ class InputSource(ABC):
             raise self._why_none()
         return vectors
 
+    @property
+    def tables(self) -> frozenset[int]:
+        """The results that an implementation may keep, and return again without writing them."""
+        return frozenset()
+
     def _why_none(self) -> Exception:
         return Refused("There are no valid inputs.", "no-inputs")
 

@@ -20,6 +20,7 @@ attribute_key = _name("torch.utils._pytree:GetAttrKey")
 
 tensor_version = _name("torch:Tensor._version")
 storage_identity = _name("torch:UntypedStorage._cdata")
+storage_use_count = _name("torch._C:_storage_Use_Count")
 storage_at = _name("torch._C:_construct_storage_from_data_pointer")
 without_torch_function = _name("torch._C:DisableTorchFunction")
 autograd_has_torch_function = _name("torch.autograd:has_torch_function")

@@ -23,11 +23,12 @@ class CallForm:
         args, kwargs: The arguments, nested as the functions take them, with Slots and constants.
         module: The reference, if it is an `nn.Module`.
         weights: The input that stands for each of its parameters.
-        buffers: The same for each buffer that it updates.
+        buffers: The same for each buffer that it updates, and each of `counters` that is judged.
         layouts: The shape and strides of each input that is not contiguous.
         one_signed: The floating-point inputs whose domain keeps to the example's sign.
         varied: The module's running statistics that are constant, and that the lab varies.
         counters: Its Python numbers and flags that a call changes, and that the lab puts back.
+        unjudged: The state that a call changes, and that cannot be an input.
     """
 
     args: tuple[Any, ...]
@@ -39,6 +40,7 @@ class CallForm:
     one_signed: tuple[str, ...] = ()
     varied: tuple[str, ...] = ()
     counters: tuple[str, ...] = ()
+    unjudged: tuple[str, ...] = ()
 
     @property
     def state(self) -> list[str]:

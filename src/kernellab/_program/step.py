@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from kernellab._check.examples.arguments import keeping_random_state
+from kernellab._check.settings import keeping_random_state
 from kernellab._files.tracebacks import describe_error
 from kernellab._frontends.triton import interpreter
 from kernellab._model.errors import UsageError

@@ -7,22 +7,22 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 import torch
 
+from kernellab._check.constant_weights import draw_weight, is_constant
 from kernellab._check.encodings import is_real
-from kernellab._libraries.torch import tree_map, tree_map_only
+from kernellab._check.held_tensors import has_members, held_tensors
+from kernellab._check.module_attributes import Isolated
+from kernellab._libraries.torch import tree_leaves, tree_map, tree_map_only
 from kernellab._program.watching import tensors_in
 
 Fn = Callable[..., Any]
-_DEEPEST = 4
 _SMALL = 2.0**-9
-_SIZE_OF_ZEROS = 0.5
 
 
-class _Method(torch.nn.Module):
+class _Method(Isolated):
     """A method of a module, as a module. The check may draw on its buffers as on its weights."""
 
     def __init__(self, module: torch.nn.Module, fn: Fn, with_buffers: bool) -> None:
@@ -52,17 +52,10 @@ class Trial:
     def repeatable(self, fn: Fn, with_buffers: bool) -> Fn:
         """Each call gets copies of those objects, and leaves the module's attributes alone."""
         bound = fn if self.module is None else partial(fn, self.module)
-        modules = list(self.module.modules()) if self.module is not None else []
 
         def call(*args: Any, **kwargs: Any) -> Any:
             args, kwargs = tree_map(_fresh, (args, kwargs))
-            attributes = [dict(vars(module)) for module in modules]
-            try:
-                results = self.with_state(bound(*args, **kwargs), (args, kwargs))
-            finally:
-                for module, earlier in zip(modules, attributes, strict=True):
-                    vars(module).clear()
-                    vars(module).update(earlier)
+            results = self.with_state(bound(*args, **kwargs), (args, kwargs))
             # The check overwrites results, and one may be a table that the model keeps.
             given = {tensor.untyped_storage().data_ptr() for tensor in tensors_in((args, kwargs))}
             own = lambda t: t if t.untyped_storage().data_ptr() in given else t.clone()  # noqa: E731
@@ -78,14 +71,13 @@ class Trial:
         it has any."""
         own = self.module.parameters() if self.module is not None else ()
         given = tensors_in((self.args, self.kwargs))
-        constants = {w: w.data for w in (*own, *given) if _is_constant_weight(w)}
-        generator = torch.Generator().manual_seed(0)
+        weights = (w for w in (*own, *given) if isinstance(w, torch.nn.Parameter))
+        constants = {weight: weight.data for weight in weights if is_constant(weight)}
         try:
-            for weight, value in constants.items():
+            for seed, (weight, value) in enumerate(constants.items()):
                 with torch.inference_mode(value.is_inference()):
-                    noise = torch.rand(value.shape, generator=generator, device="cpu") - 0.5
-                    size = abs(float(value.max())) or _SIZE_OF_ZEROS
-                    weight.data = value.clone().add_(noise.to(value), alpha=size)
+                    weight.data = value.clone()
+                    draw_weight(weight, seed)
             yield bool(constants)
         finally:
             for weight, value in constants.items():
@@ -109,34 +101,20 @@ class Trial:
         return args, kwargs, power
 
     def with_state(self, returned: object, arguments: object) -> list[object]:
-        state: list[torch.Tensor] = []
-        tree_map(lambda leaf: state.extend(_held(leaf)) if _is_object(leaf) else None, arguments)
-        return [tree_map(lambda leaf: _held(leaf) if _is_object(leaf) else leaf, returned), state]
+        def opened(leaf: object) -> object:
+            return (
+                list(held_tensors(leaf, with_repeats=True).values()) if _is_object(leaf) else leaf
+            )
 
-
-def _is_constant_weight(tensor: torch.Tensor) -> bool:
-    is_weight = isinstance(tensor, torch.nn.Parameter) and is_real(tensor.dtype)
-    if not is_weight or tensor.itemsize == 1 or tensor.numel() < 2:
-        return False
-    return bool(tensor.data.min() == tensor.data.max())
+        state = [opened(leaf) for leaf in tree_leaves(arguments) if _is_object(leaf)]
+        return [tree_map(opened, returned), state]
 
 
 def _is_object(leaf: object) -> bool:
-    is_shared = callable(leaf) or isinstance(leaf, torch.Tensor | ModuleType)
-    return hasattr(leaf, "__dict__") and not is_shared
+    return has_members(leaf) and not (callable(leaf) or isinstance(leaf, torch.Tensor))
 
 
 def _fresh(leaf: object) -> object:
     if not _is_object(leaf):
         return leaf
-    return copy.deepcopy(leaf, {id(tensor): tensor.detach().clone() for tensor in _held(leaf)})
-
-
-def _held(item: object, depth: int = _DEEPEST) -> list[torch.Tensor]:
-    if isinstance(item, torch.Tensor):
-        return [item]
-    item = vars(item) if _is_object(item) else item
-    members = item.values() if isinstance(item, dict) else item
-    if not depth or not isinstance(item, dict | list | tuple):
-        return []
-    return [tensor for member in members for tensor in _held(member, depth - 1)]  # type: ignore[attr-defined]
+    return copy.deepcopy(leaf, {id(t): t.detach().clone() for t in held_tensors(leaf).values()})

@@ -11,10 +11,13 @@ from typing import Any
 import torch
 
 from kernellab._check.encodings import as_held, through_held
-from kernellab._check.held_tensors import held_tensors
+from kernellab._check.held_tensors import has_members, held_tensors
+from kernellab._check.module_attributes import Attributes, numbers_of
+from kernellab._check.module_state import state_among
 from kernellab._check.module_updates import is_like
 from kernellab._check.nested_calls import NestedCall, flat_results
 from kernellab._check.op_counter import OpCounter
+from kernellab._check.settings import keeping_random_state
 from kernellab._check.tensors import Tensors, same_bits
 from kernellab._files.tracebacks import describe_error
 from kernellab._libraries import torch as internals
@@ -34,10 +37,9 @@ class Outcome:
     """Of one run of the reference."""
 
     outputs: list[torch.Tensor]
-    mutated: list[str]
     flops: int
-    inputs: Tensors = field(default_factory=dict)
-    """Those that are `mutated`, as it left them."""
+    mutated: Tensors = field(default_factory=dict)
+    """The inputs that it changed, as it left them."""
 
 
 @dataclass(frozen=True)
@@ -60,27 +62,61 @@ class Arguments:
         """On copies, and without moving torch's random numbers on."""
         return self._run(NestedCall(self.form, is_watched=True), changed or {})
 
-    def with_buffers(self) -> "Arguments":
-        """The buffers that a module updates in this call become inputs, if they keep their type."""
-        module = self.form.module
-        nested = NestedCall(self.form, is_watched=True)
+    def first_run(self) -> tuple["Arguments", Outcome]:
+        """Returns them with the state that a module updates in this call, as further inputs."""
+        arguments, outcome = self.with_state()
+        if arguments.form.buffers:
+            outcome = arguments._run_on_given(NestedCall(arguments.form, is_watched=True))
+        for output in outcome.outputs:
+            if not torch.is_tensor(output):
+                raise UsageError(
+                    f"The reference returns a {type(output).__name__}. Return tensors or numbers, "
+                    "alone or in tuples, lists, dicts or dataclasses."
+                )
+            type_name("A result of the reference", output)
+        if not outcome.outputs and not outcome.mutated:
+            raise UsageError("The reference returns nothing, and changes none of its arguments.")
+        return arguments, outcome
+
+    def with_state(self) -> tuple["Arguments", Outcome]:
+        """Buffers and counters can be inputs. The outcome is that of the call which shows them."""
+        module, nested = self.form.module, NestedCall(self.form, is_watched=True)
+        outcome = self._run_on_given(nested)
         if not isinstance(module, torch.nn.Module) or not nested.watch:
-            return self
-        try:
-            self._run(nested, {})
-        except Exception:  # A later run says why.
-            return self
-        slots, values = {}, dict(self.values)
-        own, updates = dict(module.named_buffers()), nested.watch.updates()
-        for name in filter(updates.__contains__, own):
-            before, after = own[name].detach(), updates[name]
-            is_plain = lab_dtype(before.dtype) and before.device == self.device
-            if is_plain and is_like(after, before):
-                # `swap` lists the buffers among the weights.
-                slots[name] = self.form.weights.get(name) or free_name(name, values)
-                values[slots[name]] = before
-        form = replace(self.form, buffers=slots, counters=tuple(nested.watch.counters))
-        return replace(self, form=form, values=values)
+            return self, outcome
+        if not (changes := nested.watch.changes()):
+            return self, outcome
+        updates = nested.watch.updates()
+        buffers = {
+            name: buffer.detach()
+            for name, buffer in module.named_buffers()
+            if is_like(updates.get(name), buffer)
+            if lab_dtype(buffer.dtype) and buffer.device == self.device
+        }
+        arguments, numbers = self._with_inputs(buffers), numbers_of(module)
+        rest = {name: now for name, now in changes.items() if name not in updates}
+        state = state_among(rest, arguments.form, arguments.values)
+        counts = {name: numbers[name].get() for name in state if name in numbers}
+        counts = {name: count for name, count in counts.items() if _are_counts(count, rest[name])}
+        unjudged = [name for name in updates if name not in buffers]
+        if unjudged or len(counts) < len(state):  # A counter's other values would not fit those.
+            unjudged, counts = [*unjudged, *state], {}
+        more = {name: torch.tensor(count, device=self.device) for name, count in counts.items()}
+        arguments = arguments._with_inputs(more)
+        # A cache's length goes with the cache. Other numbers go with the buffers that are inputs.
+        caching = {name.rpartition(".")[0] for name in rest if name not in numbers}
+        flags = [name for name in rest if name.rpartition(".")[0] not in caching and buffers]
+        counters = tuple(dict.fromkeys([*counts, *(flags if not unjudged else ())]))
+        form = replace(arguments.form, counters=counters, unjudged=tuple(unjudged))
+        return replace(arguments, form=form), outcome
+
+    def _with_inputs(self, state: Tensors) -> "Arguments":
+        slots, values = dict(self.form.buffers), dict(self.values)
+        for name, tensor in state.items():
+            # `swap` lists the buffers among the weights.
+            slots[name] = self.form.weights.get(name) or free_name(name, values)
+            values[slots[name]] = tensor
+        return replace(self, form=replace(self.form, buffers=slots), values=values)
 
     def later_buffers(self) -> list[Tensors]:
         """The values that calls in a row leave in the buffers, and that a further call takes.
@@ -98,7 +134,7 @@ class Arguments:
                 outcome = self._run(nested, given, is_moved)
                 if not all(output.is_cpu for output in outcome.outputs):
                     break
-                given |= {slot: t for slot, t in outcome.inputs.items() if slot in buffers}
+                given |= {slot: t for slot, t in outcome.mutated.items() if slot in buffers}
                 states.append({slot: given[slot] for slot in buffers})
         return states[:-1]
 
@@ -115,34 +151,44 @@ class Arguments:
             OpCounter(is_cpu_fallback) as counter,
         ):
             outputs = flat_results(call())
-        mutated = [
-            name
+        mutated = {
+            name: copy
             for name, copy in copies.items()
             if internals.tensor_version.of(copy) != versions[name]
             or not same_bits(as_held(copy), as_held(before[name]))
-        ]
-        return Outcome(outputs, mutated, counter.flops, {name: copies[name] for name in mutated})
+        }
+        return Outcome(outputs, counter.flops, mutated)
 
-    def first_run(self) -> Outcome:
+    def _run_on_given(self, nested: NestedCall) -> Outcome:
         constants = internals.tree_leaves((self.form.args, dict(self.form.kwargs)))
         states = [(each, _state_of(each)) for each in constants if not isinstance(each, Slot)]
-        try:
-            outcome = self.run()
-        except Exception as error:
-            why = f"The reference fails on these arguments. {describe_error(error)}"
-            raise UsageError(why) from error
-        for constant, before in states:
-            _require_unchanged(constant, before)
-        for output in outcome.outputs:
-            if not torch.is_tensor(output):
+        objects = [each for each, _ in states if has_members(each) and not torch.is_tensor(each)]
+        for is_repeat in (False, True):  # A first call may build a cache in an object.
+            earlier = [(each, Attributes(each)) for each in objects]
+            try:
+                outcome = self._run(nested, {})
+            except Exception as error:
+                why = f"The reference fails on these arguments. {describe_error(error)}"
+                raise UsageError(why) from error
+            for constant, before in states:
+                _require_unchanged(constant, before)
+            changed = [
+                (each, n) for each, was in earlier for n in Attributes(each).changed_since(was)
+            ]
+            if not changed:
+                break
+            if is_repeat:
                 raise UsageError(
-                    f"The reference returns a {type(output).__name__}. Return tensors or numbers, "
-                    "alone or in tuples, lists, dicts or dataclasses."
+                    f"Each call of the reference changes '{changed[0][1]}' in a "
+                    f"{type(changed[0][0]).__name__}, where the lab cannot judge it. Pass that "
+                    "state as tensors, or make it a part of a reference that is an nn.Module."
                 )
-            type_name("A result of the reference", output)
-        if not outcome.outputs and not outcome.mutated:
-            raise UsageError("The reference returns nothing, and changes none of its arguments.")
         return outcome
+
+
+def _are_counts(before: int, after: Any) -> bool:
+    """A larger number is rather a hash or an address."""
+    return type(after) is type(before) and max(abs(before), abs(after)) < 2**31
 
 
 def _state_of(constant: object) -> _State:
@@ -161,11 +207,6 @@ def _require_unchanged(constant: object, before: _State) -> None:
                 f"The reference changes {what}, where the lab cannot judge it. Pass that tensor "
                 "itself, or in a tuple, list or dict, on the device of the others."
             )
-
-
-def keeping_random_state(device: torch.device) -> Any:
-    on_gpu = device.type != "cpu"
-    return torch.random.fork_rng([device] * on_gpu, device_type=device.type if on_gpu else "cuda")
 
 
 def type_name(what: str, tensor: torch.Tensor) -> str:

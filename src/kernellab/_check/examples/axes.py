@@ -102,7 +102,7 @@ def _probe(arguments: Arguments, splits: dict[str, int], size: int, grown: int) 
         probe = arguments.run({name: longer(name, t) for name, t in arguments.tensors.items()})
     except Exception:
         return None
-    return Outcome([output.to("meta") for output in probe.outputs], probe.mutated, probe.flops)
+    return Outcome([output.to("meta") for output in probe.outputs], probe.flops)
 
 
 def _formulas(

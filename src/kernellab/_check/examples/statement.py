@@ -16,13 +16,13 @@ from kernellab._check.examples.arguments import (
     Arguments,
     Outcome,
     arguments_of,
-    keeping_random_state,
     parameters_of,
     type_name,
     weights_of,
 )
 from kernellab._check.examples.axes import Axes, axes_of, fixed_axes
 from kernellab._check.inputs import NORMAL, draw
+from kernellab._check.settings import keeping_random_state
 from kernellab._check.traits import Traits, traits_of
 from kernellab._model.call_form import CallForm, Slot
 from kernellab._model.cases import Case
@@ -50,12 +50,11 @@ def of_example(
     if args and isinstance(args[-1], Mapping) and set(args[-1]) <= keywords:
         kwargs = args.pop()
     with torch.inference_mode(False):
-        return _general(arguments_of(reference, args, kwargs).with_buffers(), fixed)
+        return _general(*arguments_of(reference, args, kwargs).first_run(), fixed)
 
 
-def at_these_sizes(arguments: Arguments) -> Statement:
+def at_these_sizes(arguments: Arguments, outcome: Outcome) -> Statement:
     """With no axes and no domains, for a check on the arguments' own values."""
-    outcome = arguments.first_run()
     inputs = [_tensor(name, tensor, {}, None) for name, tensor in arguments.tensors.items()]
     return _statement(
         arguments, outcome, inputs, fixed_axes(outcome), [None] * len(outcome.outputs)
@@ -76,12 +75,13 @@ def with_weights(module: torch.nn.Module, signature: str) -> Statement:
     }
 
 
-def with_buffers(problem: Problem) -> Statement:
-    """For a module with a signature. A small call on the CPU shows which buffers it updates."""
+def with_state(problem: Problem) -> Statement:
+    """For a module with a signature. A small call on the CPU shows what state it updates."""
     form, cpu = problem._form, torch.device("cpu")
     assert form
     assert isinstance(form.module, torch.nn.Module)
-    if not (own := dict(form.module.named_buffers())):
+    own = dict(form.module.named_buffers())
+    if not own and all(type(m).__module__.startswith("torch.nn.") for m in form.module.modules()):
         return {}
     held = [*form.module.parameters(), *own.values()]
     generic = _commonest(form.module.parameters()) or _commonest(held)
@@ -89,7 +89,7 @@ def with_buffers(problem: Problem) -> Statement:
         task = Task.of(problem, _small_case(problem, {n for t in held for n in t.shape}, generic))
         with torch.inference_mode(False), keeping_random_state(cpu):
             values = values_of(task, draw(task, NORMAL, 0, cpu))
-            arguments = Arguments(problem.reference, form, values).with_buffers()
+            arguments, _ = Arguments(problem.reference, form, values).with_state()
             sizes = {axis: int(task.case.values[axis]) for axis in problem._parsed.axes}
             stated = _buffer_domains(arguments, sizes)
     except Exception:  # The check finds the updates that this missed, and is then not `right`.
@@ -127,8 +127,8 @@ def _varying(form: CallForm) -> CallForm:
     return replace(form, varied=tuple(unset_statistics(form.module)))
 
 
-def _general(arguments: Arguments, fixed: Collection[int]) -> Statement:
-    outcome, tensors = arguments.first_run(), arguments.tensors
+def _general(arguments: Arguments, outcome: Outcome, fixed: Collection[int]) -> Statement:
+    tensors = arguments.tensors
     has_indices = any(t.dtype in (torch.int32, torch.int64) for t in tensors.values())
     traits = _traits(arguments) if has_indices else Traits()
     axes = axes_of(arguments, outcome, fixed, traits.groups_by_ends)
@@ -176,7 +176,7 @@ def _statement(
     ]
     return {
         "signature": " ".join([*inputs, "->", ", ".join(outputs) or "()"]),
-        "mutates": outcome.mutated,
+        "mutates": list(outcome.mutated),
         "flops": axes.flops,
         "_form": arguments.form,
     }
