@@ -229,9 +229,42 @@ def test_an_object_that_holds_tensors_is_passed_afresh_to_each_call(own_task):
         ref_kernel = lambda data: data[1](data[0]).sum(0)
         check_implementation = lambda data, got: (got.allclose(ref_kernel(data)), "")
         """
-    right = "return data[1].rows[: data[1].used].sum(0) + data[0]"
-    answers = [right, "return data[1](data[0]).sum(0)", "return data[1].rows.sum(0) + data[0]"]
-    assert own_task(reference, *answers) == ["right", "right", "wrong"]
+    total = "return data[1].rows[:2].sum(0) + data[0]"
+    answers = {
+        f"data[1].rows[2] = data[0]; data[1].used = 3; {total}": "right",
+        "return data[1](data[0]).sum(0)": "right",
+        "return data[1].rows.sum(0) + data[0]": "wrong",
+        total: "wrong",
+        f"data[1].rows[2] = data[0]; {total}": "wrong",
+        f"data[1].rows[3] = data[0]; data[1].used = 3; {total}": "wrong",
+    }
+    assert own_task(reference, *answers) == list(answers.values())
+    (run,) = kl.check("own", "s3.py", strict=False).runs
+    assert (run.verdict, run.in_range_only) == ("right", True)
+    assert "updates Cache.rows" in run.warnings[0]
+
+
+def test_a_cache_that_grows_in_an_object_is_judged_and_a_table_there_is_not(own_task):
+    reference = """
+        import torch, types
+
+        def generate_input(n):
+            cache = types.SimpleNamespace(keys=[torch.randn(2, n, device="cuda")])
+            return torch.randn(n, device="cuda"), cache, types.SimpleNamespace(table=None)
+
+        def ref_kernel(data):
+            x, cache, rope = data
+            if rope.table is None:
+                rope.table = torch.ones_like(x)
+            {update}
+            return x * rope.table
+
+        check_implementation = lambda data, got: (got.allclose(data[0]), "")
+        """
+    grow = "data[1].keys[0] = torch.cat([data[1].keys[0], data[0][None]])"
+    answers = f"{grow}; return data[0] + 0", "return data[0] + 0"
+    assert own_task(reference.format(update=grow), *answers) == ["right", "wrong"]
+    assert own_task(reference.format(update=""), answers[1]) == ["right"]
 
 
 FP4_REFERENCE = """

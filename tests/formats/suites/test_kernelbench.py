@@ -293,3 +293,67 @@ def test_other_inputs_are_cast_as_the_harness_casts_them_while_they_stay_exact(
     typed = f"{result} if y.dtype == torch.{expected} else x * 0"
     solutions = pose(result, f"torch.rand(32, width), {second}", names="x, y", typed=typed)
     assert kl.check("p.py", solutions, dtype=dtype).ok
+
+
+OWN_NORM = """
+class ModelNew(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+        {state}
+
+    def forward(self, x):
+        return F.batch_norm(x, {statistics}, self.weight, self.bias, True)
+"""
+
+
+def test_running_statistics_are_judged_under_any_name(pose, write, device):
+    def with_(mean, var, momentum=0.1):
+        weights = "self.layers[0].weight, self.layers[0].bias"
+        return f"F.batch_norm(x, {mean}, {var}, {weights}, True, {momentum})"
+
+    mean, var = "self.layers[0].running_mean", "self.layers[0].running_var"
+    named = pose(
+        "self.layers(x)",
+        layers="nn.BatchNorm1d(width)",
+        functional=with_(mean, var),
+        skips=with_(None, None),
+        faster=with_(mean, var, 0.2),
+        forgets=with_(f"{mean}.zero_()", var),
+    )
+    own = {
+        "renamed": (
+            "self.register_buffer('v', torch.ones(1, width)); self.m = nn.Buffer(0 * self.v)",
+            "self.m[0], self.v[0]",
+        ),
+        "none": ("", "None, None"),
+        "packed": (
+            "self.register_buffer('both', torch.arange(2.0)[:, None].repeat(1, width))",
+            "*self.both",
+        ),
+    }
+    for name, (state, statistics) in own.items():
+        named.append(write(f"{name}.py", OWN_NORM.format(state=state, statistics=statistics)).name)
+    runs = kl.check("p.py", ["p.py", *named], device=device).runs
+    wanted = ["right", "right", "wrong", "wrong", "wrong", "right", "unchecked", "unchecked"]
+    assert [run.verdict for run in runs] == wanted
+    assert "running_mean" in runs[2].reason
+    assert "KernelBench's own check passes it." in runs[2].reason
+    assert kl.check("p.py", "none.py", device=device).status == 3
+    lenient = kl.check("p.py", ["skips.py", "none.py"], strict=False, device=device)
+    assert (lenient.status, [run.in_range_only for run in lenient.runs]) == (0, [True, True])
+
+
+def test_dropout_behind_a_norm_does_not_excuse_its_statistics(pose):
+    skips = "self.layers[1](F.batch_norm(x, None, None, *self.layers[0].parameters(), True))"
+    named = pose("self.layers(x)", layers="nn.BatchNorm1d(width), nn.Dropout()", skips=skips)
+    (run,) = kl.check("p.py", named).runs
+    assert (run.verdict, "running_mean" in run.reason) == ("wrong", True)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_a_model_with_dropout_around_its_norms_is_right_against_itself(pose, dtype, device):
+    norms = "nn.BatchNorm1d(width, momentum=None), nn.Dropout(), nn.BatchNorm1d(width)"
+    pose("self.layers(x)", layers=f"nn.Linear(width, width), {norms}")
+    result = kl.bench("p.py", "p.py", dtype=dtype, rounds=2, device=device)
+    assert (result.status, {run.verdict for run in result.runs}) == (0, {"right"})

@@ -18,12 +18,12 @@ from kernellab._check.inputs import Distribution
 from kernellab._check.oracle import Oracle
 from kernellab._check.reference import Reference
 from kernellab._check.settings import TorchSettings
-from kernellab._check.tensors import Tensors, bits, pieces
+from kernellab._check.tensors import Tensors, bits, pieces, same_bits
 from kernellab._check.vectors import Attempt, CheckReport, Results, TestVector
 from kernellab._files.tracebacks import describe_error
 from kernellab._formats.suites.generator import OUTSIDE, OWN
-from kernellab._formats.suites.problem import SuiteReference, instance_of
-from kernellab._model.errors import Unsupported, UsageError
+from kernellab._formats.suites.problem import InstanceProblem, SuiteReference, instance_of
+from kernellab._model.errors import Unsupported, UsageError, first_few
 from kernellab._model.steps import Announce, Step
 from kernellab._model.task import Task
 from kernellab._runtimes.protocols import Runtime
@@ -150,7 +150,7 @@ class _SuiteInputs(Oracle):
                 report.warnings.append(f"{self._suite}'s own check refuses it, though {why}")
 
     def _try_outside(self, bound: BoundImpl, attempt: Attempt) -> None:
-        """Other inputs, and other weights. Without `strict`, a failure there is a warning."""
+        """Other inputs, other weights, and state. Without `strict`, a failure is a warning."""
         instance, task, report = self._instance, self.task, self._report
         has_floats = any(t.dtype.is_float and t.name not in task.scratch for t in task.inputs)
         is_free = not instance.is_random and not instance.counter.operations & _ASSERTS_A_RANGE
@@ -160,6 +160,8 @@ class _SuiteInputs(Oracle):
             where = f"with other weights than the constants that {self._suite} starts with"
             with instance.other_weights() as are_drawn:
                 self._attempt_each(bound.remade(), attempt, [OWN] if are_drawn else [])
+            where = f"in the state that a call leaves, which {self._suite} does not read"
+            self._try_updates(bound)
         except (Failure, torch.OutOfMemoryError) as failure:
             if not isinstance(failure, Failure) or _lacks_room(failure):
                 report.warnings.append(_NO_ROOM)
@@ -170,6 +172,39 @@ class _SuiteInputs(Oracle):
                 report.in_range_only = True
                 why = f"It FAILS {where}, which --no-strict allows.\n{failure.reason}"
                 report.warnings.append(why)
+
+    def _try_updates(self, bound: BoundImpl) -> None:
+        """One more call, as a solution of the problem whose results are that state."""
+        self._announce(Step("running the reference"))
+        what = "its state"
+        try:
+            if not (instance := self._instance.of_updates) or not instance.updates:
+                return
+            what = first_few(instance.updates.names)
+            posed = Task.of(InstanceProblem.of(instance, self.task.problem.name), self.task.case)
+            task = replace(self.task, problem=posed.problem, outputs=posed.outputs)
+            source = _SuiteInputs(
+                self._suite, self._strict, task, self._runtime, self._seed, self._announce, [OWN]
+            )
+            buffers = GuardedBuffers(task, self._runtime, self._announce)
+            checker, [vector] = Checker(buffers, source, comparator_for(task)), source.first(1)
+            if vector.is_random and vector.rerun:  # The random numbers may not reach the state.
+                vector.is_random = not all(map(same_bits, vector.rerun(1), vector.rerun(2)))
+            checker.compare(vector, checker.call(bound.remade(task=task), vector))
+        except Wrong as wrong:
+            raise wrong.after(f"The reference updates {what}.\n") from None
+        except (Refused, Unsupported, UsageError) as refusal:
+            if isinstance(refusal, Refused) and _lacks_room(refusal):
+                raise
+            why = (
+                f"Its results are right, but the reference also updates {what}, which the lab "
+                f"could not judge. {refusal}"
+            )
+            if self._strict:
+                self._report.unchecked = f"{why} --no-strict judges only the results."
+            else:
+                self._report.in_range_only = True
+                self._report.warnings.append(why)
 
     def _attempt_each(self, bound: BoundImpl, attempt: Attempt, each: list[Distribution]) -> None:
         for index, distribution in enumerate(each):

@@ -1,9 +1,12 @@
 """A suite's problem at one case. Its shapes are found by running it once."""
 
+import copy
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,7 +19,8 @@ from kernellab._check.tensors import Tensors, bits, pattern, pieces, same_bits
 from kernellab._check.tolerance import OWN_SIZE
 from kernellab._formats.suites.fp4_products import Fp4Products, fp4_values
 from kernellab._formats.suites.generator import OWN, UNWRITTEN, Drawing, with_cuda_as
-from kernellab._formats.suites.objects import with_objects_opened
+from kernellab._formats.suites.objects import has_objects, with_objects_opened
+from kernellab._formats.suites.updates import ObjectUpdates, Updates
 from kernellab._libraries.torch import (
     tensor_version,
     tree_flatten_with_path,
@@ -61,6 +65,7 @@ class Instance(ABC):
         scratch: Output buffers among the arguments, and what else the reference overwrites.
         exact: Floating-point arguments that hold masks or indices.
         is_random: Whether the results depend on torch's seed.
+        updates: If set, its results are the state that a call leaves.
     """
 
     zeroes_outputs = False
@@ -75,7 +80,8 @@ class Instance(ABC):
     def __init__(self, device: torch.device) -> None:
         self.device, self.counter = device, OpCounter()
         self.signature, self.scratch, self.exact = "", tuple[str, ...](), tuple[str, ...]()
-        self.is_random = self.needs_fake_cuda = self._has_fp4 = False
+        self.is_random = self.needs_fake_cuda = self._has_fp4 = self._has_objects = False
+        self.updates: Updates | None = None
         self._slots: list[_Slot] = []
 
     @abstractmethod
@@ -106,6 +112,29 @@ class Instance(ABC):
     def other_weights(self) -> AbstractContextManager[bool]:
         """Whether, inside, the reference and what is loaded anew have weights that are drawn."""
         return nullcontext(False)
+
+    def find_updates(self) -> Updates | None:
+        """What the reference may update beside its results."""
+        if not self._has_objects:
+            return None
+        return ObjectUpdates(self.reference, self.own_arguments(), self.device)
+
+    def own_arguments(self) -> list[Any]:
+        return self.arguments(list(self.draw(0).values()))
+
+    @cached_property
+    def of_updates(self) -> "Instance | None":
+        """The same problem with those `updates` as its results, if there are any."""
+        with TorchSettings().applied(), torch.no_grad(), self.emulating():
+            if not (updates := self.find_updates()) or not updates.names:
+                return None
+        other = copy.copy(self)
+        other.updates, results = updates, dict[str, Any]()
+        for name, result in zip(updates.names, other.wanted(self.draw(0)), strict=True):
+            name = "new_" + re.sub("[^0-9A-Za-z]+", "_", name).strip("_")
+            results[name + f"_{len(results)}" * (name in results)] = result
+        other.signature = f"{self.signature.partition('->')[0]}-> {_declared(results, 'state')}"
+        return other
 
     def results(self, returned: Any) -> list[Any]:
         return [leaf for leaf in tree_leaves(returned) if leaf is not None]
@@ -141,8 +170,9 @@ class Instance(ABC):
         return [through_held(t, torch.clone) if n in self.scratch else t for n, t in inputs.items()]
 
     def answer(self, *tensors: torch.Tensor) -> Any:
+        reference = self.updates.of_reference(self.reference) if self.updates else self.reference
         with self.emulating():
-            return self.on_tensors(self.reference)(*tensors)
+            return self.on_tensors(reference)(*tensors)
 
     def wanted(self, inputs: Tensors) -> Any:
         """The results as the suite works them out: with torch's defaults, and no new seed."""
@@ -230,6 +260,7 @@ class Instance(ABC):
         return results, not all(torch.equal(g.get_state(), state) for g, state in states.items())
 
     def _find_slots(self, arguments: dict[str, Any]) -> Tensors:
+        self._has_objects = has_objects(arguments)
         found, self._tree = tree_flatten_with_path(arguments)
         self._leaves = [None if isinstance(leaf, torch.Tensor) else leaf for _, leaf in found]
         inputs: Tensors = {}

@@ -13,11 +13,14 @@ import torch
 
 from kernellab._check.constant_weights import draw_weight, is_constant
 from kernellab._check.inputs import seed_torch
+from kernellab._check.module_attributes import is_dense
 from kernellab._check.roundings import narrow_error
 from kernellab._check.tensors import Tensors, torch_dtype
 from kernellab._formats.suites.instance import Instance, as_tolerance, share_close
+from kernellab._formats.suites.model_updates import ModelUpdates, updated_buffers
 from kernellab._formats.suites.sources import SolutionModule, members_of
 from kernellab._formats.suites.suite import Suite
+from kernellab._formats.suites.updates import Updates
 from kernellab._formats.suites.weights import drawing_weights
 from kernellab._libraries.torch import cudnn_rnn, tree_map_only
 from kernellab._model.cases import Case, Point
@@ -41,6 +44,7 @@ class _Instance(Instance):
         self._draws_weights = False
         self._cast: tuple[str, ...] | None = None
         self._model = self.built(module.Model, device)
+        self._initial = {n: b.clone() for n, b in self._model.named_buffers() if is_dense(b)}
 
     def built(self, class_: Any, device: torch.device) -> Any:
         """Two models have the same weights only because the same seed precedes each, on the CPU."""
@@ -118,6 +122,11 @@ class _Instance(Instance):
 
     def reference(self, *arguments: Any) -> Any:
         return self._model(*arguments)
+
+    def find_updates(self) -> Updates | None:
+        if not (names := updated_buffers(self._model, self._initial)):
+            return super().find_updates()
+        return ModelUpdates(self._model, self._initial, names, self.own_arguments)
 
     def weights(self) -> list[torch.Tensor]:
         return list(self._model.parameters())

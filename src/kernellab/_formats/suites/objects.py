@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from kernellab._check.held_tensors import has_members, held_tensors
-from kernellab._libraries.torch import attribute_key, register_pytree_node, tree_map
+from kernellab._libraries.torch import attribute_key, register_pytree_node, tree_leaves, tree_map
 
 
 @dataclass(eq=False)
@@ -48,6 +48,11 @@ register_pytree_node(
 def with_objects_opened(arguments: dict[str, Any]) -> dict[str, Any]:
     opened: dict[str, Any] = tree_map(_opened, arguments)
     return opened
+
+
+def has_objects(opened: dict[str, Any]) -> bool:
+    leaves = tree_leaves(opened, is_leaf=lambda node: isinstance(node, _Opened))
+    return any(isinstance(leaf, _Opened) for leaf in leaves)
 
 
 def _opened(value: object) -> object:

@@ -29,6 +29,12 @@ class InstanceProblem(Problem):
     instance: Instance | None = None
     refusal = Unsupported()
 
+    @classmethod
+    def of(cls, instance: Instance, name: str | None) -> "InstanceProblem":
+        problem = cls(instance.answer, instance.signature, inputs=instance.draw, name=name)
+        vars(problem).update(instance=instance)
+        return problem
+
     @property
     def _takes_any_float(self) -> bool:
         return bool(self.instance and self.instance.takes_any_float)
@@ -66,7 +72,8 @@ class Solution(Deferred):
         # Making weights must not use up the random numbers that its first call is due.
         kind = instance.device.type
         with torch.random.fork_rng([] if kind == "cpu" else [instance.device], device_type=kind):
-            call = instance.on_tensors(self._make(instance, device))
+            fn = self._make(instance, device)
+            call = instance.on_tensors(instance.updates.of_solution(fn) if instance.updates else fn)
         self._settings = TorchSettings.current()
         return call
 
@@ -146,11 +153,7 @@ class SuiteProblem(Problem):
                 )
             where = f" at {case}" if case.values else ""
             raise UsageError(f"{self.name} fails{where}. {describe_error(error)}") from None
-        problem = InstanceProblem(
-            instance.answer, instance.signature, inputs=instance.draw, name=self.name
-        )
-        vars(problem).update(instance=instance)
-        return problem
+        return InstanceProblem.of(instance, self.name)
 
     def _refused(self, why: Unsupported) -> InstanceProblem:
         problem = InstanceProblem(self.reference, "x:f32[] -> f32[]", name=self.name)
