@@ -11,6 +11,7 @@ import kernellab as kl
 from kernellab._check.examples.arguments import arguments_of
 from kernellab._check.module_attributes import Attributes
 from kernellab._check.module_state import _Row
+from kernellab._check.nested_calls import NestedCall
 
 ROWS = "x:T[n,16] -> T[n,16]"
 
@@ -69,6 +70,20 @@ def test_a_kernel_with_a_counter_is_timed(device):
     problem = kl.Problem(Module(shifted, pos=0), example=torch.randn(8, 16, device=device))
     result = kl.bench(problem, Module(shifted, pos=0), cases="n=8", rounds=3, device=device)
     assert [(run.verdict, bool(run.time_us)) for run in result.runs] == [("right", True)] * 2
+
+
+def test_a_timed_call_launches_nothing_for_a_counter_unless_it_counts_otherwise():
+    problem = kl.Problem(Module(shifted, pos=0), example=torch.randn(8, 16))
+    nested, kernel = NestedCall(problem._form), Module(shifted, pos=0)
+
+    def position_and_writes(rows):
+        call = nested(kernel, {"x": torch.ones(rows, 16), "pos": (pos := torch.tensor(3))})
+        version = pos._version
+        call()
+        return pos.item(), pos._version - version
+
+    found = [position_and_writes(rows) for rows in (8, 8, 0, 5)]
+    assert found == [(11, 1), (11, 0), (3, 1), (8, 1)]
 
 
 @pytest.mark.parametrize("backward", [False, True])

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 import kernellab as kl
 from kernellab._bench.context import with_context
+from kernellab._runtimes.protocols import TimerLost
 
 gpu = pytest.mark.gpu
 NEGATE = kl.Problem(torch.neg, "x:f32[n] -> f32[n]")
@@ -75,17 +76,15 @@ def test_a_late_thread_of_a_wrong_kernel_cannot_help_or_harm_the_next(device):
     assert [run.verdict for run in result.runs] == ["wrong", "right"]
 
 
-def test_a_wait_that_the_records_do_not_explain_is_warned_of():
-    def warns(run):
-        return any("CUPTI recorded only" in w for w in with_context(run, None, None).warnings)
-
+def test_a_wait_that_the_records_do_not_explain_ends_the_use_of_cupti():
     runs = kl.load(Path(__file__).parents[1] / "samples/result-1.json").runs
-    assert not any(map(warns, runs))
-    assert warns(replace(runs[-1], span_us=runs[-1].span_us / 3))
+    assert [with_context(run, None, None).time_us for run in runs] == [r.time_us for r in runs]
+    with pytest.raises(TimerLost):
+        with_context(replace(runs[-1], span_us=runs[-1].span_us / 3), None, None)
 
 
 @gpu
-def test_work_that_cupti_does_not_record_is_warned_of():
+def test_work_that_cupti_does_not_record_is_timed_with_events():
     def naps(x):
         stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
         out, launch = -x, ctypes.CDLL("libcuda.so.1").cuLaunchHostFunc
@@ -93,7 +92,7 @@ def test_work_that_cupti_does_not_record_is_warned_of():
         return out
 
     run = kl.bench(NEGATE, naps, cases={"n": 1000}, rounds=4, cache="cold").runs[0]
-    assert any("CUPTI recorded only" in w or "Other processes" in w for w in run.warnings), run
+    assert run.time_us.value > 3000 or run.conditions.other_processes, run
     assert kl.bench(NEGATE, naps, cases={"n": 1000}, rounds=4).runs[0].time_us.value > 3000
 
 

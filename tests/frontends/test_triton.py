@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -49,7 +50,7 @@ gemm = kl.Problem(torch.matmul, "a:f16[m,k] b:f16[k,n] -> f16[m,n]", flops="2*m*
 print(kl.bench(gemm, matmul, cases={"m=n=k": [64, 128]}, budget=0.1))
 """
     done = python(write("script.py", FILE.read_text() + program))
-    assert done.stdout.count("right") == 4, done.stderr
+    assert len(re.findall(r"^  \S+ +right", done.stdout, re.MULTILINE)) == 4, done.stderr
     assert "calling process" not in done.stdout
 
 

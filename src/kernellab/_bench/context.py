@@ -9,7 +9,7 @@ from kernellab._model.dtypes import TF32
 from kernellab._model.figures import duration
 from kernellab._model.run import Limit, Part, Run
 from kernellab._model.task import Task
-from kernellab._runtimes.protocols import Ceilings, Telemetry, Timed
+from kernellab._runtimes.protocols import Ceilings, Telemetry, Timed, TimerLost
 from kernellab._stats.estimates import central
 
 _NOTABLE_HOST_US = 100.0
@@ -52,7 +52,7 @@ def with_context(run: Run, task: Task, telemetry: Telemetry | None) -> Run:
     if run.conditions and run.conditions.other_processes:
         warnings.append("Other processes are using the GPU. For times to act on, stop them.")
     elif run.timer == "cupti":
-        warnings += _unrecorded(run)
+        _require_recorded(run)
     if telemetry:
         dtype = matrix_dtype(task)
         warnings += _impossible(run, telemetry.physical(dtype))
@@ -61,15 +61,11 @@ def with_context(run: Run, task: Task, telemetry: Telemetry | None) -> Run:
     return replace(run, notes=notes, warnings=warnings, limit=limit)
 
 
-def _unrecorded(run: Run) -> list[str]:
-    """CUPTI leaves some work out without counting it as dropped. The host still waits for it."""
+def _require_recorded(run: Run) -> None:
+    """CUPTI misses a graph's loops and host functions in silence. The host still waits for them."""
     waited_us, span_us = (run.wall_us or 0) - (run.host_us or 0), run.span_us or 0
-    warning = (
-        f"The GPU finishes {duration(waited_us)} after the call returns, and CUPTI recorded only "
-        f"{duration(span_us)}. It misses a CUDA graph's loops and host functions, and the GPU may "
-        "be shared. --timer events counts all of it."
-    )
-    return [warning] if waited_us > 2 * span_us + _NOTABLE_HOST_US else []
+    if waited_us > 2 * span_us + _NOTABLE_HOST_US:
+        raise TimerLost(f"it recorded {duration(span_us)} of {duration(waited_us)}")
 
 
 def _limit(run: Run, measured: Ceilings, dtype: str) -> Limit:

@@ -1,16 +1,16 @@
 """Calls with nested arguments and results, and calls of modules on given weights and buffers."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 
 from kernellab._check.constant_weights import STATISTICS, draw_weight
-from kernellab._check.module_attributes import Attributes, Isolated, Place, numbers_of
+from kernellab._check.module_attributes import Attributes, Isolated, numbers_of
+from kernellab._check.module_counters import Counter, counting
 from kernellab._check.module_updates import UpdateWatch, is_like
 from kernellab._check.tensors import Tensors
 from kernellab._libraries import torch as internals
@@ -49,6 +49,7 @@ class NestedCall:
     ) -> None:
         self.form, self._more = form, more
         self._buffers: dict[tuple[torch.device, torch.dtype], Tensors] = {}
+        self._counted: dict[tuple[str, object], object] = {}
         self.watch = None
         if is_watched and isinstance(form.module, torch.nn.Module):
             self.watch = UpdateWatch(form.module, ignored=_judged_counters(form))
@@ -70,12 +71,13 @@ class NestedCall:
         # A module may replace a buffer, and a backward pass may still need the old values.
         has_backward = any(tensor.requires_grad for tensor in tensors)
         lent = {name: t.clone() if has_backward else t.detach() for name, t in given.items()}
+        counted = {} if self.watch else self._counted
         if isinstance(fn, torch.nn.Module) and (fn is form.module or _has_state(fn, form)):
             module, weights, names = fn, _renamed(weights, fn), _buffer_names(form, fn)
             numbers = numbers_of(fn) if form.counters else {}
         else:
             if _takes_more(fn, [*args, *outputs], kwargs):
-                args = (*args, *weights.values())
+                args, counted = (*args, *weights.values()), {}  # It may read a counter's tensor.
                 counts = [lent[name] for name in _judged_counters(form)]
                 for more in ([lent[n] for n in lent if n not in form.counters], counts):
                     args = args if _fits(fn, [*args, *outputs], kwargs) else (*args, *more)
@@ -85,10 +87,7 @@ class NestedCall:
             weights = {f"module.{name}": weight for name, weight in weights.items()}
             numbers = numbers_of(form.module) if form.counters else {}
         places = {name: numbers[name] for name in form.counters if name in numbers}
-        counters = [
-            _Counter(at, given[name].item() if name in given else at.get(), lent.get(name))
-            for name, at in places.items()
-        ]
+        counters = [Counter(name, at, lent.get(name), counted) for name, at in places.items()]
         key = tensors[0].device, tensors[0].dtype
         if key not in self._buffers:
             self._buffers[key] = self._copied_buffers(module, *key)
@@ -98,7 +97,7 @@ class NestedCall:
 
         def run(state: Tensors, **tuned: Any) -> Any:
             """torch leaves in `state` what the module assigns to its buffers."""
-            with _counting(counters) if counters else nullcontext():
+            with counting(counters) if counters else nullcontext():
                 returned = torch.func.functional_call(
                     module, state, (*args, *outputs), kwargs | tuned
                 )
@@ -146,31 +145,6 @@ class _Closure(torch.nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self._fn(*args, **kwargs)
-
-
-@dataclass(frozen=True)
-class _Counter:
-    """A Python integer or flag of a module. If it is judged, `tensor` gets its new value."""
-
-    place: Place
-    start: object
-    tensor: torch.Tensor | None
-
-
-@contextmanager
-def _counting(counters: list[_Counter]) -> Iterator[None]:
-    own = [counter.place.get() for counter in counters]
-    try:
-        for counter in counters:
-            counter.place.put(counter.start)
-        yield
-        for counter in counters:
-            # A function that was given the tensor has updated that instead.
-            if counter.tensor is not None and (now := counter.place.get()) is not counter.start:
-                counter.tensor.fill_(now)
-    finally:
-        for counter, value in zip(counters, own, strict=True):
-            counter.place.put(value)
 
 
 def _judged_counters(form: CallForm) -> list[str]:
