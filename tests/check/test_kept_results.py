@@ -1,5 +1,7 @@
 """A kernel may return a view of its own table, and no stale buffer."""
 
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -64,6 +66,13 @@ def test_a_table_stays_whole_while_it_is_timed(cache, device):
     kernel = lambda x, pos: (2 * x, table(64, x.device)[pos.item() : pos.item() + 4])  # noqa: E731
     result = kl.bench(problem, kernel, cases="n=8", rounds=3, cache=cache, device=device)
     assert [(run.verdict, bool(run.time_us)) for run in result.runs] == [("right", True)] * 2
+
+
+def test_a_table_stays_whole_in_a_worker_that_did_not_check_it(device):
+    impls = {"keeps": Rotary(), "crashes": lambda x: os.abort()}
+    result = kl.bench(kl.Problem(reference, ANGLES), impls, cases="n=8", rounds=3, device=device)
+    assert [run.verdict for run in result.runs] == ["right", "crashed", "right"]
+    assert result.runs[0].time_us
 
 
 def test_assert_matches_leaves_a_table_whole(device):

@@ -163,4 +163,4 @@ class Rotation:
         assert isinstance(returned, Sequence)
         pairs = zip(calls, returned, strict=True)
         results = [call.bound.results(each, call.tensors) for call, each in pairs]
-        return LapResults(self._checker, results, self._buffers.spared(calls[-1]))
+        return LapResults(self._checker, results, calls[-1].bound.tables)

@@ -65,6 +65,7 @@ class BoundImpl:
         interpreted: Whether Triton's interpreter ran it, so that it cannot be timed.
         needs_fake_cuda: Whether its host function only accepts CUDA tensors.
         queue: The Vulkan or OpenCL device that it sends its kernels to, if any.
+        tables: The results that it rightly keeps from call to call, and that are not poisoned.
     """
 
     def __init__(self, state: int, loaded: Loaded, config: Config, task: Task) -> None:
@@ -75,6 +76,7 @@ class BoundImpl:
         self.interpreted = self.needs_fake_cuda = False
         self._fn = impl.fn
         self.queue: Queue | None = None
+        self.tables: frozenset[int] = frozenset()
         self._settings = settings.at_precision(task.precision)
         self._convention = convention_of(impl, task.problem)
         self.fills = self._convention.fills
@@ -93,6 +95,7 @@ class BoundImpl:
         """Another like it, which loads anew what it defers."""
         other = BoundImpl(self.index, self._loaded, config or self.config, task or self.task)
         other.needs_fake_cuda, other.queue = self.needs_fake_cuda, self.queue
+        other.tables = self.tables
         return other
 
     @property

@@ -41,7 +41,6 @@ class GuardedBuffers:
         self.shapes = {t.name: Shape.in_task(task, t) for t in (*task.drawn, *task.outputs)}
         self.by_name: dict[str, Buffer] = {}
         self.room_bytes = runtime.free_bytes() // 8
-        self._spared: dict[int, frozenset[int]] = {}
         self._originals: dict[object, tuple[torch.Tensor, torch.Tensor]] | None = None
 
     def load(
@@ -155,14 +154,11 @@ class GuardedBuffers:
         self, call: Call, results: list[torch.Tensor], kept: frozenset[int], tables: frozenset[int]
     ) -> None:
         """Of the results that it has `kept`, those that are `tables` will not be poisoned."""
-        self._spared[call.bound.index] = self.spared(call) | (kept & tables)
+        call.bound.tables |= kept & tables
         for result in (results[at] for at in kept - tables):
             key = result.data_ptr(), result.shape, result.stride()
             if self._originals is not None and key not in self._originals:
                 self._originals[key] = result, result.clone()
-
-    def spared(self, call: Call) -> frozenset[int]:
-        return self._spared.get(call.bound.index, frozenset())
 
     @contextmanager
     def restoring(self) -> Iterator[None]:
@@ -181,8 +177,7 @@ class GuardedBuffers:
     def poison(self, call: Call, results: list[torch.Tensor]) -> None:
         """The allocator will hand returned memory out again, and a kernel may have kept it."""
         if not call.bound.fills:
-            spared = self.spared(call)
             with torch.inference_mode():
                 for at, result in enumerate(results):
-                    if at not in spared:
+                    if at not in call.bound.tables:
                         bits(result).fill_(pattern(call.poison, result.itemsize))

@@ -99,8 +99,9 @@ class CaseRunner:
 
     def _bound_impl(self, index: int) -> BoundImpl:
         state = self._states[index]
-        entry = self.loaded.entries[state.impl]
-        return BoundImpl(index, entry, state.run.config, self._task)
+        bound = BoundImpl(index, self.loaded.entries[state.impl], state.run.config, self._task)
+        bound.tables = state.tables
+        return bound
 
     def _checking(self) -> Checker:
         if self._checker is None:
@@ -200,7 +201,7 @@ class CaseRunner:
             state = self._states[bound.index]
             run = replace(state.run, suite_verdict=report.suite_verdict)
             tried = state.tried if report.is_whole else [*state.tried, *PROPERTIES]
-            self._states[bound.index] = replace(state, run=run, tried=tried)
+            self._states[bound.index] = replace(state, run=run, tried=tried, tables=bound.tables)
         untested: dict[Property, Holding] = dict.fromkeys(get_args(Property), "untested")
         run = replace(run, properties={} if report.unchecked else untested)
         for name, why in {}.items() if report.unchecked else report.findings.items():

@@ -70,6 +70,7 @@ class RunState(Struct, frozen=True, rename=_AS_IN_JOURNALS):
         has_unseen: It may launch more than `binaries`, which only a GPU would show.
         literals: For an export, the source of each value that `run.config` holds only as text.
             It is empty if the value has none.
+        tables: As of `BoundImpl`, for a later worker than the one that checked it.
     """
 
     impl: int
@@ -83,6 +84,7 @@ class RunState(Struct, frozen=True, rename=_AS_IN_JOURNALS):
     tuned_key: str | None = None
     tried: list[str] = field(default_factory=list)
     literals: dict[str, str] = field(default_factory=dict)
+    tables: frozenset[int] = frozenset()
 
     def without(self, extra: str, crash: str | None = None) -> "RunState":
         """A `crash` fails a property."""
