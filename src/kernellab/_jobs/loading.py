@@ -10,7 +10,7 @@ from kernellab._check.settings import FULL_PRECISION, TorchSettings
 from kernellab._files import read_log
 from kernellab._files.imports import ImportScope, scope_of
 from kernellab._files.snapshot_paths import in_snapshot, register, snapshot_holding
-from kernellab._files.variable_reads import read_once_in
+from kernellab._files.variable_scan import read_once_in
 from kernellab._jobs.fingerprint import files_reached, fingerprint
 from kernellab._jobs.importer import Importer
 from kernellab._jobs.pickling import PythonObjects

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kernellab._files.dependency_scan import Dependencies
-from kernellab._files.variable_reads import read_once_in_cells
+from kernellab._files.variable_scan import read_once_in_cells
 from kernellab._jobs.pickling import PythonObjects, pack
 from kernellab._jobs.records import ProblemRef
 from kernellab._jobs.revisions import revisions_in

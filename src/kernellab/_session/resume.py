@@ -12,7 +12,7 @@ from msgspec.structs import replace
 import kernellab
 from kernellab._bench.winners import load_winner
 from kernellab._files.dependency_scan import stamp
-from kernellab._files.variable_reads import read_in
+from kernellab._files.variable_scan import read_in
 from kernellab._jobs.records import NO_REF, CaseJob, Finished, Planned, ProblemRef
 from kernellab._jobs.source_files import SourceFiles
 from kernellab._model.options import Command, Options
