@@ -108,11 +108,12 @@ def test_side_stream_work_is_timed():
 
 
 @gpu
-def test_a_thread_that_is_quick_enough_to_be_right_gets_its_full_time():
+@pytest.mark.parametrize("timer", ["auto", "events"])
+def test_a_thread_that_is_quick_enough_to_be_right_gets_its_full_time(timer):
     def in_a_thread(a, b, out):
         threading.Thread(target=lambda: torch.matmul(a, b, out=out)).start()
 
-    run = kl.bench("gemm", in_a_thread, baseline="torch", cases=GEMM).runs[0]
+    run = kl.bench("gemm", in_a_thread, baseline="torch", cases=GEMM, timer=timer).runs[0]
     assert run.verdict == "wrong" or run.speedup.value < 1.25
 
 

@@ -14,6 +14,7 @@ from kernellab._model.device import DeviceInfo
 from kernellab._model.errors import Unsupported
 from kernellab._runtimes.gpus import require_gpu
 from kernellab._runtimes.protocols import Sample, Telemetry, Timer
+from kernellab._runtimes.threads import call_and_join
 from kernellab._toolchains.torch_build import TorchBuild, torch_build
 
 # 2.5 times the largest last-level cache, the MI300's, whose size torch does not report.
@@ -164,7 +165,7 @@ class TorchEventTimer:
         self._start.record(current)
         for stream, _ in self._pool:
             stream.wait_event(self._start)
-        returned = call()
+        returned = call_and_join(call)
         self._end.record(current)
         ends = []
         for stream, event in self._pool:

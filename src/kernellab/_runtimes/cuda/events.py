@@ -10,6 +10,7 @@ from kernellab._libraries.torch import cuda_sleep
 from kernellab._runtimes.cuda.driver import ok, private_stream, synchronize
 from kernellab._runtimes.portable import tick_us
 from kernellab._runtimes.protocols import Sample
+from kernellab._runtimes.threads import call_and_join
 
 _GATE_CYCLES = 2_000_000
 
@@ -41,7 +42,7 @@ class EventTimer:
             cuda_sleep(_GATE_CYCLES)
         ok(cu.cuEventRecord(self._start, self._stream.cuda_stream))
         ok(cu.cuCtxWaitEvent(self._context, self._start))
-        returned = call()
+        returned = call_and_join(call)
         ok(cu.cuCtxRecordEvent(self._context, self._end))
         synchronize()
         inspect(returned)
